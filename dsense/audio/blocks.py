@@ -1,0 +1,68 @@
+"""Cutting long recordings into overlapping blocks, and joining what was made of them."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dsense.audio.files import AudioFile
+from dsense.audio.resampling import resample, resampled_length
+
+# Whole seconds, so that a block starts on a sample at every rate. Stores depend on both.
+BLOCK_SECONDS = 60
+OVERLAP_SECONDS = 1
+
+
+@dataclass(frozen=True)
+class Block:
+    """Up to 61 s of a file, starting at a whole minute."""
+
+    audio: AudioFile
+    index: int
+
+    @property
+    def start_seconds(self) -> int:
+        return self.index * BLOCK_SECONDS
+
+    def count_samples(self, rate_hz: int) -> int:
+        start, stop = self._span()
+        return resampled_length(stop - start, self.audio.encoding.rate_hz, rate_hz)
+
+    def read(self, channel: int, rate_hz: int, lead_seconds: int = 0) -> NDArray:
+        """(sample,) at `rate_hz`, from `lead_seconds` before the block, if the file has them."""
+        own_hz = self.audio.encoding.rate_hz
+        start, stop = self._span()
+        samples = self.audio.read(start - self.lead_within(lead_seconds) * own_hz, stop)
+        return resample(np.ascontiguousarray(samples[:, channel]), own_hz, rate_hz)
+
+    def lead_within(self, lead_seconds: int) -> int:
+        return min(lead_seconds, self.start_seconds)
+
+    def _span(self) -> tuple[int, int]:
+        own_hz = self.audio.encoding.rate_hz
+        stop = (self.start_seconds + BLOCK_SECONDS + OVERLAP_SECONDS) * own_hz
+        return self.start_seconds * own_hz, min(stop, self.audio.n_samples)
+
+
+def blocks_of(audio: AudioFile) -> list[Block]:
+    rate_hz = audio.encoding.rate_hz
+    count = -(-(audio.n_samples - OVERLAP_SECONDS * rate_hz) // (BLOCK_SECONDS * rate_hz))
+    return [Block(audio, index) for index in range(max(count, 1) if audio.n_samples else 0)]
+
+
+def join(blocks: Iterable[NDArray], rate_hz: int) -> Iterator[NDArray]:
+    """Cross-fade consecutive (sample, ...) blocks into pieces that follow on without overlap."""
+    overlap, stride = OVERLAP_SECONDS * rate_hz, BLOCK_SECONDS * rate_hz
+    tail = None
+    for block in blocks:
+        if tail is not None:
+            # The fade keeps to the middle half, away from either block's edge effects.
+            position = np.clip(2 * np.arange(overlap, dtype=np.float32) / overlap - 0.5, 0, 1)
+            fade = np.sin(np.pi / 2 * position) ** 2
+            faded = tail + (fade * (block[:overlap] - tail).T).T
+            block = np.concatenate([faded, block[overlap:]])
+        yield block[:stride]
+        tail = block[stride:]
+    if tail is not None and len(tail):
+        yield tail

@@ -1,0 +1,71 @@
+"""Finding the audio in a folder, and naming it."""
+
+import os
+from collections import defaultdict
+from collections.abc import Container
+from pathlib import Path, PurePosixPath
+
+from dsense.audio.files import AUDIO_SUFFIXES
+from dsense.errors import AudioError, DsenseError
+
+
+class AudioFolder:
+    """The audio files below a folder, hidden ones and `skip` apart; or one file.
+
+    A file's id is its path below the folder, less its suffix unless two files need it.
+    """
+
+    def __init__(self, root: Path, skip: Container[Path] = ()) -> None:
+        self.root = root
+        base, paths = (root.parent, [root]) if root.is_file() else (root, _walk(root))
+        self._by_name = {
+            path.relative_to(base).as_posix(): path
+            for path in paths
+            if not (skip and path.resolve() in skip)
+        }
+        self._by_stem: dict[str, list[Path]] = defaultdict(list)
+        for name, path in self._by_name.items():
+            self._by_stem[_stem(name)].append(path)
+        self.files: dict[str, Path] = {}
+        for name, path in sorted(self._by_name.items()):
+            stem = _stem(name)
+            alone = len(self._by_stem[stem]) == 1 and stem not in self._by_name
+            self.files[stem if alone else name] = path
+
+    def counterpart(self, recording_id: str) -> Path:
+        """The file that goes with a recording of another folder or of a manifest."""
+        if recording_id in self._by_name:
+            return self._by_name[recording_id]
+        found = self._by_stem.get(recording_id)
+        if not found and PurePosixPath(recording_id).suffix.lower() in AUDIO_SUFFIXES:
+            found = self._by_stem.get(_stem(recording_id))
+        if not found:
+            raise AudioError(f"{self.root}: mismatched; it has no file for {recording_id}. Add it.")
+        if len(found) > 1:
+            raise AudioError(
+                f"{found[0]} and {found[1]}: either could go with {recording_id}. Remove one."
+            )
+        return found[0]
+
+
+def _stem(name: str) -> str:
+    return name.removesuffix(PurePosixPath(name).suffix)
+
+
+def _walk(folder: Path, ancestors: frozenset[Path] = frozenset()) -> list[Path]:
+    real = folder.resolve()
+    if real in ancestors:  # a link back up the tree
+        return []
+    try:
+        with os.scandir(folder) as listing:
+            entries = [entry for entry in listing if not entry.name.startswith(".")]
+    except OSError as error:
+        raise DsenseError(f"{folder}: cannot be listed ({error.strerror}).") from None
+    found = []
+    for entry in entries:
+        path = Path(entry.path)
+        if entry.is_dir():
+            found += _walk(path, ancestors | {real})
+        elif path.suffix.lower() in AUDIO_SUFFIXES:
+            found.append(path)
+    return found

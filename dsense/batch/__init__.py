@@ -1,0 +1,1 @@
+"""The verbs, and the only code that knows Dask."""

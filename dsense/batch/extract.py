@@ -1,0 +1,203 @@
+"""`extract`: run the enhancers over a corpus, into a store."""
+
+import itertools
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Unpack
+
+from dsense.audio.corpus import Corpus, Recording, read_corpus
+from dsense.batch.cluster import Cluster, ClusterOptions
+from dsense.batch.probing import Probed
+from dsense.batch.signals import Setup, Signals, Source, sources_of
+from dsense.errors import DsenseError, Failure
+from dsense.model import Model
+from dsense.outcome import Outcome, counted, tally
+from dsense.pipeline import DEFAULT_PIPELINE, Pipeline
+from dsense.store.catalogue import Store
+from dsense.store.cells import Shard, StoredRow
+from dsense.store.layout import (
+    CLEAN_WAVEFORM,
+    NOISY_WAVEFORM,
+    ORACLE,
+    Layer,
+    Recipes,
+    Record,
+    Row,
+    row_label,
+)
+
+
+@dataclass(frozen=True)
+class Extraction:
+    """For each recording that did not fail, its rows' audio and their place in the store."""
+
+    setup: Setup
+    rows: Mapping[str, list[tuple[Source, StoredRow]]]
+    outcome: Outcome
+
+
+@dataclass(frozen=True)
+class _ShardTask:
+    rows: list[StoredRow]
+    sources: list[Source | None]
+
+
+@dataclass(frozen=True)
+class _ShardResult:
+    records: dict[tuple[int, Layer], Record]
+    worked_on: set[str]
+    failures: list[Failure]
+
+
+def extract(
+    input: str | os.PathLike[str],
+    store: str | os.PathLike[str],
+    *,
+    pipeline: str | os.PathLike[str] | Pipeline = DEFAULT_PIPELINE,
+    keep_waveforms: bool = False,
+    **where: Unpack[ClusterOptions],
+) -> Outcome:
+    """Write each enhancer's mask for each recording, and the oracle's where there is clean speech.
+
+    Only cells that are missing, damaged or out of date are computed. Paired data always keeps its
+    waveforms; `keep_waveforms` keeps them for the rest.
+    """
+    setup, corpus = Setup(Pipeline.load(pipeline)), read_corpus(Path(input))
+    with Cluster(**where) as cluster:
+        return fill_store(cluster, corpus, Path(store), setup, keep_waveforms).outcome
+
+
+def fill_store(
+    cluster: Cluster, corpus: Corpus, path: Path, setup: Setup, keep_waveforms: bool = False
+) -> Extraction:
+    pipeline, recipes = setup.pipeline, _recipes(setup.pipeline, setup.model)
+    layers = _layers(recipes, paired=corpus.has_clean, waveforms=keep_waveforms or corpus.has_clean)
+    with Store.writing(path, pipeline.stft) as store:
+        rows, sources, failures = _plan(cluster, corpus, store)
+        if rows:
+            store.list_rows(rows, layers, recipes, pipeline)
+        setup = Setup(pipeline, setup.model, store.cells())
+        tasks = _shard_tasks(store, sources) if rows else []
+        worked_on: set[str] = set()
+        shared = (setup, layers, store.description.recipes)
+        for task, result in cluster.map_tasks("Extracting masks", _update_shard, tasks, *shared):
+            if isinstance(result, Exception):
+                failures += [Failure.of(each.id, result) for each in task.sources if each]
+            else:
+                store.record(result.records)
+                worked_on |= result.worked_on
+                failures += result.failures
+
+    failed = {failure.id for failure in failures}
+    stored = {each.row.label: each for each in store.stored_rows()}
+    finished: dict[str, list[tuple[Source, StoredRow]]] = {}
+    for label, source in sources.items():
+        if source.id not in failed:
+            finished.setdefault(source.id, []).append((source, stored[label]))
+    done = len(worked_on - failed)
+    unlisted = sum(not row.listed for row in store.rows)
+    note = (
+        f"{counted(unlisted, 'row')} that this input lacks stay in {path}, but are not trained on."
+    )
+    outcome = Outcome(
+        message=f"{tally('Extracted', done, 'recording', len(finished) - done)} into {path}.",
+        output=store.path,
+        done=done,
+        reused=len(finished) - done,
+        failures=sorted(set(failures)),
+        notes=[note] if unlisted else [],
+    )
+    return Extraction(setup, finished, outcome)
+
+
+def _recipes(pipeline: Pipeline, model: Model | None) -> Recipes:
+    own_mask = {"stacker": {pipeline.name: model.recipe()}} if model else {}
+    return {"algorithm": pipeline.recipes(), **own_mask}
+
+
+def _layers(recipes: Recipes, *, paired: bool, waveforms: bool) -> list[Layer]:
+    layers = [Layer("mask", name) for name in recipes["algorithm"]]
+    if waveforms:
+        layers += [NOISY_WAVEFORM, *(Layer("waveform", name) for name in recipes["algorithm"])]
+    if paired:
+        layers += [ORACLE, CLEAN_WAVEFORM]
+    return layers + [Layer("stacker_mask", name) for name in recipes.get("stacker", ())]
+
+
+def _plan(
+    cluster: Cluster, corpus: Corpus, store: Store
+) -> tuple[list[Row], dict[str, Source], list[Failure]]:
+    """The rows of the usable recordings, their audio by label, and why the others are not."""
+    failures = [*corpus.rejected, *corpus.unpaired]
+    recordings = [each for each in corpus.recordings if each.clean or not corpus.has_clean]
+    paths = (path for each in recordings for path in (each.noisy, each.clean) if path)
+    probed = Probed(cluster, paths, store.probe_cache)
+    rows, sources = [], dict[str, Source]()
+    for recording in recordings:
+        try:
+            noisy = probed[recording.noisy]
+            clean = probed[recording.clean] if recording.clean else None
+            noisy.require_samples()
+            if clean:
+                clean.require_samples()
+                noisy.require_match(clean)
+        except Exception as error:
+            failures.append(Failure.of(recording.id, error))
+            continue
+        parts = sources_of(recording.id, noisy, clean)
+        for source in parts:
+            row = _row(recording, source, parts[-1], store.description.stft.sample_rate_hz)
+            if sources.setdefault(row.label, source) is not source:
+                raise DsenseError(
+                    f"{corpus.source}: {sources[row.label].id} and {source.id} would both have a "
+                    f"row named {row.label}. Rename one."
+                )
+            rows.append(row)
+    return rows, sources, failures
+
+
+def _row(recording: Recording, source: Source, last: Source, rate_hz: int) -> Row:
+    block, clean = source.noisy, source.clean and source.clean.audio
+    channel = source.channel if last.channel else None
+    return Row(
+        label=row_label(recording.id, channel, block.index if last.noisy.index else None),
+        recording=recording.id,
+        channel=source.channel,
+        start_sample=block.start_seconds * rate_hz,
+        n_samples=block.count_samples(rate_hz),
+        noisy_digest=block.audio.digest,
+        clean_digest=clean.digest if clean else "",
+        speech=f"{clean.n_samples}:{clean.peak_sample}" if clean else "",
+        columns=recording.columns,
+    )
+
+
+def _shard_tasks(store: Store, sources: Mapping[str, Source]) -> list[_ShardTask]:
+    size = store.description.rows_per_shard
+    by_shard = itertools.groupby(store.stored_rows(), lambda each: each.index // size)
+    shards = [list(rows) for _, rows in by_shard]
+    return [_ShardTask(rows, [sources.get(each.row.label) for each in rows]) for rows in shards]
+
+
+def _update_shard(
+    task: _ShardTask, setup: Setup, layers: list[Layer], recipes: Recipes
+) -> _ShardResult:
+    assert setup.cells
+    shard = Shard(setup.cells, task.rows, recipes)
+    worked_on, failures = set(), []
+    for stored, source in zip(shard.rows, task.sources, strict=True):
+        if source is None:
+            continue
+        signals = Signals(setup, source, stored)
+        for layer in (layer for layer in layers if layer not in stored.checksums):
+            worked_on.add(source.id)
+            try:
+                cell = signals[layer]
+            except Exception as error:
+                failures.append(Failure.of(source.id, error))
+            else:
+                shard.put(stored, layer, cell)
+    shard.flush()
+    return _ShardResult(shard.records, worked_on, failures)

@@ -1,0 +1,73 @@
+"""`inspect`: say what a store, a model or a run holds."""
+
+import json
+import os
+from pathlib import Path
+from typing import Unpack
+
+from dsense import model
+from dsense.batch.cluster import ClusterOptions
+from dsense.errors import DsenseError
+from dsense.outcome import Outcome
+from dsense.report.files import SUMMARY
+from dsense.store.catalogue import Store
+from dsense.store.description import describe
+
+
+def inspect(path: str | os.PathLike[str], **where: Unpack[ClusterOptions]) -> Outcome:
+    """Describe a folder, or a bundled model by name. Reads no audio, so starts no cluster."""
+    folder = Path(path)
+    if describe(folder):
+        return _store(Store(folder))
+    if (folder / SUMMARY).is_file():
+        return _run(folder)
+    if (folder / model.DESCRIPTION).is_file() or not folder.exists():
+        return _model(folder)
+    if describe(folder / "train.zarr"):
+        raise DsenseError(f"{folder}: an unfinished run. Repeat its command to finish it.")
+    raise DsenseError(f"{folder}: not a store, a model or a run. Give a folder that dsense wrote.")
+
+
+def _store(store: Store) -> Outcome:
+    description = store.description
+    listed = [each for each in store.stored_rows() if each.row.listed]
+    samples = sum(each.row.n_samples for each in listed)
+    finished = {
+        " of ".join(filter(None, layer)): sum(layer in each.checksums for each in listed)
+        for layer in store.cells().places
+    }
+    facts = {
+        "kind": "store",
+        "format_version": description.format_version,
+        "pipeline": description.pipeline_name,
+        "stft": description.stft.model_dump(),
+        "recordings": len({each.row.recording for each in listed}),
+        "rows": len(listed),
+        "unlisted_rows": description.n_rows - len(listed),
+        "hours": round(samples / description.stft.sample_rate_hz / 3600, 3),
+        "algorithms": description.labels.get("algorithm", []),
+        "columns": list(description.columns.values()),
+        "finished_cells": finished,
+    }
+    return Outcome(message=f"{store.path} is a mask store.", facts=facts)
+
+
+def _model(folder: Path) -> Outcome:
+    loaded = model.Model.load(folder)
+    facts = {
+        "kind": "model",
+        "pipeline": loaded.pipeline.name,
+        **loaded.pipeline.tables(),
+        "arrays": {name: list(array.shape) for name, array in loaded.arrays.items()},
+        "training": loaded.training,
+    }
+    return Outcome(message=f"{folder} is a model.", facts=facts)
+
+
+def _run(folder: Path) -> Outcome:
+    try:
+        summary = json.loads((folder / SUMMARY).read_text(encoding="utf-8"))
+        facts = {"kind": "run", **summary["facts"], "failed": len(summary["failures"])}
+        return Outcome(message=f"{folder} is a run.", systems=summary["systems"], facts=facts)
+    except (KeyError, TypeError, ValueError):
+        raise DsenseError(f"{folder / SUMMARY}: not a summary that dsense wrote.") from None

@@ -1,0 +1,60 @@
+"""Data that stays on the workers, and sums over it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Self
+
+import dask
+from distributed import Future, KilledWorker, as_completed
+
+from dsense.batch.cluster import Cluster, explained
+
+_FAN_IN = 4
+
+
+def frames_per_partition(total_frames: int) -> float:
+    """Enough partitions to share out, each small enough to spill. The cluster has no say, so
+    that results do not depend on it."""
+    return min(max(total_frames / 8, 1_024), 16_384)
+
+
+@dataclass(frozen=True)
+class Partitions:
+    """Workers spill what does not fit in memory, and rebuild what a dead worker held."""
+
+    cluster: Cluster
+    futures: list[Future]
+
+    @classmethod
+    def load(cls, cluster: Cluster, title: str, load: Callable, parts: Sequence[tuple]) -> Self:
+        """Each partition is `load(*part)`."""
+        futures = [cluster.submit(load, *part) for part in parts]
+        cluster.progress.start(title)
+        for count, future in enumerate(as_completed(futures, loop=cluster.client.loop), 1):
+            if error := future.exception():
+                raise explained(error) if isinstance(error, KilledWorker) else error
+            cluster.progress.update(count / len(futures))
+        cluster.progress.end()
+        return cls(cluster, futures)
+
+    def sum(self, function: Callable[..., tuple], /, *args: object) -> tuple:
+        """Add up `function(partition, *args)` in a fixed tree; the driver gets only the total."""
+        shared = self.cluster.share(args)
+        term = dask.delayed(partial(_term, function), name=function.__name__)
+        terms = [term(future, shared) for future in self.futures]
+        while len(terms) > 1:
+            groups = range(0, len(terms), _FAN_IN)
+            terms = [dask.delayed(_add)(*terms[start : start + _FAN_IN]) for start in groups]
+        try:
+            return self.cluster.client.compute(terms[0], optimize_graph=False).result()
+        except KilledWorker as error:
+            raise explained(error) from None
+
+
+def _term(function: Callable[..., tuple], partition: object, args: tuple) -> tuple:
+    return function(partition, *args)
+
+
+def _add(*terms: tuple) -> tuple:
+    return tuple(sum(parts[1:], parts[0]) for parts in zip(*terms, strict=True))

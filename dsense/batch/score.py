@@ -1,0 +1,173 @@
+"""`score`: compare folders of audio with clean speech, recording by recording on the workers."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Unpack
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dsense.audio.blocks import BLOCK_SECONDS
+from dsense.audio.corpus import Corpus, read_corpus
+from dsense.audio.files import AudioFile, probe
+from dsense.audio.folders import AudioFolder
+from dsense.batch.cluster import Cluster, ClusterOptions
+from dsense.errors import AudioError, DsenseError, Failure
+from dsense.outcome import Outcome, counted
+from dsense.outputs import OutputFolder
+from dsense.report.files import REPORT_FILES, write_reports
+from dsense.scores.distortion import Distortion, SilentReferenceError
+from dsense.scores.summary import NOISY, Score, summarise
+
+PathLike = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class _Task:
+    id: str
+    reference: Path
+    estimates: Mapping[str, Path]
+
+
+def score(
+    enhanced: PathLike | Sequence[PathLike],
+    *,
+    reference: PathLike | None = None,
+    out: PathLike | None = None,
+    overwrite: bool = False,
+    **where: Unpack[ClusterOptions],
+) -> Outcome:
+    """Score each folder of `enhanced` as a system, by SDR and SI-SDR.
+
+    `reference` is clean audio, or paired data, whose noisy side is then scored too. `out` gets
+    scores.csv, summary.json and report.html.
+    """
+    if reference is None:
+        raise DsenseError("SDR and SI-SDR need the clean speech. Give it with --reference.")
+    corpus = read_corpus(Path(reference), side="clean")
+    given = [enhanced] if isinstance(enhanced, str | os.PathLike) else enhanced
+    systems = _systems([Path(path) for path in given], corpus)
+    folder = None if out is None else OutputFolder(Path(out), overwrite=overwrite)
+    if folder:
+        folder.check(REPORT_FILES, corpus.files())
+
+    tasks, scores = _pair_up(corpus, systems)
+    names = list(dict.fromkeys([*(name for task in tasks for name in task.estimates), *systems]))
+    with Cluster(**where) as cluster:
+        for task, result in cluster.map_items("Scoring", _score_files, tasks):
+            scores += (
+                unscored(task.id, task.estimates, result)
+                if isinstance(result, Exception)
+                else result
+            )
+    outcome = scored_outcome(scores, names, [*corpus.rejected, *corpus.unpaired], folder)
+    if folder:
+        write_reports(folder, outcome, scores, corpus)
+    return outcome
+
+
+def scored_outcome(
+    scores: Sequence[Score],
+    systems: Sequence[str],
+    failures: Iterable[Failure],
+    folder: OutputFolder | None,
+) -> Outcome:
+    summary = summarise(scores, systems)
+    count = int(max((line["files"] for line in summary.values()), default=0))
+    missing = {Failure(each.id, each.missing) for each in scores if each.missing}
+    return Outcome(
+        message=f"Scored {counted(count, 'recording')}."
+        + (f" The report is {folder.root / REPORT_FILES[-1]}" if folder else ""),
+        output=folder.root if folder else None,
+        done=count,
+        failures=sorted({*failures, *missing}),
+        systems=summary,
+    )
+
+
+def unscored(id: str, systems: Iterable[str], error: Exception) -> list[Score]:
+    return [Score(system, id, missing=Failure.of(id, error).cause) for system in systems]
+
+
+def measure(
+    id: str, systems: Sequence[str], reference: AudioFile, pieces: Iterable[NDArray]
+) -> list[Score]:
+    """Score consecutive (sample, channel, 1 + system) pieces, whose first signal is the reference.
+
+    A recording's score is the mean over its channels that have a reference.
+    """
+    channels = [Distortion(len(systems)) for _ in range(reference.encoding.channels)]
+    for piece in pieces:
+        for sums, signals in zip(channels, piece.transpose(1, 2, 0), strict=True):
+            sums.add(signals[0], signals[1:])
+    measured = []
+    for sums in channels:
+        try:
+            measured.append([sums.sdr(), sums.si_sdr()])
+        except SilentReferenceError:
+            continue
+    if not measured:
+        raise AudioError(f"{reference.path}: silent, so nothing can be scored against it.")
+    sdrs, si_sdrs = np.mean(measured, axis=0).tolist()
+    return [
+        Score(system, id, {"sdr": sdr, "si_sdr": si_sdr})
+        for system, sdr, si_sdr in zip(systems, sdrs, si_sdrs, strict=True)
+    ]
+
+
+def _systems(paths: Sequence[Path], corpus: Corpus) -> dict[str, AudioFolder]:
+    """Each is named by its folder or, where that is ambiguous, by its whole path."""
+    if not paths:
+        raise DsenseError("Give at least one folder to score.")
+    paths = list(dict.fromkeys(paths))
+    names = [path.resolve().name for path in paths]
+    inputs = {each.noisy.resolve() for each in corpus.recordings if each.noisy != each.clean}
+    systems = {}
+    for name, path in zip(names, paths, strict=True):
+        if not path.exists():
+            raise DsenseError(f"{path}: no such file or folder. Correct the path.")
+        folder = AudioFolder(path.absolute())
+        if not folder.files:
+            raise DsenseError(f"{path}: no audio found in it or below it.")
+        if inputs and inputs <= {file.resolve() for file in folder.files.values()}:
+            continue  # the input is scored anyway
+        is_clear = names.count(name) == 1 and not (inputs and name == NOISY)
+        systems[name if is_clear else str(path.absolute())] = folder
+    return systems
+
+
+def _pair_up(corpus: Corpus, systems: Mapping[str, AudioFolder]) -> tuple[list[_Task], list[Score]]:
+    tasks, missing = [], []
+    for recording in corpus.recordings:
+        if recording.clean is None:
+            continue
+        estimates = {} if recording.noisy == recording.clean else {NOISY: recording.noisy}
+        for name, folder in systems.items():
+            try:
+                one_to_one = folder.root.is_file() and len(corpus.recordings) == 1
+                estimates[name] = folder.root if one_to_one else folder.counterpart(recording.id)
+            except AudioError as error:
+                missing += unscored(recording.id, [name], error)
+        tasks.append(_Task(recording.id, recording.clean, estimates))
+    return tasks, missing
+
+
+def _score_files(task: _Task) -> list[Score]:
+    reference = probe(task.reference)
+    reference.require_samples()
+    usable, scores = {}, []
+    for system, path in task.estimates.items():
+        try:
+            audio = probe(path)
+            audio.require_match(reference)
+            usable[system] = audio
+        except AudioError as error:
+            scores += unscored(task.id, [system], error)
+    step = BLOCK_SECONDS * reference.encoding.rate_hz
+    pieces = (
+        np.stack([audio.read(start, start + step) for audio in (reference, *usable.values())], 2)
+        for start in range(0, reference.n_samples, step)
+    )
+    return scores + (measure(task.id, list(usable), reference, pieces) if usable else [])

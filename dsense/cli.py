@@ -1,0 +1,149 @@
+"""The command line: each command hands its arguments to the verb of the same name."""
+
+import json
+import sys
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import click
+
+import dsense
+from dsense.errors import DsenseError
+from dsense.report.terminal import failure_lines, printable, result_lines
+
+SOME_FAILED, COULD_NOT_RUN, INTERRUPTED = 1, 2, 130
+
+_EVERYWHERE = [
+    click.option("--workers", type=int, help="Size of the local cluster.  [default: all cores]"),
+    click.option("--memory-limit", metavar="SIZE", help="For each local worker, such as 4GB."),
+    click.option("--scheduler", metavar="ADDRESS", help="Join this Dask cluster instead."),
+    click.option("--json", "as_json", is_flag=True, help="Print the result as JSON."),
+]
+_OVERWRITE = click.option(
+    "--overwrite", is_flag=True, help="Replace outputs that dsense did not write; never inputs."
+)
+_SEED = click.option("--seed", type=int, help="For the random draws.  [default: 0]")
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(package_name="dsense")
+def main() -> None:
+    """Run speech enhancers over a corpus on Dask, and learn to combine them.
+
+    INPUT is an audio file, a folder, a folder that holds noisy/ and clean/, or a CSV manifest with
+    the columns id, noisy and optionally clean. Running a command again resumes it.
+
+    Exit status: 0 all done, 1 some items failed, 2 the command could not run.
+    """
+
+
+def _command(verb: str, summary: str, *parameters: Callable, with_facts: bool = False) -> None:
+    def call(as_json: bool, **arguments: Any) -> None:
+        given = {name: value for name, value in arguments.items() if value not in (None, ())}
+        try:
+            outcome = getattr(dsense, verb)(**given)
+        except (DsenseError, OSError) as error:
+            _stop(str(error), COULD_NOT_RUN, as_json)
+        except KeyboardInterrupt:
+            _stop("interrupted. Run the same command to resume.", INTERRUPTED, as_json)
+        if as_json:
+            click.echo(json.dumps(outcome.as_json(), indent=2))
+        else:
+            click.echo("\n".join(map(printable, result_lines(outcome, with_facts=with_facts))))
+        for line in failure_lines(outcome):
+            click.echo(printable(line), err=True)
+        sys.exit(SOME_FAILED if outcome.failures else 0)
+
+    for parameter in reversed([*parameters, *_EVERYWHERE]):
+        parameter(call)
+    main.command(verb, help=summary)(call)
+
+
+def _stop(message: str, status: int, as_json: bool) -> NoReturn:
+    if as_json:
+        click.echo(json.dumps({"error": message}))
+    click.echo(f"dsense: {printable(message)}", err=True)
+    sys.exit(status)
+
+
+_command(
+    "demo",
+    "Run the whole job on bundled synthetic audio, offline.\n\nOUT is dsense-demo by default.",
+    click.argument("out", required=False),
+)
+_command(
+    "enhance",
+    "Write a cleaner copy of each recording of INPUT to OUT.",
+    click.argument("input"),
+    click.argument("out"),
+    click.option("--model", metavar="NAME|PATH", help="[default: the bundled model]"),
+    click.option("--enhancer", metavar="NAME", help="Use one enhancer alone, such as logmmse."),
+    click.option("--store", metavar="STORE", help="Also keep the masks here."),
+    _OVERWRITE,
+)
+_command(
+    "extract",
+    "Run a pipeline's enhancers over INPUT and keep their masks in STORE.",
+    click.argument("input"),
+    click.argument("store"),
+    click.option("--pipeline", metavar="NAME|PATH", help="[default: ensemble-2013]"),
+    click.option("--keep-waveforms", is_flag=True, help="Even where there is no clean speech."),
+)
+_command(
+    "train",
+    "Learn a stacker from STORE and save it in the folder MODEL.",
+    click.argument("store"),
+    click.argument("model"),
+    click.option("--pipeline", metavar="NAME|PATH", help="[default: the one that filled STORE]"),
+    with_facts=True,
+)
+_command(
+    "score",
+    "Measure the SDR and SI-SDR of each folder ENHANCED.",
+    click.argument("enhanced", nargs=-1, required=True),
+    click.option("--reference", metavar="INPUT", help="The clean speech, or paired data."),
+    click.option("--out", metavar="DIR", help="For scores.csv, summary.json and report.html."),
+    _OVERWRITE,
+)
+_command(
+    "run",
+    "Extract, train, enhance, score and report, all in OUT.",
+    click.argument("pipeline"),
+    click.argument("out"),
+    click.option("--train", metavar="INPUT", required=True, help="Paired data to learn from."),
+    click.option("--test", metavar="INPUT", required=True, help="Paired data to score on."),
+    _OVERWRITE,
+)
+_command(
+    "mix",
+    "Make paired data in OUT from clean SPEECH and NOISE.",
+    click.argument("speech"),
+    click.argument("noise"),
+    click.argument("out"),
+    click.option("--count", type=int, help="Pairs to make.  [default: one per speech file]"),
+    click.option(
+        "--snr",
+        "snrs_db",
+        metavar="DB",
+        type=float,
+        multiple=True,
+        help="Repeat for several.  [default: -6 to 9 in steps of 3]",
+    ),
+    _SEED,
+    _OVERWRITE,
+)
+_command(
+    "prior",
+    "Fit the model of clean SPEECH that VTS uses, into the file OUT.",
+    click.argument("speech"),
+    click.argument("out"),
+    click.option("--components", type=int, help="Gaussians in the mixture.  [default: 256]"),
+    click.option("--passes", type=int, help="Of EM.  [default: 30]"),
+    _SEED,
+)
+_command(
+    "inspect",
+    "Describe a store, a model or a run.",
+    click.argument("path"),
+    with_facts=True,
+)

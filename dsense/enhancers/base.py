@@ -1,0 +1,97 @@
+"""What an enhancer is, and the frame that the classical ones share."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dsense.settings import Settings
+from dsense.stft import Stft, power
+
+T = TypeVar("T")
+
+_POWER_FLOOR = 1e-12  # of the mean cell
+
+
+@dataclass(frozen=True)
+class Segment:
+    """A stretch of one channel, at the enhancer's rate, `offset_seconds` into recording `id`."""
+
+    id: str
+    channel: int
+    offset_seconds: float
+    samples: NDArray
+    _results: dict[Hashable, Any] = field(default_factory=dict, repr=False, compare=False)
+
+    def shared(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """Do a piece of work once for all the enhancers that need it on this segment."""
+        if key not in self._results:
+            self._results[key] = compute()
+        return self._results[key]
+
+
+class Enhancer(Settings):
+    """A denoiser and its settings.
+
+    Raise `version` whenever the output changes for the same settings: stores recompute on it.
+    `warm_up_seconds` is how much earlier audio it gets before each block of a long recording.
+    """
+
+    version: ClassVar[int]
+    warm_up_seconds: ClassVar[int] = 3
+
+    @property
+    @abstractmethod
+    def sample_rate_hz(self) -> int: ...
+
+    @abstractmethod
+    def enhance(self, segments: Sequence[Segment]) -> list[NDArray]:
+        """Map each segment's (sample,) to (sample,), keeping length, timing and scale."""
+
+    def files(self) -> dict[str, Path]:
+        """The settings that name a file; a saved model takes a copy of each."""
+        return {key: value for key, value in self if isinstance(value, Path)}
+
+    def identity(self) -> dict[str, Any]:
+        """Everything but the audio that the output depends on, as JSON values."""
+        return {"version": self.version, **self.model_dump(mode="json")}
+
+
+class GainEnhancer(Enhancer):
+    """An enhancer that scales each cell of an STFT of its own."""
+
+    @property
+    @abstractmethod
+    def stft(self) -> Stft: ...
+
+    @abstractmethod
+    def gain(self, noisy_power: NDArray, segment: Segment) -> NDArray:
+        """Map (frame, frequency) power to an amplitude gain of the same shape.
+
+        The power is float32, positive, averages 1 whatever the input's level, and has no
+        frames of digital silence, which would collapse a noise estimate.
+        """
+
+    @property
+    def sample_rate_hz(self) -> int:
+        return self.stft.sample_rate_hz
+
+    def enhance(self, segments: Sequence[Segment]) -> list[NDArray]:
+        return [self._enhance_one(segment) for segment in segments]
+
+    def _enhance_one(self, segment: Segment) -> NDArray:
+        peak = float(np.abs(segment.samples).max(initial=0))
+        if peak == 0:
+            return segment.samples.copy()
+        spectrum = self.stft.analyse((segment.samples / peak).astype(np.float32, copy=False))
+        cells = power(spectrum)
+        has_sound = cells.any(axis=1)
+        sounding = slice(None) if has_sound.all() else has_sound  # a slice copies nothing
+        cells = cells[sounding]
+        cells /= cells.mean()
+        spectrum[sounding] *= self.gain(np.maximum(cells, _POWER_FLOOR, out=cells), segment)
+        return self.stft.synthesise(spectrum, len(segment.samples)) * peak

@@ -1,0 +1,48 @@
+"""Ephraim & Malah's gain rules (1984, 1985), in a form that compiled loops can vectorise.
+
+Both are `wiener * sqrt((v + excess(v)) / v)` with `v = wiener * posterior_snr`. The excess is
+smooth and bounded, so a polynomial in `2v / (v + 3) - 1` stands in for the special functions,
+to within 1e-5 of the gain.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.polynomial import Chebyshev, Polynomial
+from numpy.typing import NDArray
+from scipy.special import exp1, i0e, i1e
+
+from dsense.enhancers.elementary import ONE, inline
+
+Curve = tuple[np.float32, ...]
+Real = Any  # a compiled scalar, in the caller's precision
+
+_KNEE = np.float32(3)
+
+
+def _fit(excess: Callable[[NDArray], NDArray]) -> Curve:
+    series = Chebyshev.interpolate(lambda u: excess(_KNEE * (1 + u) / (1 - u)), deg=11)
+    return tuple(series.convert(kind=Polynomial).coef[::-1].astype(np.float32))
+
+
+AMPLITUDE_CURVE = _fit(lambda v: np.pi / 4 * ((1 + v) * i0e(v / 2) + v * i1e(v / 2)) ** 2 - v)
+LOG_AMPLITUDE_CURVE = _fit(lambda v: v * np.expm1(exp1(v)))
+
+
+@inline
+def estimator_gain(curve: Curve, prior_snr: Real, posterior_snr: Real) -> Real:
+    """Amplitude gain, which may exceed 1, for positive linear power ratios."""
+    wiener = prior_snr / (ONE + prior_snr)
+    v = wiener * posterior_snr
+    u = (v - _KNEE) / (v + _KNEE)
+    excess = u - u
+    for coefficient in curve:
+        excess = excess * u + coefficient
+    return wiener * np.sqrt(ONE + excess / v)
+
+
+@inline
+def decision_directed(previous: Real, posterior_snr: Real, memory: Real, floor: Real) -> Real:
+    """The prior SNR, given the previous frame's estimated speech-to-noise power ratio."""
+    return max(memory * previous + (ONE - memory) * (max(posterior_snr, ONE) - ONE), floor)

@@ -1,0 +1,59 @@
+"""MMSE estimators of spectral amplitude and of its logarithm (Ephraim & Malah 1984, 1985)."""
+
+from typing import ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field
+
+from dsense.enhancers import gains
+from dsense.enhancers.base import GainEnhancer, Segment
+from dsense.enhancers.elementary import kernel
+from dsense.enhancers.gains import Curve, decision_directed, estimator_gain
+from dsense.enhancers.noise import track_noise
+from dsense.stft import Stft
+
+# The usual 10 ms hop; frames of 40 ms, not the usual 20, gain 0.6 dB of SDR.
+_STFT = Stft(frame_samples=640, hop_samples=160, window="sine")
+_MAX_POSTERIOR_SNR = np.float32(40)
+
+
+class Mmse(GainEnhancer):
+    """More `smoothing` gives less musical noise and blunter onsets; a lower `min_prior_snr_db`
+    gives quieter pauses."""
+
+    version: ClassVar[int] = 1
+    curve: ClassVar[Curve] = gains.AMPLITUDE_CURVE
+
+    smoothing: float = Field(default=0.98, ge=0, lt=1)
+    min_prior_snr_db: float = Field(default=-25.0, ge=-100, le=0)
+
+    @property
+    def stft(self) -> Stft:
+        return _STFT
+
+    def gain(self, noisy_power: NDArray, segment: Segment) -> NDArray:
+        noise = segment.shared(
+            (track_noise, self.stft), lambda: track_noise(noisy_power, self.stft.hop_seconds)
+        )
+        floor = np.float32(10 ** (self.min_prior_snr_db / 10))
+        return _recurse(noisy_power / noise, self.curve, np.float32(self.smoothing), floor)
+
+
+class LogMmse(Mmse):
+    curve: ClassVar[Curve] = gains.LOG_AMPLITUDE_CURVE
+
+
+@kernel
+def _recurse(
+    posterior_snr: NDArray, curve: Curve, memory: np.float32, floor: np.float32
+) -> NDArray:
+    gain = np.empty_like(posterior_snr)
+    speech_snr = np.ones(posterior_snr.shape[1], np.float32)
+    for frame in range(len(posterior_snr)):
+        for k in range(len(speech_snr)):
+            posterior = min(posterior_snr[frame, k], _MAX_POSTERIOR_SNR)
+            prior = decision_directed(speech_snr[k], posterior, memory, floor)
+            gain[frame, k] = value = estimator_gain(curve, prior, posterior)
+            speech_snr[k] = value * value * posterior
+    return gain

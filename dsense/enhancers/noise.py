@@ -1,0 +1,50 @@
+"""Noise power tracking by speech presence probability (Gerkmann & Hendriks 2012)."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dsense.enhancers.elementary import ONE, decay, kernel
+
+_START_SECONDS = 1.5
+_START_QUANTILE = 0.2
+_SPEECH_SNR = np.float32(10 ** (15 / 10))
+_STUCK = np.float32(0.99)
+# Per 16 ms, for both averages. The paper's 0.8 for the noise lets more speech leak in.
+_MEMORY = 0.9
+# On steady noise the recursion settles about 1 dB low.
+_BIAS = np.float32(1.29)
+
+
+def starting_noise(noisy_power: NDArray, hop_seconds: float) -> NDArray:
+    """Map (frame, frequency) power to (frequency,) noise power, with no need of leading silence.
+
+    A low quantile misses most speech, and noise power is exponential, which fixes its bias.
+    """
+    opening = np.sort(noisy_power[: round(_START_SECONDS / hop_seconds)], axis=0)
+    return opening[int(_START_QUANTILE * len(opening))] / -math.log(1 - _START_QUANTILE)
+
+
+def track_noise(noisy_power: NDArray, hop_seconds: float) -> NDArray:
+    """Map positive float32 (frame, frequency) power to the noise power in each cell."""
+    step = np.float32(1 - _MEMORY ** (hop_seconds / 0.016))
+    return _track(noisy_power, starting_noise(noisy_power, hop_seconds), step)
+
+
+@kernel
+def _track(noisy_power: NDArray, start: NDArray, step: np.float32) -> NDArray:
+    noise = np.empty_like(noisy_power)
+    level = start.copy()
+    mean_presence = np.full(len(start), 0.5, np.float32)
+    for frame in range(len(noisy_power)):
+        for k in range(len(start)):
+            observed = noisy_power[frame, k]
+            evidence = observed / level[k] * (_SPEECH_SNR / (ONE + _SPEECH_SNR))
+            presence = ONE / (ONE + (ONE + _SPEECH_SNR) * decay(evidence))
+            mean_presence[k] += step * (presence - mean_presence[k])
+            # A bin that always seems to hold speech would never follow a rise in the noise.
+            presence = min(presence, _STUCK if mean_presence[k] > _STUCK else ONE)
+            level[k] += step * (ONE - presence) * (observed - level[k])
+            noise[frame, k] = _BIAS * level[k]
+    return noise

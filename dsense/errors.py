@@ -1,0 +1,28 @@
+"""Errors whose message is meant for the user: each names the file, the cause and the fix."""
+
+from dataclasses import dataclass
+
+
+class DsenseError(Exception):
+    """A command cannot go on."""
+
+
+class AudioError(DsenseError):
+    """One recording cannot be used; the rest of a corpus can."""
+
+
+class StoreError(DsenseError):
+    """A mask store is not what it should be."""
+
+
+@dataclass(frozen=True, order=True)
+class Failure:
+    """An item that a command gave up on."""
+
+    id: str
+    cause: str
+
+    @classmethod
+    def of(cls, item: str, error: Exception) -> "Failure":
+        expected = isinstance(error, DsenseError)
+        return cls(item, str(error) if expected else f"{type(error).__name__}: {error}")

@@ -1,0 +1,54 @@
+"""Time-frequency masks. Their kinds have separate types: mixing them up costs dB silently."""
+
+from typing import NewType
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dsense.stft import power
+
+PowerRatio = NewType("PowerRatio", np.ndarray)
+"""Output power over input power, in [0, 1]. What a store holds."""
+
+AmplitudeGain = NewType("AmplitudeGain", np.ndarray)
+"""What a complex spectrum is multiplied by."""
+
+
+def power_ratio(enhanced: NDArray, noisy: NDArray) -> PowerRatio:
+    """The equivalent mask of Le Roux, Watanabe & Hershey (2013), equation 1, clipped to [0, 1].
+
+    Parameters
+    ----------
+    enhanced : (..., frame, frequency) complex
+    noisy : (frame, frequency) complex
+
+    Returns
+    -------
+    (..., frame, frequency) float32
+        Rounded to 7 mantissa bits, so that a stacker sees the same values in memory as in a
+        store. Zero where `noisy` is.
+    """
+    noisy_power = power(noisy)
+    kept = np.minimum(power(enhanced), noisy_power)
+    ratio = kept / np.maximum(noisy_power, np.finfo(noisy_power.dtype).tiny)
+    return PowerRatio(unpack(pack(ratio)))
+
+
+def speech_dominates(mask: PowerRatio) -> NDArray:
+    """The binary mask, of the same shape: true where more than half of the power is kept."""
+    return mask > 0.5
+
+
+def amplitude_gain(mask: PowerRatio) -> AmplitudeGain:
+    return AmplitudeGain(np.sqrt(mask, dtype=np.float32))
+
+
+def pack(values: NDArray) -> NDArray:
+    """Round to bfloat16, held as uint16: half the memory, and exact for a `power_ratio`."""
+    bits = np.ascontiguousarray(values, np.float32).view(np.uint32)
+    return ((bits + 0x8000) >> 16).astype(np.uint16)
+
+
+def unpack(packed: NDArray) -> NDArray:
+    """The float32 values of `pack`'s result."""
+    return np.left_shift(packed, 16, dtype=np.uint32).view(np.float32)

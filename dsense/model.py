@@ -1,0 +1,135 @@
+"""Trained models: folders of JSON and arrays, so that opening one runs nothing."""
+
+import hashlib
+import io
+import json
+import os
+import zipfile
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dsense.errors import DsenseError
+from dsense.pipeline import DEFAULT_PIPELINE, Pipeline
+from dsense.settings import unknown
+from dsense.stackers.base import Arrays
+from dsense.storage import digest, write_text, written_whole
+
+FORMAT_VERSION = 1
+DESCRIPTION = "model.json"
+_BUNDLED = Path(__file__).parent / "data" / "models"
+
+
+@dataclass(frozen=True)
+class Model:
+    """`training` holds JSON facts on how the stacker's `arrays` were learned."""
+
+    pipeline: Pipeline
+    arrays: Arrays
+    training: Mapping[str, Any]
+
+    def recipe(self) -> str:
+        """A name for all but the audio that the model's output depends on."""
+        arrays = {
+            name: hashlib.sha256(array.tobytes()).hexdigest() for name, array in self.arrays.items()
+        }
+        tables = self.pipeline.tables()
+        members = list(self.pipeline.recipes().values())
+        return digest(tables["stft"], tables["stacker"], members, arrays)
+
+    def save(self, folder: Path) -> None:
+        """Files are named by their content and listed last, so a crash leaves the older model."""
+        older = _listed_files(folder)
+        archive = io.BytesIO()
+        np.savez(archive, allow_pickle=False, **self.arrays)
+        arrays = _keep(folder, "arrays.npz", archive.getvalue())
+        tables, files = self.pipeline.tables(), {arrays}
+        for name, enhancer in self.pipeline.enhancers.items():
+            for key, path in enhancer.files().items():
+                copy = _keep(folder, f"{key}{path.suffix}", path.read_bytes())
+                tables["enhancers"][name][key] = copy
+                files.add(copy)
+        description = {
+            "format": "dsense-model",
+            "format_version": FORMAT_VERSION,
+            "name": self.pipeline.name,
+            "pipeline": tables,
+            "members": [[name, each.version] for name, each in self.pipeline.enhancers.items()],
+            "arrays": arrays,
+            "files": sorted(files),
+            "training": self.training,
+        }
+        write_text(folder / DESCRIPTION, json.dumps(description, indent=2) + "\n")
+        for name in older - files:
+            (folder / name).unlink(missing_ok=True)
+
+    @classmethod
+    def load(cls, name_or_path: str | os.PathLike[str] | None = None) -> "Model":
+        """Open a model's folder, or a bundled model by name; by default, the default one."""
+        folder = _BUNDLED / DEFAULT_PIPELINE if name_or_path is None else _find(Path(name_or_path))
+        description = _describe(folder)
+        try:
+            with np.load(folder / description["arrays"], allow_pickle=False) as archive:
+                arrays = dict(archive)
+            # The weights depend on the members' order, which a JSON object need not keep.
+            tables = description["pipeline"]
+            members = {name: tables["enhancers"][name] for name, _ in description["members"]}
+            pipeline = Pipeline.from_tables(
+                description["name"], tables | {"enhancers": members}, folder / DESCRIPTION
+            )
+            return cls(pipeline, arrays, description["training"])
+        except (OSError, EOFError, KeyError, TypeError, ValueError, zipfile.BadZipFile) as error:
+            raise DsenseError(
+                f"{folder}: the model is damaged ({error}). Copy or train it again."
+            ) from None
+
+
+def check_destination(folder: Path) -> None:
+    """Refuse, before any training, a place that holds something other than a model."""
+    if (folder / DESCRIPTION).exists():
+        _describe(folder)
+        return
+    ours = (".", "arrays-")  # what an interrupted save leaves
+    if folder.is_file() or any(not path.name.startswith(ours) for path in folder.glob("*")):
+        raise DsenseError(f"{folder}: exists and is not a model. Choose a new or empty folder.")
+
+
+def _find(given: Path) -> Path:
+    if given.exists():
+        return given.absolute()
+    bundled = {path.name: path for path in sorted(_BUNDLED.iterdir())}
+    if str(given) not in bundled:
+        raise DsenseError(f"{given}: no such folder, and {unknown('model', str(given), bundled)}")
+    return bundled[str(given)]
+
+
+def _describe(folder: Path) -> dict[str, Any]:
+    try:
+        description = json.loads((folder / DESCRIPTION).read_text(encoding="utf-8"))
+        if description["format"] != "dsense-model":
+            raise ValueError
+        newer = description["format_version"] > FORMAT_VERSION
+    except (OSError, KeyError, TypeError, ValueError):
+        raise DsenseError(
+            f"{folder}: not a model; it has no {DESCRIPTION} of dsense's. "
+            f"Give a folder that `dsense train` wrote, or a new one to train into."
+        ) from None
+    if newer:
+        raise DsenseError(f"{folder}: this model was written by a newer dsense. Upgrade dsense.")
+    return description
+
+
+def _listed_files(folder: Path) -> set[str]:
+    listed = _describe(folder).get("files", []) if (folder / DESCRIPTION).exists() else []
+    return {path.name for path in folder.glob("*") if path.name in listed}
+
+
+def _keep(folder: Path, name: str, content: bytes) -> str:
+    path = folder / name
+    path = path.with_stem(f"{path.stem}-{hashlib.sha256(content).hexdigest()[:12]}")
+    with written_whole(path) as partial:
+        partial.write_bytes(content)
+    return path.name

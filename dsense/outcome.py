@@ -1,0 +1,41 @@
+"""What every verb returns."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from dsense.errors import Failure
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outcome:
+    """A finished command. Items that failed are listed, not raised.
+
+    `done` counts the items worked on, and `reused` those that were already up to date. `systems`
+    has mean scores by system and metric. `facts` are JSON values particular to the verb.
+    """
+
+    message: str
+    output: Path | None = None
+    done: int = 0
+    reused: int = 0
+    failures: Sequence[Failure] = ()
+    notes: Sequence[str] = ()
+    systems: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
+    facts: Mapping[str, Any] = field(default_factory=dict)
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            **vars(self),
+            "output": self.output and str(self.output),
+            "failures": [vars(failure) for failure in self.failures],
+        }
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def tally(verb: str, done: int, noun: str, reused: int) -> str:
+    return f"{verb} {counted(done, noun)}" + (f" ({reused:,} more up to date)" if reused else "")

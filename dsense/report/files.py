@@ -1,0 +1,49 @@
+"""scores.csv, summary.json and report.html."""
+
+import json
+from collections.abc import Sequence
+from importlib.metadata import version
+
+from dsense.audio.corpus import Corpus
+from dsense.outcome import Outcome
+from dsense.outputs import OutputFolder
+from dsense.report.page import page
+from dsense.scores.distortion import METRICS
+from dsense.scores.summary import Score
+from dsense.tables import csv_text
+
+SCORES, SUMMARY, PAGE = REPORT_FILES = ("scores.csv", "summary.json", "report.html")
+_OWN_COLUMNS = ("system", "id", *METRICS, "missing")
+
+
+def write_reports(
+    folder: OutputFolder, outcome: Outcome, scores: Sequence[Score], corpus: Corpus
+) -> None:
+    summary = {"dsense": version("dsense"), **outcome.as_json()}
+    with folder.writing():
+        folder.write_text(SCORES, _scores_csv(scores, list(outcome.systems), corpus))
+        folder.write_text(SUMMARY, json.dumps(summary, indent=2) + "\n")
+        folder.write_text(PAGE, page(outcome, scores))
+
+
+def _scores_csv(scores: Sequence[Score], systems: list[str], corpus: Corpus) -> str:
+    extras = {
+        recording.id: {
+            f"manifest_{name}" if name in _OWN_COLUMNS else name: cell
+            for name, cell in recording.columns.items()
+        }
+        for recording in corpus.recordings
+    }
+    names = dict.fromkeys(name for columns in extras.values() for name in columns)
+    rank = {system: place for place, system in enumerate(systems)}
+    rows = (
+        {
+            **extras[each.id],
+            **{metric: round(value, 4) for metric, value in each.metrics.items()},
+            "system": each.system,
+            "id": each.id,
+            "missing": each.missing,
+        }
+        for each in sorted(scores, key=lambda s: (rank.get(s.system, len(rank)), s.system, s.id))
+    )
+    return csv_text([*_OWN_COLUMNS, *names], rows)

@@ -1,0 +1,1 @@
+"""Metrics, and the statistics that compare systems by them."""

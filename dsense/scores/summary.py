@@ -1,0 +1,44 @@
+"""Per-recording scores, and their means over a corpus."""
+
+import math
+import statistics
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from dsense.scores.distortion import METRICS
+
+NOISY, STACKER, ORACLE = "noisy", "stacker", "oracle"
+
+
+@dataclass(frozen=True)
+class Score:
+    """One system on one recording. With no `metrics`, `missing` says why."""
+
+    system: str
+    id: str
+    metrics: Mapping[str, float] = field(default_factory=dict)
+    missing: str = ""
+
+
+def summarise(scores: Sequence[Score], systems: Sequence[str]) -> dict[str, dict[str, float]]:
+    """Each system's file count, mean metrics and, if the input is a system, mean gains over it.
+
+    Means are over the recordings that every system has a score for, so that failing on a hard
+    file is no advantage. A system with no score at all is left out.
+    """
+    scored: dict[str, dict[str, Mapping[str, float]]] = defaultdict(dict)
+    for score in scores:
+        if score.metrics:
+            scored[score.system][score.id] = score.metrics
+    common = sorted(set.intersection(*map(set, scored.values()))) if scored else []
+    summary = {}
+    for system in (system for system in systems if system in scored and common):
+        line: dict[str, float] = {"files": len(common)}
+        for metric in METRICS:
+            line[metric] = statistics.fmean(scored[system][id][metric] for id in common)
+            if NOISY in scored:
+                before = math.fsum(scored[NOISY][id][metric] for id in common) / len(common)
+                line[f"{metric}_gain"] = line[metric] - before
+        summary[system] = line
+    return summary

@@ -1,0 +1,41 @@
+"""Frozen, checked settings, and messages for the ones that users get wrong."""
+
+import difflib
+from collections.abc import Iterable, Mapping
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from dsense.errors import DsenseError
+
+
+def unknown(kind: str, name: object, known: Iterable[str]) -> str:
+    """Say that `name` is not a known `kind`, with the nearest one that is."""
+    choices = list(known)
+    nearest = difflib.get_close_matches(str(name).lower(), choices, n=1)
+    hint = f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from: {', '.join(choices)}."
+    return f"unknown {kind} {name!r}. {hint}"
+
+
+class Settings(BaseModel):
+    """Base of everything that a pipeline file can set."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any], where: str) -> Self:
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            problems = "; ".join(cls._explain(problem) for problem in error.errors())
+            raise DsenseError(f"{where}: {problems}") from None
+
+    @classmethod
+    def _explain(cls, problem: Mapping[str, Any]) -> str:
+        key = ".".join(map(str, problem["loc"]))
+        if problem["type"] == "extra_forbidden":
+            return unknown("setting", key, cls.model_fields)
+        message = problem["msg"].removeprefix("Value error, ")
+        if problem["type"] == "missing":
+            return f"{key} is missing"
+        return f"{key} = {problem['input']!r}: {message}" if key else message

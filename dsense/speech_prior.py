@@ -1,0 +1,130 @@
+"""A diagonal Gaussian mixture over clean log spectra, fitted from sums over partitions."""
+
+import io
+import zipfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import softmax
+
+from dsense.errors import DsenseError
+from dsense.stft import Stft, power
+from dsense.storage import written_whole
+
+FORMAT_VERSION = 1
+BUNDLED = Path(__file__).parent / "data" / "speech-prior.npz"
+POWER_FLOOR = 1e-8  # of the mean cell; keeps the logarithm of an empty band finite
+_VARIANCE_FLOOR = 0.05
+_FRAMES_AT_ONCE = 4_096
+
+Statistics = tuple[NDArray, NDArray, NDArray, float]
+
+
+@dataclass(frozen=True)
+class Mixture:
+    """`weights` is (component,); `means` and `variances` are (component, frequency)."""
+
+    weights: NDArray
+    means: NDArray
+    variances: NDArray
+
+
+@dataclass(frozen=True)
+class SpeechPrior:
+    """A mixture over `log_spectra`, with the framing that it holds for."""
+
+    mixture: Mixture
+    stft: Stft
+
+    def save(self, path: Path) -> None:
+        archive = io.BytesIO()
+        np.savez(
+            archive,
+            format_version=FORMAT_VERSION,
+            stft=self.stft.model_dump_json(),
+            **{name: array.astype(np.float32) for name, array in vars(self.mixture).items()},
+        )
+        with written_whole(path) as partial:
+            partial.write_bytes(archive.getvalue())
+
+    @classmethod
+    def load(cls, path: Path) -> "SpeechPrior":
+        try:
+            with np.load(path, allow_pickle=False) as saved:
+                if saved["format_version"] > FORMAT_VERSION:
+                    raise DsenseError(f"{path}: written by a newer dsense. Upgrade dsense.")
+                mixture = Mixture(saved["weights"], saved["means"], saved["variances"])
+                return cls(mixture, Stft.model_validate_json(str(saved["stft"])))
+        except (OSError, EOFError, KeyError, TypeError, ValueError, zipfile.BadZipFile) as error:
+            raise DsenseError(
+                f"{path}: not a speech prior ({error}). Make one with `dsense prior`."
+            ) from None
+
+
+def log_spectra(speech: NDArray, stft: Stft) -> NDArray:
+    """Map (sample,) to (frame, frequency) natural-log power, scaled to a mean cell power of 1.
+
+    Frames of digital silence are left out.
+    """
+    cells = power(stft.analyse(speech.astype(np.float64)))
+    cells = cells[cells.any(axis=1)]
+    level = cells.mean() if cells.size else 1.0
+    return np.log(np.maximum(cells / level, POWER_FLOOR)).astype(np.float32)
+
+
+def expectation(frames: NDArray, mixture: Mixture) -> Statistics:
+    """EM's sufficient statistics for (frame, frequency); those of partitions add up.
+
+    Returns
+    -------
+    counts : (component,)
+    sums, squares : (component, frequency)
+    log_likelihood
+        Summed over frames, in nats.
+    """
+    precisions = 1 / mixture.variances
+    slopes = np.hstack([mixture.means * precisions, -0.5 * precisions])
+    offsets = np.log(mixture.weights) - 0.5 * np.sum(
+        np.log(2 * np.pi * mixture.variances) + mixture.means**2 * precisions, axis=1
+    )
+    counts, moments, log_likelihood = np.zeros(len(slopes)), np.zeros(slopes.shape), 0.0
+    for start in range(0, len(frames), _FRAMES_AT_ONCE):
+        block = frames[start : start + _FRAMES_AT_ONCE].astype(np.float64)
+        terms = np.hstack([block, block**2])
+        joint = terms @ slopes.T + offsets
+        posterior = softmax(joint, axis=1)
+        # The likeliest component's joint and posterior give the evidence without a second exp.
+        log_likelihood += float(np.sum(joint.max(axis=1) - np.log(posterior.max(axis=1))))
+        posterior[posterior < 1e-30] = 0  # subnormal numbers slow the product below
+        counts += posterior.sum(axis=0)
+        moments += posterior.T @ terms
+    sums, squares = np.hsplit(moments, 2)
+    return counts, sums, squares, log_likelihood
+
+
+def maximisation(statistics: Statistics) -> Mixture:
+    counts, sums, squares, _ = statistics
+    counts = np.maximum(counts, 1e-10)
+    means = sums / counts[:, None]
+    variances = np.maximum(squares / counts[:, None] - means**2, _VARIANCE_FLOOR)
+    return Mixture(counts / counts.sum(), means, variances)
+
+
+def refine(
+    seeds: NDArray, statistics_of: Callable[[Mixture], Statistics]
+) -> Iterator[tuple[Mixture, float]]:
+    """Run EM from (component, frequency) seed frames, for as long as the caller iterates.
+
+    Yields each new mixture, and the mean log-likelihood per frame of the one before it.
+    """
+    means = seeds.astype(np.float64)
+    # Broad, equal components make the first pass a soft k-means step.
+    variances = np.full(means.shape, 100.0)
+    mixture = Mixture(np.full(len(means), 1 / len(means)), means, variances)
+    while True:
+        statistics = statistics_of(mixture)
+        mixture = maximisation(statistics)
+        yield mixture, statistics[3] / statistics[0].sum()

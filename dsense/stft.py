@@ -1,0 +1,83 @@
+"""The short-time Fourier transform and its exact inverse."""
+
+from typing import Literal, Self
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+from pydantic import Field, model_validator
+from scipy import fft
+
+from dsense.settings import Settings
+
+
+class Stft(Settings):
+    """Framing; defaults from Le Roux, Watanabe & Hershey (2013), section 6.1.
+
+    Frame `t` ends at sample `(t + 1) * hop_samples`, and zeros stand outside the signal, so every
+    sample lies in the same number of frames.
+    """
+
+    sample_rate_hz: int = Field(default=16_000, ge=1_000, le=192_000)
+    frame_samples: int = Field(default=640, ge=16, le=8_192)
+    hop_samples: int = Field(default=320, ge=8)
+    window: Literal["sine", "hann", "hamming"] = "sine"
+
+    @model_validator(mode="after")
+    def _frames_overlap_evenly(self) -> Self:
+        if self.frame_samples % self.hop_samples or self.hop_samples == self.frame_samples:
+            raise ValueError(
+                f"frame_samples ({self.frame_samples}) must be two or more whole hops "
+                f"(hop_samples = {self.hop_samples})"
+            )
+        return self
+
+    @property
+    def hop_seconds(self) -> float:
+        return self.hop_samples / self.sample_rate_hz
+
+    @property
+    def frequencies_hz(self) -> NDArray:
+        return np.arange(self.frame_samples // 2 + 1) * (self.sample_rate_hz / self.frame_samples)
+
+    def count_frames(self, n_samples: int) -> int:
+        return -(-(n_samples + self._lead_samples) // self.hop_samples)
+
+    def times_seconds(self, n_frames: int) -> NDArray:
+        """(frame,) centre of each frame."""
+        ends = (np.arange(n_frames) + 1) * self.hop_samples
+        return (ends - self.frame_samples / 2) / self.sample_rate_hz
+
+    def analyse(self, samples: NDArray) -> NDArray:
+        """Map (sample,) to an unscaled complex (frame, frequency), in the same precision."""
+        length = (self.count_frames(len(samples)) - 1) * self.hop_samples + self.frame_samples
+        padded = np.zeros(length, samples.dtype)
+        padded[self._lead_samples : self._lead_samples + len(samples)] = samples
+        frames = sliding_window_view(padded, self.frame_samples)[:: self.hop_samples]
+        return fft.rfft(frames * self._taper().astype(samples.dtype))
+
+    def synthesise(self, spectrum: NDArray, n_samples: int) -> NDArray:
+        """Map (frame, frequency) to (sample,) by least-squares overlap-add."""
+        taper = self._taper().reshape(-1, self.hop_samples)
+        pieces = fft.irfft(spectrum, self.frame_samples).reshape(len(spectrum), *taper.shape)
+        pieces *= (taper / np.sum(taper**2, axis=0)).astype(pieces.dtype)
+        hops = np.zeros((len(spectrum) + len(taper) - 1, self.hop_samples), pieces.dtype)
+        for shift in range(len(taper)):
+            hops[shift : shift + len(spectrum)] += pieces[:, shift]
+        return hops.ravel()[self._lead_samples : self._lead_samples + n_samples]
+
+    @property
+    def _lead_samples(self) -> int:
+        return self.frame_samples - self.hop_samples
+
+    def _taper(self) -> NDArray:
+        position = np.arange(self.frame_samples)
+        if self.window == "sine":
+            return np.sin(np.pi * (position + 0.5) / self.frame_samples)
+        level = 0.5 if self.window == "hann" else 0.54
+        return level - (1 - level) * np.cos(2 * np.pi * position / self.frame_samples)
+
+
+def power(spectrum: NDArray) -> NDArray:
+    """Squared magnitude, of any shape."""
+    return spectrum.real**2 + spectrum.imag**2

@@ -1,0 +1,1 @@
+"""The mask store: the only code that knows Zarr. docs/store.md describes the format."""

@@ -1,0 +1,90 @@
+"""Creating and growing a store's Zarr arrays."""
+
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import zarr
+from numpy.typing import NDArray
+from zarr.codecs import BloscCodec
+
+from dsense.store import layout
+from dsense.store.description import ATTRIBUTE, LEDGER, Description
+from dsense.store.layout import VARIABLES, Record
+
+LEDGER_CHUNK_ROWS = 4_096
+
+
+class Arrays:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        # Consolidated shapes may be stale, and Zarr clips writes to them in silence.
+        self._group = zarr.open_group(path, mode="r+", use_consolidated=False)
+
+    @staticmethod
+    def create(path: Path, description: Description) -> None:
+        zarr.open_group(path, mode="a", attributes={ATTRIBUTE: description.model_dump()})
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._group
+
+    def __getitem__(self, name: str) -> zarr.Array:
+        array = self._group[name]
+        assert isinstance(array, zarr.Array)
+        return array
+
+    def read(self, name: str) -> NDArray:
+        return np.asarray(self[name][...])
+
+    def fit_variable(self, name: str, description: Description) -> None:
+        """Give a variable and its ledger the sizes that `description` calls for."""
+        variable, stft = VARIABLES[name], description.stft
+        layers = (len(description.labels[variable.axis]),) if variable.axis else ()
+        one = (1,) * len(layers)
+        longest, *bins = variable.cell_shape(stft, layout.longest_row_samples(stft))
+        piece = -(-longest // layout.CHUNKS_PER_ROW)
+        kind = {"kind": "power_ratio"} if variable.is_mask else {}
+        self._fit(
+            name,
+            (description.n_rows, *layers, *variable.cell_shape(stft, description.longest_samples)),
+            np.dtype("float32"),
+            chunks=(1, *one, piece, *bins),
+            shards=(description.rows_per_shard, *one, piece * layout.CHUNKS_PER_ROW, *bins),
+            compressors=BloscCodec(cname="zstd", clevel=1, shuffle="shuffle"),
+            fill_value=np.nan,
+            dimension_names=variable.dimensions,
+            attributes={"long_name": variable.description, **kind},
+        )
+        self._fit(
+            f"{LEDGER}/{name}",
+            (description.n_rows, *layers, len(Record._fields)),
+            np.dtype("uint64"),
+            chunks=(LEDGER_CHUNK_ROWS, *(16,) * len(layers), len(Record._fields)),
+            dimension_names=(*variable.dimensions[: 1 + len(layers)], "field"),
+        )
+
+    def put(self, name: str, dimension: str, values: NDArray, **attributes: str) -> None:
+        """Replace a one-dimensional array."""
+        self._fit(
+            name,
+            values.shape,
+            values.dtype,
+            chunks=(65_536,),
+            dimension_names=(dimension,),
+            attributes=attributes,
+        )
+        self[name][:] = values
+
+    def publish(self, description: Description, coordinates: list[str]) -> None:
+        attributes = {ATTRIBUTE: description.model_dump(), "coordinates": " ".join(coordinates)}
+        self._group.update_attributes(attributes)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Consolidated metadata|Object at .* not recognized")
+            zarr.consolidate_metadata(self._path)
+
+    def _fit(self, name: str, shape: tuple[int, ...], dtype: np.dtype, **creation: Any) -> None:
+        if name not in self or self[name].dtype != dtype:
+            self._group.create_array(name, shape=shape, dtype=dtype, overwrite=True, **creation)
+        elif self[name].shape != shape:
+            self[name].resize(shape)

@@ -1,0 +1,60 @@
+"""The root attribute that makes a Zarr group a store."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+from dsense.errors import StoreError
+from dsense.stft import Stft
+from dsense.store import layout
+
+ATTRIBUTE = "dsense"
+LEDGER = "ledger"
+
+
+class Description(BaseModel):
+    """Written after the arrays, it says how much of each counts. So whatever a crash leaves half
+    done is ignored, and later rolled forward."""
+
+    format_version: int = layout.FORMAT_VERSION
+    stft: Stft
+    rows_per_shard: int = layout.ROWS_PER_SHARD
+    n_rows: int = 0
+    longest_samples: int = 0
+    variables: list[str] = []
+    labels: dict[str, list[str]] = {}
+    """Along each axis, in order."""
+    recipes: dict[str, dict[str, Any]] = {}
+    columns: dict[str, str] = {}
+    """Each manifest column's coordinate."""
+    pipeline_name: str = ""
+    pipeline: dict[str, Any] = {}
+    """The tables of the pipeline that last wrote here."""
+
+
+def describe(path: Path) -> Description | None:
+    """None if `path` is not a store."""
+    try:
+        metadata = json.loads((path / "zarr.json").read_text(encoding="utf-8"))
+        values = metadata["attributes"][ATTRIBUTE]
+        if values["format_version"] > layout.FORMAT_VERSION:
+            raise StoreError(f"{path}: this store was written by a newer dsense. Upgrade dsense.")
+        return Description.model_validate(values)
+    except (OSError, KeyError, TypeError, json.JSONDecodeError, ValidationError):
+        return None
+
+
+def check_destination(path: Path, stft: Stft) -> None:
+    """Refuse, before any work, a place that holds something else or another STFT's masks."""
+    description = describe(path)
+    if description is None:
+        others = (entry for entry in path.glob("*") if entry.name != LEDGER)
+        if path.is_file() or any(entry.suffix != ".partial" for entry in others):
+            raise StoreError(f"{path}: exists and is not a store. Choose a new or empty folder.")
+    elif description.stft != stft:
+        raise StoreError(
+            f"{path}: holds masks for the STFT ({description.stft}), but the pipeline has "
+            f"({stft}). Use another store for each STFT."
+        )

@@ -1,0 +1,114 @@
+"""What a store holds, and how its cells are named. Stores are permanent: all of this is format."""
+
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dsense.audio.blocks import BLOCK_SECONDS, OVERLAP_SECONDS
+from dsense.stft import Stft
+from dsense.storage import digest
+
+FORMAT_VERSION = 1
+ROWS_PER_SHARD = 16
+# A row is stored in pieces of about 10 s, so that a short one pays for little padding.
+CHUNKS_PER_ROW = 6
+
+Recipes = Mapping[str, Mapping[str, Any]]
+"""By axis and label, all but the audio that a layer depends on."""
+
+
+@dataclass(frozen=True)
+class Variable:
+    """`axis` is the dimension after `utterance` along which it has several layers, if any."""
+
+    axis: str | None
+    is_mask: bool
+    needs_clean: bool
+    description: str
+
+    @property
+    def dimensions(self) -> tuple[str, ...]:
+        layers = (self.axis,) if self.axis else ()
+        return ("utterance", *layers, *(("frame", "frequency") if self.is_mask else ("sample",)))
+
+    def cell_shape(self, stft: Stft, n_samples: int) -> tuple[int, ...]:
+        if self.is_mask:
+            return stft.count_frames(n_samples), len(stft.frequencies_hz)
+        return (n_samples,)
+
+
+VARIABLES = {
+    "mask": Variable("algorithm", True, False, "each enhancer's equivalent mask"),
+    "oracle": Variable(None, True, True, "the clean speech's equivalent mask"),
+    "stacker_mask": Variable("stacker", True, False, "each model's own mask"),
+    "waveform": Variable("algorithm", False, False, "each enhancer's output"),
+    "noisy_waveform": Variable(None, False, False, "the input"),
+    "clean_waveform": Variable(None, False, True, "the clean speech"),
+}
+
+
+class Layer(NamedTuple):
+    """A variable at one label of its axis. A row has at most one cell in each layer."""
+
+    variable: str
+    label: str | None = None
+
+
+ORACLE = Layer("oracle")
+NOISY_WAVEFORM = Layer("noisy_waveform")
+CLEAN_WAVEFORM = Layer("clean_waveform")
+
+
+class Record(NamedTuple):
+    """What a cell was made from, and what it should read as. A key of 0 means no cell."""
+
+    key: int
+    checksum: int
+
+
+@dataclass(frozen=True)
+class Row:
+    """One channel of one block of a recording; samples count at the store's rate.
+
+    `listed` is false once the input no longer has the row. `speech` is the same for copies of
+    one clean recording, whatever their gain.
+    """
+
+    label: str
+    recording: str
+    channel: int
+    start_sample: int
+    n_samples: int
+    noisy_digest: str
+    clean_digest: str = ""
+    speech: str = ""
+    listed: bool = True
+    columns: Mapping[str, str] = field(default_factory=dict)
+
+    def key(self, layer: Layer, recipes: Recipes) -> int:
+        """The key that this row's cell in `layer` ought to have; 0 if it can have none."""
+        variable = VARIABLES[layer.variable]
+        if variable.needs_clean and not self.clean_digest:
+            return 0
+        recipe = recipes[variable.axis][str(layer.label)] if variable.axis else None
+        clean = self.clean_digest if variable.needs_clean else None
+        place = [self.channel, self.start_sample, self.n_samples]
+        return int(digest(layer.variable, recipe, self.noisy_digest, clean, place), 16) | 1
+
+
+def row_label(recording: str, channel: int | None, block: int | None) -> str:
+    """None stands for the only channel, or the only block."""
+    at_channel = "" if channel is None else f"@{channel}"
+    return recording + at_channel + ("" if block is None else f"#{block:03d}")
+
+
+def longest_row_samples(stft: Stft) -> int:
+    return (BLOCK_SECONDS + OVERLAP_SECONDS) * stft.sample_rate_hz
+
+
+def checksum(cell: NDArray) -> int:
+    return zlib.crc32(np.ascontiguousarray(cell, "<f4").data)

@@ -1,0 +1,1 @@
+"""Turning a stacker's mask back into speech."""
