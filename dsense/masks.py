@@ -49,6 +49,7 @@ def pack(values: NDArray) -> NDArray:
     return ((bits + 0x8000) >> 16).astype(np.uint16)
 
 
-def unpack(packed: NDArray) -> NDArray:
+def unpack(packed: NDArray, out: NDArray | None = None) -> NDArray:
     """The float32 values of `pack`'s result."""
-    return np.left_shift(packed, 16, dtype=np.uint32).view(np.float32)
+    bits = None if out is None else out.view(np.uint32)
+    return np.left_shift(packed, 16, out=bits, dtype=np.uint32).view(np.float32)

@@ -13,6 +13,7 @@ from dask.utils import funcname, parse_bytes
 from distributed import Client, Future, KilledWorker, LocalCluster, as_completed, default_client
 
 from dsense.batch.progress import Progress
+from dsense.batch.worker_setup import WorkerSetup
 from dsense.errors import DsenseError
 
 Item = TypeVar("Item")
@@ -74,6 +75,7 @@ class Cluster:
     @cached_property
     def client(self) -> Client:
         client = self._given or self._resources.enter_context(self._connect())
+        client.register_plugin(WorkerSetup())
         if not client.nthreads():
             self.progress.say(f"Waiting for `dask worker {client.scheduler.address}` to join.")
         return client

@@ -19,7 +19,7 @@ from dsense.pipeline import DEFAULT_PIPELINE
 from dsense.tables import csv_text
 
 _SPEECH = Path(__file__).parent.parent / "data" / "demo"
-_PAIRS = {"train": 144, "test": 18}
+_PAIRS = {"train": 72, "test": 18}
 _TEST_SENTENCE_EVERY = 5
 _NOISE_RATE_HZ, _NOISE_SECONDS, _TAKES = 16_000, 8, 4
 

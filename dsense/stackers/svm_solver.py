@@ -5,7 +5,7 @@ Each output minimises LIBLINEAR's primal, with the intercept as the last weight:
     |w|^2 / 2 + C * sum(cost * max(0, 1 - label * (w . [x, 1]))^2)
 
 Every output runs its own L-BFGS, but all share each pass over the data, which is two matrix
-products, and one Gram matrix as the first guess at their Hessians. A pass keeps no state, so a
+products, and one Gram matrix for a first guess at their Hessians. A pass keeps no state, so a
 partition can be spilled to disk, or lost and read again.
 """
 
@@ -34,23 +34,26 @@ class Examples(NamedTuple):
     """(frame, output): the sign is the label, and the size is the cost of getting it wrong."""
 
 
-def _blocks(examples: Examples, outputs: NDArray | slice) -> Iterator[tuple[NDArray, NDArray]]:
-    for start in range(0, len(examples.features), _FRAMES_AT_ONCE):
-        frames = slice(start, start + _FRAMES_AT_ONCE)
-        yield unpack(examples.features[frames]), unpack(examples.targets[frames][:, outputs])
+def _blocks(examples: Examples, outputs: NDArray) -> Iterator[tuple[NDArray, NDArray]]:
+    # A few outputs make a pass memory-bound, and then blocks should fit in the cache.
+    size = min(max(8 * len(outputs), 64), _FRAMES_AT_ONCE)
+    buffer = np.empty((size, examples.features.shape[1]), np.float32)
+    for start in range(0, len(examples.features), size):
+        features, targets = (array[start : start + size] for array in examples)
+        yield unpack(features, buffer[: len(features)]), unpack(targets[:, outputs])
 
 
 def moments(examples: Examples) -> tuple[NDArray, NDArray]:
-    """The (feature, feature) Gram matrix, frames weighted by their mean cost, and (output,)
-    total costs."""
-    gram = np.zeros((examples.features.shape[1],) * 2)
-    totals = np.zeros(examples.targets.shape[1])
-    for features, targets in _blocks(examples, slice(None)):
+    """The (feature, feature) Gram matrix, frames weighted by their mean cost, and each output's
+    cost-weighted sum of the frames, (output, feature)."""
+    n_outputs, n_features = examples.targets.shape[1], examples.features.shape[1]
+    gram, sums = np.zeros((n_features, n_features)), np.zeros((n_outputs, n_features))
+    for features, targets in _blocks(examples, np.arange(n_outputs)):
         costs = np.abs(targets)
+        sums += costs.T @ features
         features *= np.sqrt(costs.mean(axis=1, keepdims=True))
         gram += features.T @ features
-        totals += costs.sum(axis=0, dtype=np.float64)
-    return gram, totals
+    return gram, sums
 
 
 def hinge(examples: Examples, outputs: NDArray, weights: NDArray) -> tuple[NDArray, ...]:
@@ -76,16 +79,31 @@ def hinge(examples: Examples, outputs: NDArray, weights: NDArray) -> tuple[NDArr
 
 @dataclass(frozen=True)
 class Curvature:
-    """The Gram matrix per unit of cost, as (feature,) eigenvalues and their column vectors."""
+    """Each output's Hessian per unit of cost is guessed as one covariance that all share, plus
+    the square of its own mean frame.
 
-    values: NDArray
-    vectors: NDArray
-    total_costs: NDArray
+    `variances` (feature,) and the columns of `basis` are that covariance's eigenpairs, and `means`
+    (output, feature) are in that basis.
+    """
+
+    variances: NDArray
+    basis: NDArray
+    means: NDArray
 
     @classmethod
-    def of(cls, gram: NDArray, total_costs: NDArray) -> "Curvature":
-        values, vectors = np.linalg.eigh(gram / max(total_costs.mean(), 1e-30))
-        return cls(np.maximum(values, 0), vectors, total_costs)
+    def of(cls, gram: NDArray, sums: NDArray) -> "Curvature":
+        second = gram / max(gram[-1, -1], 1e-30)
+        variances, basis = np.linalg.eigh(second - np.outer(second[-1], second[-1]))
+        means = sums / np.maximum(sums[:, -1:], 1e-30)
+        return cls(np.maximum(variances, 0), basis, means @ basis)
+
+    def inverse(self, outputs: NDArray, scales: NDArray) -> Callable[[NDArray], NDArray]:
+        """Solve (1 + scale * guess) x = b for (output, feature) rows b, by Sherman-Morrison."""
+        diagonal = 1 + scales[:, None] * self.variances
+        means = np.sqrt(scales[:, None]) * self.means[outputs]
+        solved = means / diagonal
+        norms = 1 + _dot(means, solved)
+        return lambda rows: rows / diagonal - (_dot(solved, rows) / norms)[:, None] * solved
 
 
 @dataclass(frozen=True)
@@ -112,24 +130,22 @@ def solve(
 
     `on_pass` hears what fraction of the work seems to be done.
     """
-    basis = curvature.vectors
-    n_outputs = len(curvature.total_costs)
+    basis, n_outputs = curvature.basis, len(curvature.means)
 
     def evaluate(outputs: NDArray, points: NDArray) -> tuple[NDArray, NDArray, NDArray]:
         loss, gradient, active = sum_over(hinge, outputs, (points @ basis.T).astype(np.float32))
-        hessians = 1 + 2 * c * active[:, None] * curvature.values
-        return _dot(points, points) / 2 + c * loss, points + c * (gradient @ basis), hessians
+        return _dot(points, points) / 2 + c * loss, points + c * (gradient @ basis), 2 * c * active
 
-    # The search runs in the Gram matrix's eigenbasis, where the guessed Hessians are diagonal.
+    # The search runs in the covariance's eigenbasis, where the guessed Hessians are cheap.
     points = np.zeros((n_outputs, len(basis))) if start is None else start @ basis
     live = np.arange(n_outputs)
-    objectives, gradients, hessians = evaluate(live, points)
+    objectives, gradients, scales = evaluate(live, points)
     history: deque[tuple[NDArray, NDArray]] = deque(maxlen=_HISTORY)
     steps, gains = np.ones(n_outputs), np.full(n_outputs, np.inf)
     passes, first_distance = 1, 0.0
     while True:
         pairs = [(move[live], change[live]) for move, change in history]
-        directions = _descent(gradients[live], hessians[live], pairs)
+        directions = _descent(gradients[live], curvature.inverse(live, scales[live]), pairs)
         slopes = _dot(gradients[live], directions)
         # Either estimate alone can be small by chance.
         gaps = np.maximum(-slopes / 2, gains[live]) / np.maximum(objectives[live], 1e-30)
@@ -142,7 +158,7 @@ def solve(
             return Solution(points @ basis.T, objectives, passes, len(live))
 
         trials = points[live] + steps[live, None] * directions
-        new_objectives, new_gradients, new_hessians = evaluate(live, trials)
+        new_objectives, new_gradients, new_scales = evaluate(live, trials)
         passes += 1
         # A refused trial still tells the curvature along its direction.
         history.append((np.zeros_like(points), np.zeros_like(points)))
@@ -153,7 +169,7 @@ def solve(
         steps[live] = np.where(better, 1, steps[live] / 2)
         moved = live[better]
         points[moved], gradients[moved] = trials[better], new_gradients[better]
-        objectives[moved], hessians[moved] = new_objectives[better], new_hessians[better]
+        objectives[moved], scales[moved] = new_objectives[better], new_scales[better]
         gains[live] = np.abs(decrease)
 
 
@@ -162,7 +178,7 @@ def _dot(left: NDArray, right: NDArray) -> NDArray:
 
 
 def _descent(
-    gradients: NDArray, hessians: NDArray, pairs: list[tuple[NDArray, NDArray]]
+    gradients: NDArray, guess: Callable[[NDArray], NDArray], pairs: list[tuple[NDArray, NDArray]]
 ) -> NDArray:
     """The L-BFGS two-loop recursion, row by row; every array is (output, feature)."""
     directions = -gradients
@@ -173,10 +189,10 @@ def _descent(
         share = inverse * _dot(move, directions)
         directions -= share[:, None] * change
         shares.append((inverse, share))
-    directions /= hessians
+    directions = guess(directions)
     if pairs:
         move, change = pairs[-1]
-        bend, guessed = _dot(move, change), _dot(change, change / hessians)
+        bend, guessed = _dot(move, change), _dot(change, guess(change))
         directions *= np.divide(bend, guessed, out=np.ones_like(bend), where=bend > 0)[:, None]
     for (move, change), (inverse, share) in zip(pairs, reversed(shares), strict=True):
         directions += (share - inverse * _dot(change, directions))[:, None] * move

@@ -51,7 +51,7 @@ class Arrays:
             np.dtype("float32"),
             chunks=(1, *one, piece, *bins),
             shards=(description.rows_per_shard, *one, piece * layout.CHUNKS_PER_ROW, *bins),
-            compressors=BloscCodec(cname="zstd", clevel=1, shuffle="shuffle"),
+            compressors=BloscCodec(cname="lz4", clevel=5, shuffle="bitshuffle"),
             fill_value=np.nan,
             dimension_names=variable.dimensions,
             attributes={"long_name": variable.description, **kind},

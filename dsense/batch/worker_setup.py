@@ -1,0 +1,28 @@
+"""Two adjustments that every worker gets, whoever started it."""
+
+import ctypes
+import platform
+import sys
+
+from distributed import Worker, WorkerPlugin
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # glibc's malloc.h
+
+
+class WorkerSetup(WorkerPlugin):
+    name = "dsense-setup"
+    idempotent = True
+
+    def setup(self, worker: Worker) -> None:
+        # On 3.11, Dask's sampling profiler can deadlock a worker that starts threads, as Zarr
+        # does (python/cpython#106883).
+        if sys.version_info < (3, 12) and (
+            sampler := worker.periodic_callbacks.pop("profile", None)
+        ):
+            sampler.stop()
+        # Dask has malloc hand memory back at once, so every temporary array starts with a page
+        # fault for each 4 kB. Keeping some back costs a worker at most the second figure.
+        if platform.libc_ver()[0] == "glibc":
+            libc = ctypes.CDLL(None)
+            libc.mallopt(_M_MMAP_THRESHOLD, 16 << 20)
+            libc.mallopt(_M_TRIM_THRESHOLD, 64 << 20)

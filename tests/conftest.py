@@ -1,0 +1,63 @@
+import shutil
+from pathlib import Path
+
+import pytest
+from helpers import SMALL_PIPELINE, write_pairs
+
+import dsense
+from dsense.batch.cluster import Cluster
+
+
+@pytest.fixture(scope="session")
+def client():
+    with Cluster(workers=2) as cluster:
+        yield cluster.client
+
+
+@pytest.fixture(scope="session")
+def on(client):
+    """Keyword arguments that send a verb to the shared cluster."""
+    return {"client": client, "progress": False}
+
+
+@pytest.fixture(scope="session")
+def shared():
+    folder = Path(__file__).resolve().parents[2] / "shared"
+    if not (folder / "corpus").is_dir():
+        pytest.skip("needs the real recordings in ../shared")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def small(tmp_path_factory):
+    path = tmp_path_factory.mktemp("pipeline") / "small.toml"
+    path.write_text(SMALL_PIPELINE)
+    return path
+
+
+@pytest.fixture(scope="session")
+def pairs(tmp_path_factory):
+    """Twenty pairs, which is more than one shard."""
+    return write_pairs(tmp_path_factory.mktemp("pairs"), 20)
+
+
+@pytest.fixture(scope="session")
+def store(tmp_path_factory, pairs, small, on):
+    path = tmp_path_factory.mktemp("store") / "masks.zarr"
+    assert dsense.extract(pairs, path, pipeline=small, **on).done == 20
+    return path
+
+
+@pytest.fixture(scope="session")
+def model(tmp_path_factory, store, on):
+    return dsense.train(store, tmp_path_factory.mktemp("model") / "model", **on).output
+
+
+@pytest.fixture
+def own_pairs(tmp_path, pairs):
+    return shutil.copytree(pairs.parent, tmp_path / "pairs") / pairs.name
+
+
+@pytest.fixture
+def own_store(tmp_path, store):
+    return shutil.copytree(store, tmp_path / "masks.zarr")

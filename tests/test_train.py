@@ -1,0 +1,115 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+from helpers import SMALL_PIPELINE, load, write_pairs
+from sklearn.svm import LinearSVC
+
+import dsense
+from dsense.batch.cluster import Cluster
+from dsense.batch.holdout import hold_out
+from dsense.batch.partitions import Partitions
+from dsense.model import Model
+from dsense.store.catalogue import Store
+from dsense.store.layout import Row
+
+
+def test_the_papers_svm_is_liblinears_on_the_masks_that_xarray_shows(tmp_path, store, on):
+    plain = SMALL_PIPELINE.replace("c = [0.001, 0.01]", "c = 0.01\ncost_exponent = 0")
+    (tmp_path / "plain.toml").write_text(plain)
+    dsense.train(store, tmp_path / "model", pipeline=tmp_path / "plain.toml", **on)
+    weights = Model.load(tmp_path / "model").arrays["weights"]
+    frames = load(store)[["mask", "oracle"]].stack(example=["utterance", "frame"]).dropna("example")
+    features = frames.mask.values.reshape(2 * 129, -1).T
+    for bin in (3, 20, 70):
+        labels = np.where(frames.oracle.values[bin] > 0.5, 1, -1)
+        peer = LinearSVC(C=0.01, tol=1e-8).fit(features, labels)
+        ours, best = (
+            w @ w / 2 + 0.01 * np.sum(np.maximum(1 - labels * (features @ w[:-1] + w[-1]), 0) ** 2)
+            for w in (weights[bin], np.r_[peer.coef_[0], peer.intercept_])
+        )
+        assert ours == pytest.approx(best, rel=1e-3)
+
+
+def test_c_is_the_best_on_held_out_speakers(model):
+    training = Model.load(model).training
+    scores = training["held_out_sdr_by_c"]
+    assert training["held_out"] == {"unit": "speakers", "count": 1, "rows": 5}
+    assert len(set(scores.values())) == 2
+    assert scores[f"{training['c']:g}"] == max(scores.values()) > 8
+
+
+@pytest.mark.parametrize(
+    ("columns", "unit"),
+    [
+        (lambda group: {"speaker": group, "speech": "one"}, "speakers"),
+        (lambda group: {"speaker": "only", "speech": group}, "clean recordings"),
+    ],
+)
+def test_whole_groups_are_held_out(columns, unit):
+    rows = [Row(f"{n}", f"{n}", 0, 0, 1, "", columns=columns(f"g{n % 10}")) for n in range(50)]
+    is_held, found, groups = hold_out(rows)
+    assert (found, len(groups)) == (unit, 2)
+    assert is_held == [f"g{n % 10}" in groups for n in range(50)]
+
+
+def test_one_pair_still_trains_and_says_that_nothing_was_held_out(tmp_path, small, on):
+    dsense.extract(write_pairs(tmp_path / "in", 1), tmp_path / "store", pipeline=small, **on)
+    [note] = dsense.train(tmp_path / "store", tmp_path / "model", **on).notes
+    assert "too little speech" in note
+
+
+def test_training_is_repeated_only_when_the_data_change(
+    tmp_path, model, own_store, own_pairs, small, on
+):
+    folder = shutil.copytree(model, tmp_path / "model")
+    assert dsense.train(own_store, folder, **on).reused == 20
+    own_pairs.write_text("\n".join(own_pairs.read_text().splitlines()[:-3]))
+    dsense.extract(own_pairs, own_store, pipeline=small, **on)
+    assert dsense.train(own_store, folder, **on).done == 17
+    assert len(list(folder.iterdir())) == 2
+
+
+def test_what_cannot_be_trained_on_or_into_is_refused(tmp_path, store, pairs, small, on):
+    (tmp_path / "more.toml").write_text(SMALL_PIPELINE + "[enhancers.vts]")
+    with pytest.raises(dsense.DsenseError, match="vts not yet extracted"):
+        dsense.train(store, tmp_path / "model", pipeline=tmp_path / "more.toml", **on)
+    with pytest.raises(dsense.DsenseError, match="exists and is not a model"):
+        dsense.train(store, pairs.parent, **on)
+    dsense.extract(pairs.parent / "noisy/u00.wav", tmp_path / "store", pipeline=small, **on)
+    with pytest.raises(dsense.DsenseError, match="no clean speech"):
+        dsense.train(tmp_path / "store", tmp_path / "model", **on)
+
+
+def test_the_driver_reads_no_masks(tmp_path, store, model, monkeypatch, on):
+    monkeypatch.delattr(type(Store(store).cells()), "read")  # in this process alone
+    dsense.train(store, tmp_path / "model", **on)
+    assert Model.load(tmp_path / "model").recipe() == Model.load(model).recipe()
+
+
+def test_partitions_may_outgrow_the_cluster_and_outlive_its_workers():
+    def load_part(value):
+        return np.full(2_500_000, float(value))
+
+    def total(part, scale):
+        return (scale * part.sum(),)
+
+    with Cluster(workers=1, memory_limit="700MB", progress=False) as cluster:
+        parts = Partitions.load(cluster, "", load_part, [(value,) for value in range(50)])  # 1 GB
+        assert parts.sum(total, 2) == (2 * 2_500_000 * sum(range(50)),)
+        [spilled] = cluster.client.run(lambda dask_worker: len(dask_worker.data.disk)).values()
+        assert spilled > 20
+        cluster.client.restart_workers(list(cluster.client.nthreads()))
+        assert parts.sum(total, 1) == (2_500_000 * sum(range(50)),)
+
+
+def test_a_model_is_checked_when_opened_and_runs_no_code(tmp_path, model):
+    folder = shutil.copytree(model, tmp_path / "model")
+    description = json.loads((folder / "model.json").read_text())
+    np.savez(folder / description["arrays"], weights=np.array([print], object))
+    with pytest.raises(dsense.DsenseError, match="damaged"):
+        Model.load(folder)
+    (folder / "model.json").write_text(json.dumps(description | {"format_version": 99}))
+    with pytest.raises(dsense.DsenseError, match="newer dsense"):
+        Model.load(folder)
