@@ -142,7 +142,7 @@ def solve(
     objectives, gradients, scales = evaluate(live, points)
     history: deque[tuple[NDArray, NDArray]] = deque(maxlen=_HISTORY)
     steps, gains = np.ones(n_outputs), np.full(n_outputs, np.inf)
-    passes, first_distance = 1, 0.0
+    passes, spent = 1, 0
     while True:
         pairs = [(move[live], change[live]) for move, change in history]
         directions = _descent(gradients[live], curvature.inverse(live, scales[live]), pairs)
@@ -150,9 +150,9 @@ def solve(
         # Either estimate alone can be small by chance.
         gaps = np.maximum(-slopes / 2, gains[live]) / np.maximum(objectives[live], 1e-30)
         going = (gaps > tolerance) & (slopes < 0) & (steps[live] > 1e-6)
-        distance = np.log(np.clip(gaps, tolerance, 1) / tolerance).sum()
-        first_distance = first_distance or distance
-        on_pass(1 - distance / first_distance if first_distance else 1.0)
+        # A gap shrinks by about e in a pass, whose cost goes with the outputs still in it.
+        spent += len(live)
+        on_pass(spent / (spent + np.sum(1 + np.log(np.minimum(gaps[going], 1) / tolerance))))
         live, directions, slopes = live[going], directions[going], slopes[going]
         if not len(live) or passes == max_passes:
             return Solution(points @ basis.T, objectives, passes, len(live))
