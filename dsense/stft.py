@@ -5,7 +5,7 @@ from typing import Literal, Self
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 from scipy import fft
 
 from dsense.settings import Settings
@@ -22,6 +22,11 @@ class Stft(Settings):
     frame_samples: int = Field(default=640, ge=16, le=8_192)
     hop_samples: int = Field(default=320, ge=8)
     window: Literal["sine", "hann", "hamming"] = "sine"
+
+    @field_validator("window", mode="before")
+    @classmethod
+    def _in_any_case(cls, name: object) -> object:
+        return name.lower() if isinstance(name, str) else name
 
     @model_validator(mode="after")
     def _frames_overlap_evenly(self) -> Self:

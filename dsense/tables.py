@@ -30,7 +30,7 @@ def csv_text(columns: Sequence[str], rows: Iterable[Mapping[str, object]]) -> st
 
 
 def read_table(path: Path, required: Sequence[str]) -> Iterator[tuple[int, dict[str, str]]]:
-    """Yield each row's line number and cells, under lower-case column names.
+    """Yield each row's line number and cells, under lower-case column names with no spaces.
 
     The header is the first line with the `required` columns, whichever the separator.
     """
@@ -52,7 +52,7 @@ def read_table(path: Path, required: Sequence[str]) -> Iterator[tuple[int, dict[
                 raise csv.Error(f"{len(cells)} cells under {len(names)} columns")
             if any(_swallows_a_row(cell, separator, len(names)) for cell in cells):
                 raise csv.Error("a quotation mark is never closed")
-            if any(cells) and [cell.lower() for cell in cells] != names:
+            if any(cells) and list(map(_column_name, row)) != names:
                 named = itertools.zip_longest(names, cells, fillvalue="")
                 yield line, {name: cell for name, cell in named if name}
             line = title_lines + 2 + rows.line_num
@@ -70,7 +70,7 @@ def _find_header(
         enumerate(lines[:_TITLE_LINES]), _SEPARATORS
     ):
         cells = next(csv.reader([line[:100_000]], delimiter=separator, skipinitialspace=True))
-        names = [_unquoted(cell.strip()).lower() for cell in cells]
+        names = list(map(_column_name, cells))
         if set(required) <= set(names):
             return number, separator, names
     found = f"it starts with {lines[0].strip()[:80]!r}" if lines else "it is empty"
@@ -78,6 +78,10 @@ def _find_header(
         f"{path}: no header row with the columns {' and '.join(required)}; {found}. "
         f"Give a CSV file that has them, an audio file or a folder."
     )
+
+
+def _column_name(cell: str) -> str:
+    return "_".join(_unquoted(cell.strip()).lower().split())
 
 
 def _swallows_a_row(cell: str, separator: str, n_columns: int) -> bool:

@@ -60,9 +60,11 @@ def test_the_tree_and_each_files_shape_are_kept(tmp_path, on):
 
 def test_the_band_above_8_khz_is_kept_in_speech_and_lowered_in_pauses(tmp_path, on):
     speech = soxr.resample(np.pad(sentence(0), (RATE, 0)), RATE, 48_000) / 2
-    speech += speech * np.cos(2 * np.pi * np.arange(len(speech)) / 3) * 0.1  # a copy around 16 kHz
-    speech += np.diff(speech, prepend=0) * 3
-    noisy = with_noise(speech, 25)
+    hiss = signal.sosfilt(signal.butter(8, 4_000, "high", fs=48_000, output="sos"), speech)
+    speech += (hiss * np.cos(2 * np.pi * np.arange(len(speech)) / 8)).astype(
+        np.float32
+    )  # to 14 kHz
+    noisy = with_noise(speech, 35)
     write(tmp_path / "in.wav", noisy, 48_000, "FLOAT")
     dsense.enhance(tmp_path / "in.wav", tmp_path / "out.wav", **ONE, **on)
     high_pass = signal.butter(8, 9_000, "high", fs=48_000, output="sos")

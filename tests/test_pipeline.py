@@ -18,6 +18,7 @@ def test_the_papers_pipeline_is_found_by_name_from_anywhere(tmp_path, monkeypatc
 
 def test_a_file_saved_on_windows_reads_the_same(tmp_path):
     text = '\ufeff[Enhancers.gentle]\r\nMethod = "logMMSE"\r\nmin_prior_snr_db = -10\r\n'
+    text += '[stft]\r\nwindow = "Hann"'
     (tmp_path / "own.toml").write_bytes(text.encode())
     recipe = Pipeline.load(tmp_path / "own.toml").recipes()["gentle"]
     assert (recipe["method"], recipe["min_prior_snr_db"]) == ("logmmse", -10)

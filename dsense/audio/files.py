@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -39,7 +39,10 @@ class Encoding:
         if self.format in {"MP3", "OGG"}:
             return Encoding(self.rate_hz, self.channels, "FLAC", "PCM_16")
         exact = self.subtype.startswith(("PCM", "ALAC", "ULAW", "ALAW", *_FLOAT_SUBTYPES))
-        return self if exact else Encoding(self.rate_hz, self.channels, self.format, "PCM_16")
+        subtype = self.subtype if exact else "PCM_16"
+        # libsndfile reads some byte orders that it cannot write.
+        writable = soundfile.check_format(self.format, subtype, self.endian)
+        return replace(self, subtype=subtype, endian=self.endian if writable else "FILE")
 
 
 @dataclass(frozen=True)
