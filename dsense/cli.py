@@ -2,6 +2,7 @@
 
 import json
 import sys
+import traceback
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -44,6 +45,9 @@ def _command(verb: str, summary: str, *parameters: Callable, with_facts: bool = 
             outcome = getattr(dsense, verb)(**given)
         except (DsenseError, OSError) as error:
             _stop(str(error), COULD_NOT_RUN, as_json)
+        except Exception as error:  # Python's own status, 1, would say that the command finished
+            traceback.print_exc()
+            _stop(f"stopped by an unexpected {type(error).__name__}.", COULD_NOT_RUN, as_json)
         except KeyboardInterrupt:
             _stop("interrupted. Run the same command to resume.", INTERRUPTED, as_json)
         if as_json:

@@ -16,7 +16,7 @@ from dsense.errors import DsenseError
 from dsense.pipeline import DEFAULT_PIPELINE, Pipeline
 from dsense.settings import unknown
 from dsense.stackers.base import Arrays
-from dsense.storage import digest, write_text, written_whole
+from dsense.storage import write_text, written_whole
 
 FORMAT_VERSION = 1
 DESCRIPTION = "model.json"
@@ -31,14 +31,13 @@ class Model:
     arrays: Arrays
     training: Mapping[str, Any]
 
-    def recipe(self) -> str:
-        """A name for all but the audio that the model's output depends on."""
+    def recipe(self) -> dict[str, Any]:
+        """All but the audio that the model's output depends on, as JSON values."""
         arrays = {
             name: hashlib.sha256(array.tobytes()).hexdigest() for name, array in self.arrays.items()
         }
-        tables = self.pipeline.tables()
-        members = list(self.pipeline.recipes().values())
-        return digest(tables["stft"], tables["stacker"], members, arrays)
+        tables, members = self.pipeline.tables(), list(self.pipeline.recipes().values())
+        return {**tables["stacker"], "stft": tables["stft"], "members": members, "arrays": arrays}
 
     def save(self, folder: Path) -> None:
         """Files are named by their content and listed last, so a crash leaves the older model."""

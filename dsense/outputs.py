@@ -1,15 +1,19 @@
 """An output folder that remembers what dsense wrote there, so that runs resume and the user's
 own files are safe."""
 
+import fnmatch
 import json
 import os
-from collections.abc import Iterable, Iterator, Mapping
+import shutil
+import uuid
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from dsense.errors import DsenseError
-from dsense.storage import PARTIAL_FILES, file_digest, sole_writer, stamp, write_text
+from dsense.storage import file_digest, sole_writer, stamp, write_text
 
 _STATE = ".dsense"
 _JOURNAL = f"{_STATE}/outputs.jsonl"
@@ -22,18 +26,29 @@ class Receipt(NamedTuple):
     stamp: str
     digest: str
 
+
+class Draft(NamedTuple):
+    """A finished file that is not yet in its place."""
+
+    path: Path
+    receipt: Receipt
+
     @classmethod
-    def of(cls, path: Path, key: str = "") -> "Receipt":
-        return cls(key, stamp(path), file_digest(path))
+    def of(cls, path: Path, key: str = "") -> "Draft":
+        return cls(path, Receipt(key, stamp(path), file_digest(path)))
 
 
-# Noted before a file is written, so that one finished just before a crash is still ours.
-_CLAIMED = Receipt("", "", "claimed")
-_RELEASED = Receipt("", "", "released")
+def draft_path(root: Path) -> Path:
+    """A new file for a worker to write, on behalf of the output folder at `root`."""
+    return root / _STATE / "drafts" / uuid.uuid4().hex
 
 
 class OutputFolder:
-    """Files are named by their path below `root`, with forward slashes."""
+    """Files are named by their path below `root`, with forward slashes.
+
+    A file is entered in the journal before it is moved into place, and the entry before it is
+    kept, so wherever a run is killed, what is there is known to be ours.
+    """
 
     def __init__(self, root: Path, *, overwrite: bool = False) -> None:
         self.root = root.absolute()
@@ -41,38 +56,33 @@ class OutputFolder:
         self._overwrite = overwrite
         self._receipts = self._read_journal()
 
-    def written(self) -> set[Path]:
+    def written_within(self, source: Path) -> set[Path]:
+        """Earlier outputs that a search of `source` would find, because this folder is in it."""
+        if source.resolve() not in self.root.resolve().parents:
+            return set()
         return {(self.root / name).resolve() for name in self._receipts}
 
     def check(self, names: Iterable[str], inputs: Iterable[Path]) -> None:
         """Refuse, before any work, to replace an input or anything else that is not ours."""
-        present = {name: self.root / name for name in names if os.path.lexists(self.root / name)}
-        if not present:
-            return
-        protected = {_file_identity(path) for path in inputs} - {None}
-        for path in present.values():
-            if _file_identity(path) in protected:
+        present = [name for name in names if os.path.lexists(self.root / name)]
+        protected = _identities(inputs) if present else set()
+        for name in present:
+            if _identities([self.root / name]) & protected:
                 raise DsenseError(
-                    f"{path}: this is an input, and inputs are never overwritten. "
+                    f"{self.root / name}: this is an input, and inputs are never overwritten. "
                     f"Choose another output folder."
                 )
-        foreign = [path for name, path in present.items() if not self._is_ours(name)]
-        if foreign and not self._overwrite:
-            others = f" (and {len(foreign) - 1} more)" if len(foreign) > 1 else ""
-            raise DsenseError(
-                f"{foreign[0]}{others}: dsense did not write this file, or it has been changed "
-                f"since. Choose another output folder, or pass --overwrite."
-            )
+        self._refuse_foreign(present)
 
     @contextmanager
     def writing(self) -> Iterator[None]:
         with sole_writer(self.root, f"{_STATE}/lock"):
             self._receipts = self._read_journal()
-            interrupted = [name for name, held in self._receipts.items() if held == _CLAIMED]
-            for folder in {(self.root / name).parent for name in interrupted}:
-                for partial in folder.glob(PARTIAL_FILES):
-                    partial.unlink()
-            write_text(self.root / _JOURNAL, _lines(self._receipts))
+            entries = ((name, each) for name, held in self._receipts.items() for each in held)
+            write_text(self.root / _JOURNAL, "".join(_line(*entry) for entry in entries))
+            drafts = draft_path(self.root).parent
+            shutil.rmtree(drafts, ignore_errors=True)
+            drafts.mkdir(exist_ok=True)
             yield
 
     def ignores_case(self) -> bool:
@@ -80,64 +90,72 @@ class OutputFolder:
         return (self.root / _STATE.upper()).exists()
 
     def is_current(self, name: str, key: str) -> bool:
-        return self._receipts.get(name, _CLAIMED).key == key and self._is_ours(name)
+        receipt = self._receipt(name)
+        return receipt is not None and receipt.key == key
 
-    @contextmanager
-    def claim(self, names: Iterable[str]) -> Iterator[None]:
-        """Reserve files for the block to write and `record`. Those that it does not are as before.
-
-        After an exception they stay reserved, since a worker may yet finish them.
-        """
-        before = {name: self._receipts.get(name, _RELEASED) for name in names}
-        self.record(dict.fromkeys(before, _CLAIMED))
-        yield
-        self.record({name: was for name, was in before.items() if self._receipts[name] == _CLAIMED})
-
-    def record(self, receipts: Mapping[str, Receipt]) -> None:
+    def publish(self, name: str, draft: Draft) -> None:
+        path = self.root / name
+        if os.path.lexists(path):  # it may have appeared since `check`
+            self._refuse_foreign([name])
+        path.parent.mkdir(parents=True, exist_ok=True)
         with (self.root / _JOURNAL).open("a", encoding="utf-8") as journal:
-            journal.write(_lines(receipts))
-        self._receipts.update(receipts)
+            journal.write(_line(name, draft.receipt))
+        self._receipts[name].append(draft.receipt)
+        draft.path.replace(path)
 
     def write_text(self, name: str, text: str) -> None:
-        with self.claim([name]):
-            write_text(self.root / name, text)
-            self.record({name: Receipt.of(self.root / name)})
+        write_text(path := draft_path(self.root), text)
+        self.publish(name, Draft.of(path))
 
-    def remove(self, names: Iterable[str]) -> None:
-        """Delete those of the files that are still as dsense wrote them."""
-        ours = [name for name in names if self._is_ours(name)]
-        for name in ours:
-            (self.root / name).unlink()
-        self.record(dict.fromkeys(ours, _RELEASED))
+    def remove_all_but(self, names: Iterable[str], inputs: Iterable[Path], among: str) -> None:
+        """Delete earlier outputs that match the pattern `among`, unless changed or now inputs."""
+        others = fnmatch.filter(self._receipts.keys() - set(names), among)
+        unwanted = [name for name in others if self._receipt(name)]
+        protected = _identities(inputs) if unwanted else set()
+        for path in (self.root / name for name in unwanted):
+            if (
+                self.root.resolve() in path.resolve().parents
+                and not _identities([path]) & protected
+            ):
+                path.unlink()
 
-    def _is_ours(self, name: str) -> bool:
-        receipt, path = self._receipts.get(name), self.root / name
-        if receipt is None or not path.is_file():
-            return False
-        # A copied folder has new modification times.
-        return (
-            receipt == _CLAIMED
-            or receipt.stamp == stamp(path)
-            or receipt.digest == file_digest(path)
-        )
+    def _refuse_foreign(self, names: list[str]) -> None:
+        foreign = [] if self._overwrite else [name for name in names if not self._receipt(name)]
+        if foreign:
+            others = f" (and {len(foreign) - 1} more)" if len(foreign) > 1 else ""
+            raise DsenseError(
+                f"{self.root / foreign[0]}{others}: dsense did not write this file, or it has been "
+                f"changed since. Choose another output folder, or pass --overwrite."
+            )
 
-    def _read_journal(self) -> dict[str, Receipt]:
-        journal, receipts = self.root / _JOURNAL, {}
+    def _receipt(self, name: str) -> Receipt | None:
+        """The entry that describes the file as it is now."""
+        path, receipts = self.root / name, self._receipts.get(name, [])[::-1]
+        if not receipts or not path.is_file():
+            return None
+        if receipts[0].stamp == stamp(path):
+            return receipts[0]
+        content = file_digest(path)  # a copied folder has new modification times
+        return next((receipt for receipt in receipts if receipt.digest == content), None)
+
+    def _read_journal(self) -> dict[str, list[Receipt]]:
+        journal, receipts = self.root / _JOURNAL, defaultdict[str, list[Receipt]](list)
         for line in journal.read_text(encoding="utf-8").splitlines() if journal.exists() else []:
             with suppress(json.JSONDecodeError):  # a crash can cut the last line
                 name, *fields = json.loads(line)
-                receipts[name] = Receipt(*fields)
-        return {name: receipt for name, receipt in receipts.items() if receipt != _RELEASED}
+                receipts[name] = [*receipts[name][-1:], Receipt(*fields)]
+        return receipts
 
 
-def _lines(receipts: Mapping[str, Receipt]) -> str:
-    return "".join(json.dumps([name, *receipt]) + "\n" for name, receipt in receipts.items())
+def _line(name: str, receipt: Receipt) -> str:
+    return json.dumps([name, *receipt]) + "\n"
 
 
-def _file_identity(path: Path) -> tuple[int, int] | None:
+def _identities(paths: Iterable[Path]) -> set[tuple[int, int]]:
     """The same for every name of a file, links included."""
-    try:
-        status = path.stat()
-    except OSError:
-        return None
-    return status.st_dev, status.st_ino
+    found = set()
+    for path in paths:
+        with suppress(OSError, ValueError):
+            status = path.stat()
+            found.add((status.st_dev, status.st_ino))
+    return found

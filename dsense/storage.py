@@ -11,8 +11,6 @@ from filelock import FileLock, Timeout
 
 from dsense.errors import DsenseError
 
-PARTIAL_FILES = ".dsense-*.partial"
-
 
 def digest(*parts: object) -> str:
     """A short name for any JSON-like values. Stores keep these, so it must never change."""
@@ -34,7 +32,7 @@ def stamp(path: Path) -> str:
 def written_whole(path: Path) -> Iterator[Path]:
     """Yield a hidden file to write, which becomes `path` only if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(PARTIAL_FILES.replace("*", uuid.uuid4().hex))
+    partial = path.with_name(f".dsense-{uuid.uuid4().hex}.partial")
     try:
         yield partial
         partial.replace(path)
@@ -44,7 +42,8 @@ def written_whole(path: Path) -> Iterator[Path]:
 
 def write_text(path: Path, text: str) -> None:
     with written_whole(path) as partial:
-        partial.write_text(text, encoding="utf-8", newline="")
+        # A file's name need not be valid Unicode.
+        partial.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
 
 
 @contextmanager

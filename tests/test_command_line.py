@@ -60,6 +60,11 @@ def test_run_on_a_cluster_started_by_hand(tmp_path, scheduler, pairs, small, on)
     assert json.loads(again.stdout)["systems"] == systems
     assert written == {path: path.stat().st_mtime_ns for path in written}
 
+    for side in ("noisy", "clean"):
+        (tmp_path / "test" / side / "u31.wav").unlink()
+    assert dsense.run(small, out, train=pairs, test=tmp_path / "test", **on).done == 3
+    assert len(list(out.glob("enhanced/*.wav"))) == 3
+
 
 def test_a_killed_extraction_resumes(tmp_path, pairs, small, on):
     rows = pairs.read_text().replace(",noisy/", f",{pairs.parent}/noisy/").splitlines()[1:]

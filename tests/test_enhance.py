@@ -1,16 +1,19 @@
 import os
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
 import soundfile
 import soxr
+import xarray as xr
 from helpers import RATE, causes, load, read, sentence, snr_db, with_noise, write
 from scipy import signal
 
 import dsense
 from dsense.audio import files
 from dsense.enhancers import ENHANCERS, Segment
+from dsense.outputs import Draft, OutputFolder, draft_path
 from dsense.stft import Stft
 
 ONE = {"enhancer": "logmmse"}
@@ -163,3 +166,35 @@ def test_a_peak_past_full_scale_is_clipped_and_counted(tmp_path, subtype):
     encoding = files.Encoding(RATE, 1, "WAV", subtype)
     assert files.write(tmp_path / "a.wav", encoding, [np.array([[1.5], [-1.5], [0.5]])]) == 2
     np.testing.assert_allclose(read(tmp_path / "a.wav"), [1, -1, 0.5], atol=0.03)
+
+
+def test_a_store_of_pairs_loses_nothing_to_unpaired_input(
+    tmp_path, own_store, store, pairs, model, on
+):
+    dsense.enhance(
+        pairs.parent / "noisy/u03.wav", tmp_path / "out", model=model, store=own_store, **on
+    )
+    after = load(own_store)
+    assert after.stacker_mask.notnull().any(["stacker", "frame", "frequency"]).sum() == 1
+    xr.testing.assert_equal(after.drop_dims("stacker"), load(store))
+    write(tmp_path / "u03.wav", sentence(50))
+    with pytest.raises(dsense.DsenseError, match="clean speech that would be lost"):
+        dsense.enhance(tmp_path / "u03.wav", tmp_path / "out", model=model, store=own_store, **on)
+
+
+def test_a_run_killed_before_a_rename_still_knows_its_own_files(tmp_path, monkeypatch):
+    folder = OutputFolder(tmp_path)
+    with folder.writing():
+        folder.write_text("old", "first")
+        drafts = {name: draft_path(tmp_path) for name in ("old", "new")}
+        with monkeypatch.context() as killed:
+            killed.setattr(Path, "replace", lambda *_: None)
+            for name, path in drafts.items():
+                path.write_text("second")
+                folder.publish(name, Draft.of(path, "key"))
+    (tmp_path / "new").write_text("the user's")
+    reopened = OutputFolder(tmp_path)
+    reopened.check(["old"], [])
+    assert not reopened.is_current("old", "key")
+    with pytest.raises(dsense.DsenseError, match="did not write"):
+        reopened.check(["new"], [])

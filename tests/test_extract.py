@@ -212,3 +212,18 @@ def test_a_wrong_destination_is_refused_and_left_alone(own_store, pairs, small, 
     (own_store / "zarr.json").write_text(json.dumps(metadata))
     with pytest.raises(dsense.DsenseError, match="newer dsense"):
         dsense.extract(pairs, own_store, pipeline=small, **on)
+
+
+def test_columns_follow_the_manifest(own_store, own_pairs, small, on):
+    rows = [line.rsplit(",", 2)[0] for line in own_pairs.read_text().splitlines()]
+    own_pairs.write_text("\n".join([rows[0] + ",room", *(row + ",hall" for row in rows[1:])]))
+    dsense.extract(own_pairs, own_store, pipeline=small, **on)
+    after = load(own_store)
+    assert set(after.room.values) == {"hall"} and "speaker" not in after
+
+
+@pytest.mark.parametrize("name", ["utterance/c/0", "mask/zarr.json", "ledger/mask/c/0/0/0"])
+def test_damaged_bookkeeping_is_reported(own_store, name, pairs, small, on):
+    (own_store / name).write_bytes(b"")
+    with pytest.raises(dsense.DsenseError, match="bookkeeping is damaged"):
+        dsense.extract(pairs, own_store, pipeline=small, **on)

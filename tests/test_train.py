@@ -1,12 +1,14 @@
 import json
 import shutil
 
+import dask
 import numpy as np
 import pytest
-from helpers import SMALL_PIPELINE, load, write_pairs
+from helpers import SMALL_PIPELINE, load, wait_until, write_pairs
 from sklearn.svm import LinearSVC
 
 import dsense
+from dsense.batch import waiting
 from dsense.batch.cluster import Cluster
 from dsense.batch.holdout import hold_out
 from dsense.batch.partitions import Partitions
@@ -113,3 +115,15 @@ def test_a_model_is_checked_when_opened_and_runs_no_code(tmp_path, model):
     (folder / "model.json").write_text(json.dumps(description | {"format_version": 99}))
     with pytest.raises(dsense.DsenseError, match="newer dsense"):
         Model.load(folder)
+
+
+def test_workers_that_stay_out_of_memory_stop_the_command(monkeypatch):
+    monkeypatch.setattr(waiting, "_PATIENCE_SECONDS", 1)
+    never_killed = {"distributed.worker.memory.terminate": False}
+    with dask.config.set(never_killed), Cluster(workers=1, memory_limit="10MB") as cluster:
+        client = cluster.client
+        wait_until(
+            lambda: "paused" in client.run(lambda dask_worker: dask_worker.status.name).values()
+        )
+        with pytest.raises(dsense.DsenseError, match="every worker is out of memory"):
+            list(cluster.map_tasks("", abs, [1]))

@@ -13,7 +13,7 @@ import soundfile
 from numpy.typing import NDArray
 
 from dsense.errors import AudioError
-from dsense.storage import stamp, written_whole
+from dsense.storage import stamp
 
 _WAVE_SUFFIXES = {".wav", ".wave", ".w64", ".rf64"}
 LOSSLESS_SUFFIXES = _WAVE_SUFFIXES | {".aif", ".aifc", ".aiff", ".au", ".caf", ".flac", ".sph"}
@@ -110,23 +110,13 @@ def probe(path: Path) -> AudioFile:
 
 
 def write(path: Path, encoding: Encoding, pieces: Iterable[NDArray]) -> int:
-    """Write (sample, channel) pieces, whole or not at all, and count the samples clipped.
+    """Write (sample, channel) pieces, and count the samples clipped.
 
     Integer encodings clip at full scale; floating-point ones keep any value.
     """
     clipped = 0
-    with (
-        written_whole(path) as partial,
-        soundfile.SoundFile(
-            _native(partial),
-            "w",
-            encoding.rate_hz,
-            encoding.channels,
-            encoding.subtype,
-            encoding.endian,
-            encoding.format,
-        ) as file,
-    ):
+    layout = (encoding.rate_hz, encoding.channels, encoding.subtype, encoding.endian)
+    with soundfile.SoundFile(_native(path), "w", *layout, encoding.format) as file:
         for piece in pieces:
             if encoding.subtype not in _FLOAT_SUBTYPES:
                 clipped += int(np.count_nonzero(np.abs(piece) > 1))

@@ -10,9 +10,10 @@ from typing import Any, Self, TypedDict, TypeVar
 
 from dask.system import CPU_COUNT
 from dask.utils import funcname, parse_bytes
-from distributed import Client, Future, KilledWorker, LocalCluster, as_completed, default_client
+from distributed import Client, Future, LocalCluster, default_client
 
 from dsense.batch.progress import Progress
+from dsense.batch.waiting import Finishing, error_of
 from dsense.batch.worker_setup import WorkerSetup
 from dsense.errors import DsenseError
 
@@ -75,7 +76,7 @@ class Cluster:
     @cached_property
     def client(self) -> Client:
         client = self._given or self._resources.enter_context(self._connect())
-        client.register_plugin(WorkerSetup())
+        client.register_plugin(WorkerSetup(is_ours=not (self._given or self._scheduler)))
         if not client.nthreads():
             self.progress.say(f"Waiting for `dask worker {client.scheduler.address}` to join.")
         return client
@@ -103,16 +104,14 @@ class Cluster:
             return
         given = tuple(map(self.share, shared))
         self.progress.start(title)
-        waiting, finishing = iter(tasks), as_completed(loop=self.client.loop)
+        waiting, finishing = iter(tasks), Finishing(self.client)
         running: dict[Future, Item] = {}
         for count in range(1, len(tasks) + 1):
             room = _TASKS_AHEAD_PER_THREAD * max(sum(self.client.nthreads().values()), 1)
             for task in itertools.islice(waiting, max(room - len(running), 0)):
-                future = self.submit(function, task, given=given)
-                running[future] = task
-                finishing.add(future)
-            future = next(finishing)
-            yield running.pop(future), _result_or_error(future)
+                running[finishing.add(self.submit(function, task, given=given))] = task
+            future = finishing.next()
+            yield running.pop(future), error_of(future) or future.result()
             self.progress.update(count / len(tasks))
         self.progress.end()
 
@@ -134,9 +133,9 @@ class Cluster:
             else:
                 yield from zip(batch, results, strict=True)
 
-    def _connect(self) -> Client:
-        if self._scheduler is None:
-            local = LocalCluster(
+    def _start(self) -> LocalCluster:
+        try:
+            return LocalCluster(
                 n_workers=self._workers or CPU_COUNT,
                 threads_per_worker=1,
                 memory_limit=self._memory_limit,
@@ -145,7 +144,15 @@ class Cluster:
                 dashboard_address="127.0.0.1:0",
                 silence_logs=logging.ERROR,
             )
-            return Client(self._resources.enter_context(local), set_as_default=False)
+        except RuntimeError as error:
+            raise DsenseError(
+                f"the local workers did not start ({error}). They import the main script, so in a "
+                f'script, call dsense under `if __name__ == "__main__":`.'
+            ) from None
+
+    def _connect(self) -> Client:
+        if self._scheduler is None:
+            return Client(self._resources.enter_context(self._start()), set_as_default=False)
         try:
             return Client(self._scheduler, timeout=_CONNECT_SECONDS, set_as_default=False)
         except (OSError, ValueError) as error:
@@ -166,20 +173,6 @@ def batched(items: Iterable[Item], size: Callable[[Item], float], limit: float) 
         batches[-1].append(item)
         total += size(item)
     return batches
-
-
-def explained(error: KilledWorker) -> DsenseError:
-    return DsenseError(
-        f"workers kept dying during {error.task}, most likely for lack of memory. "
-        f"Give each more, for example with fewer --workers."
-    )
-
-
-def _result_or_error(future: Future) -> Any:
-    error = future.exception()
-    if isinstance(error, KilledWorker):
-        return explained(error)
-    return error or future.result()
 
 
 def _each(

@@ -1,7 +1,6 @@
 """`demo`: the whole job on bundled, synthetic audio."""
 
 import os
-import tempfile
 from dataclasses import replace
 from pathlib import Path
 from typing import Unpack
@@ -15,7 +14,9 @@ from dsense.batch.cluster import Cluster, ClusterOptions
 from dsense.batch.mix import mix
 from dsense.batch.run import run
 from dsense.outcome import Outcome
+from dsense.outputs import OutputFolder, draft_path
 from dsense.pipeline import DEFAULT_PIPELINE
+from dsense.storage import write_text
 from dsense.tables import csv_text
 
 _SPEECH = Path(__file__).parent.parent / "data" / "demo"
@@ -31,12 +32,14 @@ def demo(out: str | os.PathLike[str] = "dsense-demo", **where: Unpack[ClusterOpt
     """
     root = Path(out)
     with Cluster(**where) as cluster:
-        shared: ClusterOptions = {"client": cluster.client, "progress": where.get("progress", True)}
-        root.mkdir(parents=True, exist_ok=True)
-        for seed, (split, count) in enumerate(_PAIRS.items()):
-            # Beside the output, where a remote worker can see it too.
-            with tempfile.TemporaryDirectory(dir=root, prefix=".sources-") as scratch:
-                speech, noise = _sources(Path(scratch), split, seed)
+        with OutputFolder(root).writing():
+            shared: ClusterOptions = {
+                "client": cluster.client,
+                "progress": where.get("progress", True),
+            }
+            for seed, (split, count) in enumerate(_PAIRS.items()):
+                # In the output folder, where a remote worker can see them too.
+                speech, noise = _sources(draft_path(root), split, seed)
                 mix(speech, noise, root / "data" / split, count=count, seed=seed, **shared)
         data = root / "data"
         outcome = run(DEFAULT_PIPELINE, root, train=data / "train", test=data / "test", **shared)
@@ -55,9 +58,10 @@ def _sources(folder: Path, split: str, seed: int) -> tuple[Path, Path]:
         if (int(path.stem) % _TEST_SENTENCE_EVERY == 0) == (split == "test")
     ]
     manifest = folder / "speech.csv"
-    manifest.write_text(csv_text(["id", "clean", "speaker"], sentences), "utf-8", newline="")
+    write_text(manifest, csv_text(["id", "clean", "speaker"], sentences))
     rng, encoding = np.random.default_rng(seed), Encoding(_NOISE_RATE_HZ, 1, "WAV", "FLOAT")
     for kind, make in NOISES.items():
+        (folder / "noise" / kind).mkdir(parents=True)
         for take in range(_TAKES):
             noise = make(rng, _NOISE_SECONDS * _NOISE_RATE_HZ, _NOISE_RATE_HZ)
             files.write(folder / "noise" / kind / f"{take}.wav", encoding, [noise[:, None]])

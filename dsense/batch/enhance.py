@@ -22,7 +22,7 @@ from dsense.batch.signals import Setup, Signals, Source, sources_of
 from dsense.errors import DsenseError, Failure
 from dsense.model import Model
 from dsense.outcome import Outcome, counted, tally
-from dsense.outputs import OutputFolder, Receipt
+from dsense.outputs import Draft, OutputFolder, draft_path
 from dsense.pipeline import DEFAULT_PIPELINE, Pipeline
 from dsense.storage import digest
 from dsense.store.cells import StoredRow
@@ -45,7 +45,7 @@ class _Task:
     id: str
     audio: AudioFile
     rows: Rows
-    output: Path
+    name: str
     key: str
 
 
@@ -74,13 +74,13 @@ def enhance(
     source, target = Path(input), Path(out)
     to_file = _is_audio_name(source) and _is_audio_name(target)
     folder = OutputFolder(target.parent if to_file else target, overwrite=overwrite)
-    corpus = read_corpus(source, skip=folder.written() if source.is_dir() else ())
+    corpus = read_corpus(source, skip=folder.written_within(source))
     destination = plan_outputs(corpus, folder, target.name if to_file else None)
     with Cluster(**where) as cluster:
         if store is None:
             return write_outputs(cluster, corpus, destination, setup)
         extraction = fill_store(
-            cluster, corpus, Path(store), setup, keep_waveforms=enhancer is not None
+            cluster, corpus, Path(store), setup, keep_waveforms=enhancer is not None, only_add=True
         )
         return write_outputs(cluster, corpus, destination, extraction.setup, extraction)
 
@@ -116,7 +116,7 @@ def write_outputs(
     recordings = [each for each in corpus.recordings if each.id in names]
     recipe = setup.model.recipe() if setup.model else setup.pipeline.recipes()
     stored: Mapping[str, Rows] = extraction.rows if extraction else {}
-    tasks, notes, done, reused = [], [], 0, 0
+    tasks, notes, reused = [], [], 0
     with folder.writing():
         _refuse_collisions(names, folder, ignore_case=folder.ignores_case())
         probed = Probed(cluster, (each.noisy for each in recordings), folder.probe_cache)
@@ -134,24 +134,32 @@ def write_outputs(
                 reused += 1
                 continue
             rows = stored.get(id) or [(source, None) for source in sources_of(id, audio)]
-            tasks.append(_Task(id, audio, rows, folder.root / names[id], key))
+            tasks.append(_Task(id, audio, rows, names[id], key))
 
         clipped = {}
-        with folder.claim(names[task.id] for task in tasks):
-            for task, result in cluster.map_items(
-                "Writing audio",
-                _write_output,
-                tasks,
-                setup,
-                seconds=lambda task: task.audio.seconds,
-            ):
+        for task, result in cluster.map_items(
+            "Writing audio",
+            _write_draft,
+            tasks,
+            setup,
+            folder.root,
+            seconds=lambda task: task.audio.seconds,
+        ):
+            try:
                 if isinstance(result, Exception):
-                    failures.append(Failure.of(task.id, result))
-                    continue
-                receipt, clipped[task.id] = result
-                folder.record({names[task.id]: receipt})
-                done += 1
+                    raise result
+                folder.publish(task.name, result[0])
+                clipped[task.id] = result[1]
+            except Exception as error:
+                failures.append(Failure.of(task.id, error))
 
+    done = len(clipped)
+    if stale := [
+        each.id for each in failures if each.id in names and (folder.root / names[each.id]).exists()
+    ]:
+        notes.append(
+            f"{counted(len(stale), 'failed item')} kept an older output, such as {min(stale)}."
+        )
     clipped = {id: count for id, count in sorted(clipped.items()) if count}
     if clipped:
         notes.append(
@@ -205,13 +213,14 @@ def _refuse_collisions(
             )
 
 
-def _write_output(task: _Task, setup: Setup) -> tuple[Receipt, int]:
-    own = task.audio.encoding
+def _write_draft(task: _Task, setup: Setup, root: Path) -> tuple[Draft, int]:
+    """Also counts the samples clipped."""
+    own, path = task.audio.encoding, draft_path(root)
     encoding = own.lossless()
-    if task.output.suffix.lower() == ".flac" and encoding.format != "FLAC":
+    if task.name.lower().endswith(".flac") and encoding.format != "FLAC":
         encoding = Encoding(own.rate_hz, own.channels, "FLAC", "PCM_24")
-    clipped = files.write(task.output, encoding, join(_enhanced_blocks(task, setup), own.rate_hz))
-    return Receipt.of(task.output, task.key), clipped
+    clipped = files.write(path, encoding, join(_enhanced_blocks(task, setup), own.rate_hz))
+    return Draft.of(path, task.key), clipped
 
 
 def _enhanced_blocks(task: _Task, setup: Setup) -> Iterator[NDArray]:

@@ -11,7 +11,7 @@ from dsense.audio.corpus import Corpus, Recording, read_corpus
 from dsense.batch.cluster import Cluster, ClusterOptions
 from dsense.batch.probing import Probed
 from dsense.batch.signals import Setup, Signals, Source, sources_of
-from dsense.errors import DsenseError, Failure
+from dsense.errors import AudioError, DsenseError, Failure
 from dsense.model import Model
 from dsense.outcome import Outcome, counted, tally
 from dsense.pipeline import DEFAULT_PIPELINE, Pipeline
@@ -66,18 +66,26 @@ def extract(
     """
     setup, corpus = Setup(Pipeline.load(pipeline)), read_corpus(Path(input))
     with Cluster(**where) as cluster:
-        return fill_store(cluster, corpus, Path(store), setup, keep_waveforms).outcome
+        return fill_store(
+            cluster, corpus, Path(store), setup, keep_waveforms=keep_waveforms
+        ).outcome
 
 
 def fill_store(
-    cluster: Cluster, corpus: Corpus, path: Path, setup: Setup, keep_waveforms: bool = False
+    cluster: Cluster,
+    corpus: Corpus,
+    path: Path,
+    setup: Setup,
+    *,
+    keep_waveforms: bool = False,
+    only_add: bool = False,
 ) -> Extraction:
     pipeline, recipes = setup.pipeline, _recipes(setup.pipeline, setup.model)
     layers = _layers(recipes, paired=corpus.has_clean, waveforms=keep_waveforms or corpus.has_clean)
     with Store.writing(path, pipeline.stft) as store:
         rows, sources, failures = _plan(cluster, corpus, store)
         if rows:
-            store.list_rows(rows, layers, recipes, pipeline)
+            store.update(rows, layers, recipes, pipeline, only_add=only_add)
         setup = Setup(pipeline, setup.model, store.cells())
         tasks = _shard_tasks(store, sources) if rows else []
         worked_on: set[str] = set()
@@ -97,19 +105,24 @@ def fill_store(
         if source.id not in failed:
             finished.setdefault(source.id, []).append((source, stored[label]))
     done = len(worked_on - failed)
-    unlisted = sum(not row.listed for row in store.rows)
-    note = (
-        f"{counted(unlisted, 'row')} that this input lacks stay in {path}, but are not trained on."
-    )
     outcome = Outcome(
         message=f"{tally('Extracted', done, 'recording', len(finished) - done)} into {path}.",
         output=store.path,
         done=done,
         reused=len(finished) - done,
         failures=sorted(set(failures)),
-        notes=[note] if unlisted else [],
+        notes=unlisted_notes(store),
     )
     return Extraction(setup, finished, outcome)
+
+
+def unlisted_notes(store: Store) -> list[str]:
+    count = sum(not row.listed for row in store.rows)
+    note = (
+        f"{counted(count, 'row')} in {store.path} had failed or gone at the last extraction. "
+        f"They are kept, but not trained on."
+    )
+    return [note] if count else []
 
 
 def _recipes(pipeline: Pipeline, model: Model | None) -> Recipes:
@@ -137,6 +150,8 @@ def _plan(
     rows, sources = [], dict[str, Source]()
     for recording in recordings:
         try:
+            if recording.id != recording.id.encode(errors="replace").decode():
+                raise AudioError(f"{recording.noisy}: its name is not UTF-8. Rename it.")
             noisy = probed[recording.noisy]
             clean = probed[recording.clean] if recording.clean else None
             noisy.require_samples()

@@ -10,7 +10,7 @@ _SHARE = 0.2
 _GROUPINGS: dict[str, Callable[[Row], str]] = {
     "speakers": lambda row: row.columns.get("speaker", ""),
     # `dsense mix` names the clean recording that each pair was made from.
-    "clean recordings": lambda row: row.columns.get("speech", row.speech),
+    "clean recordings": lambda row: row.columns.get("speech") or row.speech,
 }
 
 

@@ -17,12 +17,13 @@ from dsense.batch.cluster import Cluster, ClusterOptions
 from dsense.batch.probing import Probed
 from dsense.errors import AudioError, DsenseError, Failure
 from dsense.outcome import Outcome, tally
-from dsense.outputs import OutputFolder, Receipt
+from dsense.outputs import Draft, OutputFolder, draft_path
 from dsense.storage import digest
 from dsense.tables import csv_text
 
 PAPER_SNRS_DB = (-6.0, -3.0, 0.0, 3.0, 6.0, 9.0)
 _SIDES = ("noisy", "clean")
+_NAMES = "*/mix_*.flac"
 _LONGEST_SPEECH_SECONDS = 600
 
 
@@ -63,9 +64,9 @@ def mix(
     if not snrs_db or not all(math.isfinite(snr) and abs(snr) <= 100 for snr in snrs_db):
         raise DsenseError("Give one or more SNRs between -100 and 100 dB.")
     folder = OutputFolder(Path(out), overwrite=overwrite)
-    earlier = folder.written()
     speeches, noises = (
-        read_corpus(Path(each), side="clean", skip=earlier) for each in (speech, noise)
+        read_corpus(Path(each), side="clean", skip=folder.written_within(Path(each)))
+        for each in (speech, noise)
     )
     inputs = [*speeches.files(), *noises.files()]
     most = range(count or len(speeches.recordings))
@@ -83,15 +84,15 @@ def mix(
             for pair in pairs
             if not all(folder.is_current(name, pair.key) for name in pair.names)
         ]
-        with folder.claim(name for pair in tasks for name in pair.names):
-            for pair, result in cluster.map_items("Mixing", _write_pair, tasks, folder.root):
-                if isinstance(result, Exception):
-                    failures.append(Failure.of(str(pair.row["id"]), result))
-                else:
-                    folder.record(dict(zip(pair.names, result, strict=True)))
+        for pair, result in cluster.map_items("Mixing", _write_pair, tasks, folder.root):
+            if isinstance(result, Exception):
+                failures.append(Failure.of(str(pair.row["id"]), result))
+                continue
+            for name, draft in zip(pair.names, result, strict=True):
+                folder.publish(name, draft)
         made = [pair for pair in pairs if folder.is_current(pair.names[0], pair.key)]
         # Pairs left from a larger count would be read as part of this set.
-        folder.remove(_leftovers(folder, made, inputs))
+        folder.remove_all_but((name for pair in made for name in pair.names), inputs, _NAMES)
         columns = list(
             dict.fromkeys(["id", *_SIDES, *(name for pair in made for name in pair.row)])
         )
@@ -108,18 +109,6 @@ def mix(
 
 def _names(index: int) -> list[str]:
     return [f"{side}/mix_{index:06d}.flac" for side in _SIDES]
-
-
-def _leftovers(folder: OutputFolder, made: Sequence[_Pair], inputs: Sequence[Path]) -> list[str]:
-    wanted = {name for pair in made for name in pair.names}
-    protected = {path.resolve() for path in inputs}
-    found = (path for side in _SIDES for path in folder.root.glob(f"{side}/mix_*.flac"))
-    names = (
-        path.relative_to(folder.root).as_posix()
-        for path in found
-        if path.resolve() not in protected
-    )
-    return [name for name in names if name not in wanted]
 
 
 def _usable(
@@ -173,10 +162,14 @@ def _draw(
     return pairs
 
 
-def _write_pair(pair: _Pair, root: Path) -> list[Receipt]:
+def _write_pair(pair: _Pair, root: Path) -> list[Draft]:
     rate_hz = pair.speech.encoding.rate_hz
     speech = loudest_channel(pair.speech.read(0, pair.speech.n_samples))
     noise = noise_excerpt(pair.noise, len(speech), rate_hz, np.random.default_rng(pair.seed))
-    for name, signal in zip(pair.names, mix_at_snr(speech, noise, pair.snr_db), strict=True):
-        files.write(root / name, Encoding(rate_hz, 1, "FLAC", "PCM_24"), [signal[:, None]])
-    return [Receipt.of(root / name, pair.key) for name in pair.names]
+    drafts = []
+    for signal in mix_at_snr(speech, noise, pair.snr_db):
+        files.write(
+            path := draft_path(root), Encoding(rate_hz, 1, "FLAC", "PCM_24"), [signal[:, None]]
+        )
+        drafts.append(Draft.of(path, pair.key))
+    return drafts

@@ -6,9 +6,10 @@ from functools import partial
 from typing import Self
 
 import dask
-from distributed import Future, KilledWorker, as_completed
+from distributed import Future
 
-from dsense.batch.cluster import Cluster, explained
+from dsense.batch.cluster import Cluster
+from dsense.batch.waiting import Finishing, error_of, result_of
 
 _FAN_IN = 4
 
@@ -29,11 +30,12 @@ class Partitions:
     @classmethod
     def load(cls, cluster: Cluster, title: str, load: Callable, parts: Sequence[tuple]) -> Self:
         """Each partition is `load(*part)`."""
-        futures = [cluster.submit(load, *part) for part in parts]
+        finishing = Finishing(cluster.client)
+        futures = [finishing.add(cluster.submit(load, *part)) for part in parts]
         cluster.progress.start(title)
-        for count, future in enumerate(as_completed(futures, loop=cluster.client.loop), 1):
-            if error := future.exception():
-                raise explained(error) if isinstance(error, KilledWorker) else error
+        for count in range(1, len(futures) + 1):
+            if error := error_of(finishing.next()):
+                raise error
             cluster.progress.update(count / len(futures))
         cluster.progress.end()
         return cls(cluster, futures)
@@ -46,10 +48,8 @@ class Partitions:
         while len(terms) > 1:
             groups = range(0, len(terms), _FAN_IN)
             terms = [dask.delayed(_add)(*terms[start : start + _FAN_IN]) for start in groups]
-        try:
-            return self.cluster.client.compute(terms[0], optimize_graph=False).result()
-        except KilledWorker as error:
-            raise explained(error) from None
+        client = self.cluster.client
+        return result_of(client, client.compute(terms[0], optimize_graph=False))
 
 
 def _term(function: Callable[..., tuple], partition: object, args: tuple) -> tuple:

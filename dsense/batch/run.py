@@ -76,6 +76,8 @@ def run(
         stacker = model.Model.load(root / "model")
         tested = fill_store(cluster, testing, root / "test.zarr", Setup(stacker.pipeline, stacker))
         enhanced = write_outputs(cluster, testing, destination, tested.setup, tested)
+        with destination.folder.writing():  # enhanced/ is this test set's, and no earlier one's
+            destination.folder.remove_all_but(destination.names.values(), inputs, "*")
 
         unwritten = {failure.id for failure in enhanced.failures}
         tasks = [
@@ -94,7 +96,10 @@ def run(
     outcome = scored_outcome(scores, _systems(pipeline), failures, reports)
     outcome = replace(
         outcome,
-        notes=[*(note for step in steps for note in step.notes), *_leakage(extracted, tested)],
+        notes=[
+            *dict.fromkeys(note for step in steps for note in step.notes),
+            *_leakage(extracted, tested),
+        ],
         facts={**_margin(outcome, pipeline), "pipeline": pipeline.name, "training": trained.facts},
     )
     write_reports(reports, outcome, scores, testing)

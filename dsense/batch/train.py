@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from dsense.batch.cluster import Cluster, ClusterOptions, batched
+from dsense.batch.extract import unlisted_notes
 from dsense.batch.holdout import hold_out
 from dsense.batch.partitions import Partitions, frames_per_partition
 from dsense.batch.signals import Setup, Signals
@@ -84,7 +85,7 @@ def fit_model(cluster: Cluster, store: Store, folder: Path, pipeline: Pipeline |
         output=folder.absolute(),
         done=len(rows),
         failures=failures,
-        notes=fit.notes,
+        notes=[*unlisted_notes(store), *fit.notes],
         facts=facts,
     )
 

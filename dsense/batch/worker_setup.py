@@ -1,7 +1,8 @@
-"""Two adjustments that every worker gets, whoever started it."""
+"""Adjustments that every worker gets, whoever started it."""
 
 import ctypes
 import platform
+import signal
 import sys
 
 from distributed import Worker, WorkerPlugin
@@ -13,7 +14,12 @@ class WorkerSetup(WorkerPlugin):
     name = "dsense-setup"
     idempotent = True
 
+    def __init__(self, is_ours: bool) -> None:
+        self._is_ours = is_ours
+
     def setup(self, worker: Worker) -> None:
+        if self._is_ours:  # Ctrl-C reaches the whole process group, but the driver stops them
+            signal.signal(signal.SIGINT, signal.SIG_IGN)
         # On 3.11, Dask's sampling profiler can deadlock a worker that starts threads, as Zarr
         # does (python/cpython#106883).
         if sys.version_info < (3, 12) and (

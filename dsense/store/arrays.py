@@ -76,6 +76,9 @@ class Arrays:
         )
         self[name][:] = values
 
+    def delete(self, name: str) -> None:
+        del self._group[name]
+
     def publish(self, description: Description, coordinates: list[str]) -> None:
         attributes = {ATTRIBUTE: description.model_dump(), "coordinates": " ".join(coordinates)}
         self._group.update_attributes(attributes)

@@ -1,5 +1,6 @@
 """The driver's side of a store: its rows, its layers and the ledger of finished cells."""
 
+import json
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -23,7 +24,7 @@ _ROW_COORDINATES = ("recording", "channel", "start_sample", "n_samples", "listed
 _ROW_ARRAYS = {
     "label": "utterance",
     **{name: name for name in _ROW_COORDINATES},
-    **{name: f"{LEDGER}/{name}" for name in ("noisy_digest", "clean_digest", "speech")},
+    **{name: f"{LEDGER}/{name}" for name in ("noisy_digest", "clean_digest", "speech", "columns")},
 }
 _OWN_NAMES = {
     *VARIABLES,
@@ -44,9 +45,11 @@ class Store:
         try:
             self.rows = self._read_rows()
             self._read_records()
+            for name in description.variables:
+                self._arrays[name]
         except (KeyError, RuntimeError, ValueError) as error:
             raise StoreError(
-                f"{path}: its list of rows is damaged ({error}). Extract into a new store."
+                f"{path}: its bookkeeping is damaged ({error}). Extract into a new store."
             ) from None
         self._unsaved: set[tuple[str, int]] = set()
         self._saved_at = time.monotonic()
@@ -87,14 +90,25 @@ class Store:
             stored.append(StoredRow(index, row, checksums))
         return stored
 
-    def list_rows(
-        self, rows: Sequence[Row], layers: Iterable[Layer], recipes: Recipes, pipeline: Pipeline
+    def update(
+        self,
+        rows: Sequence[Row],
+        layers: Iterable[Layer],
+        recipes: Recipes,
+        pipeline: Pipeline,
+        *,
+        only_add: bool,
     ) -> None:
-        """Make room for `rows` in `layers`. Other rows stay, unlisted."""
-        known = {row.label: replace(row, listed=False) for row in self.rows}
-        self.rows = list((known | {row.label: row for row in rows}).values())
-        old = self.description
-        names = _union(old.columns, (name for row in self.rows for name in row.columns))
+        """Make room for `rows` in `layers`.
+
+        Unless `only_add`, other rows become unlisted, and `pipeline` becomes the store's own.
+        """
+        known = {row.label: replace(row, listed=only_add and row.listed) for row in self.rows}
+        for row in rows:
+            known[row.label] = self._succeeding(known.get(row.label), row, only_add)
+        self.rows, old = list(known.values()), self.description
+        names = dict.fromkeys(name for row in self.rows for name in row.columns)
+        keeps_pipeline = only_add and old.pipeline
         self.description = Description(
             stft=old.stft,
             rows_per_shard=old.rows_per_shard,
@@ -105,9 +119,11 @@ class Store:
             | {axis: _union(old.labels.get(axis, []), new) for axis, new in recipes.items()},
             recipes=_merged(old.recipes, recipes),
             columns=columns.coordinate_names(names, _OWN_NAMES),
-            pipeline_name=pipeline.name,
-            pipeline=pipeline.tables(),
+            pipeline_name=old.pipeline_name if keeps_pipeline else pipeline.name,
+            pipeline=old.pipeline if keeps_pipeline else pipeline.tables(),
         )
+        for name in set(old.columns.values()) - set(self.description.columns.values()):
+            self._arrays.delete(name)
         for name in self.description.variables:
             self._arrays.fit_variable(name, self.description)
         self._arrays.publish(self.description, self._write_coordinates())
@@ -120,6 +136,23 @@ class Store:
             self._unsaved.add((layer.variable, index // LEDGER_CHUNK_ROWS))
         if time.monotonic() - self._saved_at > _SAVE_EVERY_SECONDS:
             self._save_records()
+
+    def _succeeding(self, old: Row | None, new: Row, only_add: bool) -> Row:
+        """An input that says nothing of a row's clean side or columns does not take them away."""
+        if old is None:
+            return new
+        if old.noisy_digest == new.noisy_digest:
+            clean = new if new.clean_digest else old
+            columns = new.columns or old.columns
+            return replace(
+                new, clean_digest=clean.clean_digest, speech=clean.speech, columns=columns
+            )
+        if only_add and old.clean_digest and not new.clean_digest:
+            raise StoreError(
+                f"{self.path}: its {old.label} is other audio, paired with clean speech that would "
+                f"be lost. Use another store."
+            )
+        return new
 
     def _save_records(self) -> None:
         for name, chunk in self._unsaved:
@@ -141,24 +174,21 @@ class Store:
         if not self.description.n_rows:
             return []
         fields = {field: self._arrays.read(name).tolist() for field, name in _ROW_ARRAYS.items()}
-        cells = {
-            column: list(map(columns.as_text, self._arrays.read(name).tolist()))
-            for column, name in self.description.columns.items()
-            if name in self._arrays
-        }
-        return [
-            Row(
-                **{field: values[index] for field, values in fields.items()},
-                columns={column: text[index] for column, text in cells.items() if text[index]},
-            )
+        fields["columns"] = list(map(json.loads, fields["columns"][: self.description.n_rows]))
+        rows = [
+            Row(**{field: values[index] for field, values in fields.items()})
             for index in range(self.description.n_rows)
         ]
+        if not all(row.label and row.n_samples for row in rows):  # a lost chunk reads as blanks
+            raise ValueError("rows are missing")
+        return rows
 
     def _write_coordinates(self) -> list[str]:
         """Returns the names of those that are not dimensions."""
         rows, stft, put = self.rows, self.description.stft, self._arrays.put
         for field, name in _ROW_ARRAYS.items():
             values = [getattr(row, field) for row in rows]
+            values = list(map(json.dumps, values)) if field == "columns" else values
             is_text = isinstance(values[0], str)
             put(name, "utterance", columns.text_array(values) if is_text else np.array(values))
         for axis, labels in self.description.labels.items():

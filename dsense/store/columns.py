@@ -1,6 +1,5 @@
-"""Manifest columns as coordinates, and back."""
+"""Manifest columns as coordinates."""
 
-import math
 import re
 from collections.abc import Container, Iterable, Sequence
 
@@ -14,7 +13,7 @@ def coordinate_names(columns: Iterable[str], taken: Container[str]) -> dict[str,
     """For each column, a name that Zarr and xarray accept and that nothing else has."""
     names: dict[str, str] = {}
     for column in columns:
-        name = re.sub(r"[^\w-]+", "_", column).strip("_")[:100] or "column"
+        name = re.sub(r"(?:[^\w-]|_)+", "_", column).strip("_")[:100] or "column"
         while name in taken or name in names.values():
             name = f"manifest_{name}"
         names[column] = name
@@ -23,18 +22,12 @@ def coordinate_names(columns: Iterable[str], taken: Container[str]) -> dict[str,
 
 def typed(cells: Sequence[str]) -> NDArray:
     """(utterance,) numbers, with NaN for blanks, if every filled cell is one; otherwise text."""
-    filled = [cell for cell in cells if cell]
+    filled = set(cells) - {""}
     if not filled or not all(map(is_number, filled)):
         return text_array(cells)
     if all(cell.lstrip("-").isdigit() for cell in cells):
         return np.array([int(cell) for cell in cells], np.int64)
     return np.array([float(cell or "nan") for cell in cells])
-
-
-def as_text(value: str | float) -> str:
-    if isinstance(value, str):
-        return value
-    return "" if math.isnan(value) else str(value).removesuffix(".0")
 
 
 def text_array(cells: Iterable[str]) -> NDArray:

@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
+from dsense.audio.blocks import BLOCK_SECONDS, OVERLAP_SECONDS
 from dsense.errors import StoreError
 from dsense.stft import Stft
 from dsense.store import layout
@@ -21,6 +22,8 @@ class Description(BaseModel):
     format_version: int = layout.FORMAT_VERSION
     stft: Stft
     rows_per_shard: int = layout.ROWS_PER_SHARD
+    block_seconds: int = BLOCK_SECONDS
+    overlap_seconds: int = OVERLAP_SECONDS
     n_rows: int = 0
     longest_samples: int = 0
     variables: list[str] = []
@@ -51,7 +54,7 @@ def check_destination(path: Path, stft: Stft) -> None:
     description = describe(path)
     if description is None:
         others = (entry for entry in path.glob("*") if entry.name != LEDGER)
-        if path.is_file() or any(entry.suffix != ".partial" for entry in others):
+        if path.is_file() or not all(entry.match("zarr.*.partial") for entry in others):
             raise StoreError(f"{path}: exists and is not a store. Choose a new or empty folder.")
     elif description.stft != stft:
         raise StoreError(

@@ -1,0 +1,57 @@
+"""Waiting for futures without hanging, and saying in the user's terms why one has no result."""
+
+import queue
+from typing import Any
+
+from distributed import Client, Future, KilledWorker
+
+from dsense.errors import DsenseError
+
+_PATIENCE_SECONDS = 20
+_MORE_MEMORY = "Give each more, with a higher --memory-limit or fewer --workers."
+
+
+class Finishing:
+    """Hands back the futures added to it, as they finish."""
+
+    def __init__(self, client: Client) -> None:
+        self._client, self._finished = client, queue.SimpleQueue[Future]()
+
+    def add(self, future: Future) -> Future:
+        future.add_done_callback(self._finished.put)
+        return future
+
+    def next(self) -> Future:
+        was_stalled = False
+        while True:
+            try:
+                future = self._finished.get(timeout=_PATIENCE_SECONDS)
+                break
+            except queue.Empty:
+                # Dask pauses a worker that is short of memory, for ever if it has none to spill.
+                workers = self._client.scheduler_info(n_workers=-1)["workers"].values()
+                is_stalled = {worker["status"] for worker in workers} == {"paused"}
+                if is_stalled and was_stalled:
+                    raise DsenseError(f"every worker is out of memory. {_MORE_MEMORY}") from None
+                was_stalled = is_stalled
+        if future.cancelled():
+            raise DsenseError(
+                "the Dask scheduler was lost, or cancelled the work. Run the command again."
+            )
+        return future
+
+
+def error_of(future: Future) -> Exception | None:
+    """What a finished future raised."""
+    error = future.exception()
+    if isinstance(error, KilledWorker):
+        return DsenseError(f"workers kept dying, most likely for lack of memory. {_MORE_MEMORY}")
+    return error
+
+
+def result_of(client: Client, future: Future) -> Any:
+    finishing = Finishing(client)
+    finishing.add(future)
+    if error := error_of(finishing.next()):
+        raise error
+    return future.result()
