@@ -61,14 +61,21 @@ def test_the_tracker_finds_white_noise_and_follows_a_step():
     assert np.abs(level[times > 7.5] - 10).max() < 3
 
 
-def test_logmmse_is_the_decision_directed_recursion():
-    enhancer = LogMmse()
-    cells = power(enhancer.stft.analyse(with_noise(sentence(0))))
-    expected, previous = [], 1.0
-    for posterior in np.minimum(cells / track_noise(cells, 0.01), 40).astype(float):
+def plain_logmmse(posteriors):
+    previous = 1.0
+    for posterior in posteriors:
         prior = np.maximum(0.98 * previous + 0.02 * np.maximum(posterior - 1, 0), 10**-2.5)
-        expected.append(lsa(prior, posterior))
-        previous = expected[-1] ** 2 * posterior
+        yield (gain := lsa(prior, posterior))
+        previous = gain**2 * posterior
+
+
+@pytest.mark.parametrize("bidirectional", [False, True])
+def test_logmmse_is_the_decision_directed_recursion(bidirectional):
+    enhancer = LogMmse(bidirectional=bidirectional)
+    cells = power(enhancer.stft.analyse(with_noise(sentence(0))))
+    posteriors = np.minimum(cells / track_noise(cells, 0.01), 40).astype(float)
+    ways = [list(plain_logmmse(posteriors)), list(plain_logmmse(posteriors[::-1]))[::-1]]
+    expected = np.mean(ways[: 1 + bidirectional], axis=0)
     np.testing.assert_allclose(enhancer.gain(cells, Segment(*NO_SEGMENT)), expected, rtol=1e-3)
 
 

@@ -13,20 +13,25 @@ from dsense.enhancers.gains import Curve, decision_directed, estimator_gain
 from dsense.enhancers.noise import track_noise
 from dsense.stft import Stft
 
-# The usual 10 ms hop; frames of 40 ms, not the usual 20, gain 0.6 dB of SDR.
+# The usual 10 ms hop, but frames of 40 ms, not 20: they resolve harmonics, and score higher.
 _STFT = Stft(frame_samples=640, hop_samples=160, window="sine")
 _MAX_POSTERIOR_SNR = np.float32(40)
 
 
 class Mmse(GainEnhancer):
     """More `smoothing` gives less musical noise and blunter onsets; a lower `min_prior_snr_db`
-    gives quieter pauses."""
+    gives quieter pauses.
+
+    The decision-directed prior SNR lags, which dulls onsets. `bidirectional` also runs it backwards
+    in time, where it lags the other way, and averages the two gains.
+    """
 
     version: ClassVar[int] = 1
     curve: ClassVar[Curve] = gains.AMPLITUDE_CURVE
 
     smoothing: float = Field(default=0.98, ge=0, lt=1)
     min_prior_snr_db: float = Field(default=-25.0, ge=-100, le=0)
+    bidirectional: bool = True
 
     @property
     def stft(self) -> Stft:
@@ -37,7 +42,8 @@ class Mmse(GainEnhancer):
             (track_noise, self.stft), lambda: track_noise(noisy_power, self.stft.hop_seconds)
         )
         floor = np.float32(10 ** (self.min_prior_snr_db / 10))
-        return _recurse(noisy_power / noise, self.curve, np.float32(self.smoothing), floor)
+        memory = np.float32(self.smoothing)
+        return _recurse(noisy_power / noise, self.curve, memory, floor, 1 + self.bidirectional)
 
 
 class LogMmse(Mmse):
@@ -46,14 +52,19 @@ class LogMmse(Mmse):
 
 @kernel
 def _recurse(
-    posterior_snr: NDArray, curve: Curve, memory: np.float32, floor: np.float32
+    posterior_snr: NDArray, curve: Curve, memory: np.float32, floor: np.float32, directions: int
 ) -> NDArray:
-    gain = np.empty_like(posterior_snr)
-    speech_snr = np.ones(posterior_snr.shape[1], np.float32)
-    for frame in range(len(posterior_snr)):
-        for k in range(len(speech_snr)):
-            posterior = min(posterior_snr[frame, k], _MAX_POSTERIOR_SNR)
-            prior = decision_directed(speech_snr[k], posterior, memory, floor)
-            gain[frame, k] = value = estimator_gain(curve, prior, posterior)
-            speech_snr[k] = value * value * posterior
+    n_frames, n_bins = posterior_snr.shape
+    gain, share = np.zeros_like(posterior_snr), np.float32(1 / directions)
+    for backwards in range(directions):
+        speech_snr = np.ones(n_bins, np.float32)
+        for step in range(n_frames):
+            frame = n_frames - 1 - step if backwards else step
+            observed, total = posterior_snr[frame], gain[frame]
+            for k in range(n_bins):
+                posterior = min(observed[k], _MAX_POSTERIOR_SNR)
+                prior = decision_directed(speech_snr[k], posterior, memory, floor)
+                value = estimator_gain(curve, prior, posterior)
+                speech_snr[k] = value * value * posterior
+                total[k] += share * value
     return gain
