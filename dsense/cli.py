@@ -82,6 +82,7 @@ _command(
     click.argument("out"),
     click.option("--model", metavar="NAME|PATH", help="[default: the bundled model]"),
     click.option("--enhancer", metavar="NAME", help="Use one enhancer alone, such as logmmse."),
+    click.option("--pipeline", metavar="PATH", help="The file that declares your own enhancers."),
     click.option("--store", metavar="STORE", help="Also keep the masks here."),
     _OVERWRITE,
 )

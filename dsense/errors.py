@@ -11,6 +11,10 @@ class AudioError(DsenseError):
     """One recording cannot be used; the rest of a corpus can."""
 
 
+class MemberError(DsenseError):
+    """One enhancer failed on one recording; the others can go on."""
+
+
 class StoreError(DsenseError):
     """A mask store is not what it should be."""
 

@@ -25,12 +25,16 @@ def power_ratio(enhanced: NDArray, noisy: NDArray) -> PowerRatio:
     Returns
     -------
     (..., frame, frequency) float32
-        Rounded to 7 mantissa bits, so that a stacker sees the same values in memory as in a
-        store. Zero where `noisy` is.
+        Zero where `noisy` is.
     """
     noisy_power = power(noisy)
     kept = np.minimum(power(enhanced), noisy_power)
     ratio = kept / np.maximum(noisy_power, np.finfo(noisy_power.dtype).tiny)
+    return rounded(ratio)
+
+
+def rounded(ratio: NDArray) -> PowerRatio:
+    """To 8 significant bits, so that a mask is the same in memory as in a store."""
     return PowerRatio(unpack(pack(ratio)))
 
 

@@ -6,7 +6,7 @@ import json
 import os
 import zipfile
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +38,9 @@ class Model:
         }
         tables, members = self.pipeline.tables(), list(self.pipeline.recipes().values())
         return {**tables["stacker"], "stft": tables["stft"], "members": members, "arrays": arrays}
+
+    def with_outside_members_of(self, declared: Pipeline) -> "Model":
+        return replace(self, pipeline=self.pipeline.with_outside_members_of(declared))
 
     def save(self, folder: Path) -> None:
         """Files are named by their content and listed last, so a crash leaves the older model."""

@@ -3,20 +3,21 @@
 import os
 import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from dsense.audio.blocks import BLOCK_SECONDS
-from dsense.enhancers import ENHANCERS, Enhancer
+from dsense.enhancers import Enhancer, declarations
+from dsense.enhancers.outside import Absent
 from dsense.errors import DsenseError
 from dsense.scores.summary import NOISY, ORACLE, STACKER
-from dsense.settings import Settings, unknown
+from dsense.settings import unknown
 from dsense.stackers import STACKERS, Stacker
 from dsense.stft import Stft
 
-S = TypeVar("S", bound=Settings)
+Declare = Callable[[str, dict[str, Any], Path, str], Enhancer]
 
 DEFAULT_PIPELINE = "ensemble-2013"
 _PACKAGE = Path(__file__).parent
@@ -41,11 +42,20 @@ class Pipeline:
             tables = tomllib.loads(path.read_text(encoding="utf-8-sig"))
         except (OSError, ValueError) as error:
             raise DsenseError(f"{path}: not a TOML file in UTF-8 ({error}).") from None
-        return cls.from_tables(path.stem, tables, path)
+        return cls.from_tables(path.stem, tables, path, declarations.declared)
 
     @classmethod
-    def from_tables(cls, name: str, tables: Mapping[str, Any], origin: Path) -> "Pipeline":
-        """Check a parsed file. Paths in it are relative to the file `origin`."""
+    def from_tables(
+        cls,
+        name: str,
+        tables: Mapping[str, Any],
+        origin: Path,
+        member: Declare = declarations.saved,
+    ) -> "Pipeline":
+        """Check a parsed file. Paths in it are relative to the file `origin`.
+
+        By default the tables are a model's or a store's, and cannot declare outside members.
+        """
         tables = _table(tables, str(origin))
         if strangers := sorted(tables.keys() - set(_TABLES)):
             raise DsenseError(f"{origin}: {unknown('table', strangers[0], _TABLES)}")
@@ -56,28 +66,48 @@ class Pipeline:
         members = _table(tables.get("enhancers", {}), f"{origin}, [enhancers]")
         if not members:
             raise DsenseError(f"{origin}: no enhancers. Add a table such as [enhancers.logmmse].")
-        enhancers = {name: _member(name, table, origin) for name, table in members.items()}
+        enhancers = {name: _member(name, table, origin, member) for name, table in members.items()}
         where = f"{origin}, [stacker]"
-        stacker = _part(STACKERS, "stacker", "linear-svm", tables.get("stacker", {}), where)
-        return cls(name, stft, enhancers, stacker)
+        return cls(name, stft, enhancers, _stacker(tables.get("stacker", {}), where))
 
-    def with_only(self, enhancer: str) -> "Pipeline":
-        """This pipeline's framing, with one enhancer at its default settings."""
-        member = _part(ENHANCERS, "enhancer", enhancer, {}, "--enhancer")
-        return replace(self, name=enhancer, enhancers={enhancer: member})
+    def with_only(self, name: str) -> "Pipeline":
+        """This pipeline's framing with one member: its own of that name, or one at its defaults."""
+        member = self.enhancers.get(name) or declarations.declared(
+            name, {}, Path.cwd(), "--enhancer"
+        )
+        return replace(self, name=name, enhancers={name: member})
+
+    def with_outside_members_of(self, declared: "Pipeline") -> "Pipeline":
+        """Fill in the members that a model only names."""
+        members = {
+            name: declared.enhancers.get(name, member) if isinstance(member, Absent) else member
+            for name, member in self.enhancers.items()
+        }
+        return replace(self, enhancers=members)
+
+    def check(self) -> None:
+        """Refuse, before any work, a member that cannot run."""
+        for name, enhancer in self.enhancers.items():
+            try:
+                enhancer.check()
+            except DsenseError as error:
+                raise DsenseError(f"The member {name} cannot run: {error}") from None
 
     def tables(self) -> dict[str, Any]:
         """JSON values that `from_tables` reads back, with every default filled in."""
+        method = next(method for method, kind in STACKERS.items() if kind is type(self.stacker))
         return {
             "stft": self.stft.model_dump(),
-            "enhancers": {name: _dump(ENHANCERS, each) for name, each in self.enhancers.items()},
-            "stacker": _dump(STACKERS, self.stacker),
+            "enhancers": {
+                name: declarations.table_of(each) for name, each in self.enhancers.items()
+            },
+            "stacker": {"method": method, **self.stacker.model_dump(mode="json")},
         }
 
     def recipes(self) -> dict[str, dict[str, Any]]:
         """For each member, all but the audio that its output depends on."""
         return {
-            name: {"method": _method(ENHANCERS, enhancer), **enhancer.identity()}
+            name: {"method": declarations.table_of(enhancer)["method"], **enhancer.identity()}
             for name, enhancer in self.enhancers.items()
         }
 
@@ -102,29 +132,19 @@ def _table(value: object, where: str) -> dict[str, Any]:
     return lowered
 
 
-def _member(name: str, table: object, origin: Path) -> Enhancer:
+def _member(name: str, table: object, origin: Path, declare: Declare) -> Enhancer:
     where = f"{origin}, [enhancers.{name}]"
     if name in (NOISY, STACKER, ORACLE) or not re.fullmatch(r"\w[\w.+-]*", name):
         raise DsenseError(
             f"{where}: choose another name, of letters, digits and hyphens; "
             f"{NOISY}, {STACKER} and {ORACLE} are taken."
         )
-    enhancer = _part(ENHANCERS, "enhancer", name, table, where)
-    files = {key: origin.parent / path for key, path in enhancer.files().items()}
-    return enhancer.model_copy(update=files)
+    return declare(name, _table(table, where), origin.parent, where)
 
 
-def _part(registry: Mapping[str, type[S]], kind: str, default: str, table: object, where: str) -> S:
+def _stacker(table: object, where: str) -> Stacker:
     settings = _table(table, where)
-    method = str(settings.pop("method", default)).lower()
-    if method not in registry:
-        raise DsenseError(f"{where}: {unknown(kind, method, registry)}")
-    return registry[method].parse(settings, where)
-
-
-def _method(registry: Mapping[str, type], part: Settings) -> str:
-    return next(method for method, kind in registry.items() if kind is type(part))
-
-
-def _dump(registry: Mapping[str, type], part: Settings) -> dict[str, Any]:
-    return {"method": _method(registry, part), **part.model_dump(mode="json", exclude_none=True)}
+    method = str(settings.pop("method", "linear-svm")).lower()
+    if method not in STACKERS:
+        raise DsenseError(f"{where}: {unknown('stacker', method, STACKERS)}")
+    return STACKERS[method].parse(settings, where)

@@ -21,7 +21,7 @@ class Stft(Settings):
     sample_rate_hz: int = Field(default=16_000, ge=1_000, le=192_000)
     frame_samples: int = Field(default=640, ge=16, le=8_192)
     hop_samples: int = Field(default=320, ge=8)
-    window: Literal["sine", "hann", "hamming"] = "sine"
+    window: Literal["sine", "hann", "root-hann", "hamming"] = "sine"
 
     @field_validator("window", mode="before")
     @classmethod
@@ -79,8 +79,9 @@ class Stft(Settings):
         position = np.arange(self.frame_samples)
         if self.window == "sine":
             return np.sin(np.pi * (position + 0.5) / self.frame_samples)
-        level = 0.5 if self.window == "hann" else 0.54
-        return level - (1 - level) * np.cos(2 * np.pi * position / self.frame_samples)
+        level = 0.54 if self.window == "hamming" else 0.5
+        taper = level - (1 - level) * np.cos(2 * np.pi * position / self.frame_samples)
+        return np.sqrt(taper) if self.window == "root-hann" else taper
 
 
 def power(spectrum: NDArray) -> NDArray:

@@ -61,3 +61,8 @@ def own_pairs(tmp_path, pairs):
 @pytest.fixture
 def own_store(tmp_path, store):
     return shutil.copytree(store, tmp_path / "masks.zarr")
+
+
+@pytest.fixture(scope="session")
+def demo(tmp_path_factory, on):
+    return dsense.demo(tmp_path_factory.mktemp("demo") / "dsense-demo", **on)

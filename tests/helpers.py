@@ -10,6 +10,7 @@ import xarray as xr
 import dsense
 
 RATE = 16_000
+CLASSICAL = ["mmse", "logmmse", "omlsa", "vts", "indirect-vts"]
 DEMO_SPEECH = Path(dsense.__file__).parent / "data" / "demo"
 COMMAND = [sys.executable, "-m", "dsense"]
 

@@ -1,14 +1,7 @@
-import pytest
 from helpers import DEMO_SPEECH
 
-import dsense
 from dsense.audio.corpus import read_corpus
 from dsense.report.terminal import result_lines
-
-
-@pytest.fixture(scope="module")
-def demo(tmp_path_factory, on):
-    return dsense.demo(tmp_path_factory.mktemp("demo"), **on)
 
 
 def test_the_stacker_beats_all_five_members(demo):

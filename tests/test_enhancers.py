@@ -1,12 +1,12 @@
-"""What every enhancer must do."""
+"""What every classical enhancer must do."""
 
 import numpy as np
 import pytest
-from helpers import RATE, sentence, snr_db, with_noise
+from helpers import CLASSICAL, RATE, sentence, snr_db, with_noise
 
 from dsense.enhancers import ENHANCERS, Segment
 
-pytestmark = pytest.mark.parametrize("name", ENHANCERS)
+pytestmark = pytest.mark.parametrize("name", CLASSICAL)
 
 
 def enhance(name, samples):
@@ -58,5 +58,5 @@ def test_odd_input_gives_bounded_output_of_the_same_length(name, samples):
 def test_sharing_a_segment_with_the_others_changes_nothing(name):
     noisy = with_noise(sentence(4))
     segment = Segment("test", 0, 0, noisy)
-    together = {other: kind().enhance([segment])[0] for other, kind in ENHANCERS.items()}
+    together = {other: ENHANCERS[other]().enhance([segment])[0] for other in CLASSICAL}
     np.testing.assert_array_equal(together[name], enhance(name, noisy))

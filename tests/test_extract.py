@@ -190,7 +190,7 @@ def test_manifest_columns_keep_their_values_whatever_their_names(tmp_path, small
     for _ in range(2):
         dsense.extract(tmp_path / "list.csv", tmp_path / "store", pipeline=small, **on)
     rows = load(tmp_path / "store")
-    assert set(rows.data_vars) == {"mask"}
+    assert set(rows.data_vars) == {"mask", "delay_seconds", "gain"}
     assert rows.manifest_channel.values.tolist() == ["left", "right"]
     np.testing.assert_array_equal(rows.age_years, [31, np.nan])
     assert rows.code.values.tolist() == ["007", "12"]

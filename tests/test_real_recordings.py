@@ -6,11 +6,10 @@ import subprocess
 import sys
 
 import pytest
-from helpers import causes
+from helpers import CLASSICAL, causes
 
 import dsense
 from dsense.audio.files import probe
-from dsense.enhancers import ENHANCERS
 
 
 def tool(shared, name, *arguments):
@@ -20,10 +19,10 @@ def tool(shared, name, *arguments):
 
 def test_members_help_and_the_bundled_model_beats_them_all(tmp_path, shared, on):
     tool(shared, "mix", tmp_path, "--train", 0, "--test", 48)
-    for name in ENHANCERS:
+    for name in CLASSICAL:
         dsense.enhance(tmp_path / "test.csv", tmp_path / name, enhancer=name, **on)
     dsense.enhance(tmp_path / "test.csv", tmp_path / "model", **on)
-    folders = [tmp_path / name for name in ("test/noisy", *ENHANCERS, "model")]
+    folders = [tmp_path / name for name in ("test/noisy", *CLASSICAL, "model")]
     lines = tool(shared, "judge", tmp_path / "test/clean", *folders).splitlines()
     _, *members, model = judged = [json.loads(line) for line in lines]
     assert min(member["sdr_gain"] for member in members) > 2.5

@@ -1,8 +1,11 @@
 import numpy as np
 import pytest
+from scipy.special import expit
+from sklearn.linear_model import LogisticRegression
 from sklearn.svm import LinearSVC
 
 from dsense.masks import pack, unpack
+from dsense.stackers.calibration import logistic_curves, margin_histograms
 from dsense.stackers.svm_solver import Curvature, Examples, moments, solve
 
 
@@ -58,3 +61,23 @@ def test_an_output_with_one_class_or_no_cost_is_solved_too():
 def test_running_out_of_passes_is_reported():
     solution = fit(problem(True), 10, max_passes=3)
     assert (solution.passes, solution.unsettled) == (3, 6)
+
+
+def test_calibration_is_logistic_regression_on_the_margins():
+    examples = problem(True, 6_000)
+    features, targets = map(unpack, examples)
+    weights = fit(examples, 1e-3).weights.astype(np.float32)
+    curves = logistic_curves(*margin_histograms(examples, weights))
+    for output in (3, 4):  # those with costs enough to outweigh the prior
+        margins, target = (features @ weights[output])[:, None], targets[:, output]
+        peer = LogisticRegression(C=1e9, tol=1e-8).fit(margins, target > 0, np.abs(target))
+        ours = expit(curves[output, 0] * margins[:, 0] + curves[output, 1])
+        np.testing.assert_allclose(ours, peer.predict_proba(margins)[:, 1], atol=0.01)
+
+
+def test_calibration_survives_one_class_and_no_data():
+    histograms = np.zeros((2, 2, 161))
+    histograms[0, 0, 60] = 1e6  # all negative, at a margin of -1
+    one_class, no_data = logistic_curves(histograms)
+    assert expit(one_class @ [-1, 1]) < 1e-4
+    np.testing.assert_allclose(no_data, [2, 0], atol=1e-6)

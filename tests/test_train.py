@@ -42,6 +42,13 @@ def test_c_is_the_best_on_held_out_speakers(model):
     assert scores[f"{training['c']:g}"] == max(scores.values()) > 8
 
 
+def test_a_soft_output_scores_higher_than_the_binary_one(tmp_path, store, model, on):
+    (tmp_path / "soft.toml").write_text(SMALL_PIPELINE + "output = 'soft'")
+    soft = dsense.train(store, tmp_path / "model", pipeline=tmp_path / "soft.toml", **on).facts
+    binary = Model.load(model).training
+    assert max(soft["held_out_sdr_by_c"].values()) > max(binary["held_out_sdr_by_c"].values()) + 0.2
+
+
 @pytest.mark.parametrize(
     ("columns", "unit"),
     [

@@ -1,52 +1,25 @@
 """`enhance`: write a cleaner copy of each recording."""
 
-import itertools
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path, PurePosixPath, PureWindowsPath
+from dataclasses import replace
+from pathlib import Path
 from typing import Unpack
 
-import numpy as np
-from numpy.typing import NDArray
-
-from dsense.audio import files
-from dsense.audio.blocks import join
-from dsense.audio.corpus import Corpus, Recording, read_corpus
-from dsense.audio.files import AUDIO_SUFFIXES, LOSSLESS_SUFFIXES, AudioFile, Encoding
-from dsense.audio.resampling import restore_rate
+from dsense.audio.corpus import Corpus, read_corpus
 from dsense.batch.cluster import Cluster, ClusterOptions
+from dsense.batch.corrections import correction_notes
+from dsense.batch.destination import Destination, is_audio_name, plan_outputs
 from dsense.batch.extract import Extraction, fill_store
-from dsense.batch.probing import Probed
-from dsense.batch.signals import Setup, Signals, Source, sources_of
+from dsense.batch.rendering import Order, Rendered, Rows, render
+from dsense.batch.signals import Setup
+from dsense.batch.sources import Sources, member_files, member_folders
 from dsense.errors import DsenseError, Failure
 from dsense.model import Model
 from dsense.outcome import Outcome, counted, tally
-from dsense.outputs import Draft, OutputFolder, draft_path
+from dsense.outputs import OutputFolder
 from dsense.pipeline import DEFAULT_PIPELINE, Pipeline
 from dsense.storage import digest
-from dsense.store.cells import StoredRow
-from dsense.store.layout import NOISY_WAVEFORM
-
-Rows = Sequence[tuple[Source, StoredRow | None]]
-
-
-@dataclass(frozen=True)
-class Destination:
-    """Each recording's file in `folder`, by id, and the recordings that can have none."""
-
-    folder: OutputFolder
-    names: Mapping[str, str]
-    failures: Sequence[Failure]
-
-
-@dataclass(frozen=True)
-class _Task:
-    id: str
-    audio: AudioFile
-    rows: Rows
-    name: str
-    key: str
 
 
 def enhance(
@@ -55,54 +28,33 @@ def enhance(
     *,
     model: str | os.PathLike[str] | None = None,
     enhancer: str | None = None,
+    pipeline: str | os.PathLike[str] | Pipeline | None = None,
     store: str | os.PathLike[str] | None = None,
     overwrite: bool = False,
     **where: Unpack[ClusterOptions],
 ) -> Outcome:
     """Enhance with a model, by default the bundled one, or with one enhancer alone.
 
-    Outputs keep their inputs' rate, channels, length and, if lossless, format. `store` also keeps
-    the masks. `overwrite` allows replacing files in `out` that dsense did not write, never inputs.
+    Outputs keep their inputs' rate, channels, length and, if lossless, format. `pipeline` declares
+    the outside members that either one names. `store` also keeps the masks. `overwrite` allows
+    replacing files in `out` that dsense did not write, never inputs.
     """
-    if model is not None and enhancer is not None:
-        raise DsenseError("Give a model or an enhancer, not both.")
-    if enhancer is None:
-        trained = Model.load(model)
-        setup = Setup(trained.pipeline, trained)
-    else:
-        setup = Setup(Pipeline.load(DEFAULT_PIPELINE).with_only(enhancer))
+    setup, notes = _setup(model, enhancer, pipeline)
+    setup.pipeline.check()
     source, target = Path(input), Path(out)
-    to_file = _is_audio_name(source) and _is_audio_name(target)
+    to_file = is_audio_name(source) and is_audio_name(target)
     folder = OutputFolder(target.parent if to_file else target, overwrite=overwrite)
     corpus = read_corpus(source, skip=folder.written_within(source))
-    destination = plan_outputs(corpus, folder, target.name if to_file else None)
+    inputs = corpus.files() + member_files(setup.pipeline, corpus.source)
+    destination = plan_outputs(corpus, folder, inputs, target.name if to_file else None)
     with Cluster(**where) as cluster:
-        if store is None:
-            return write_outputs(cluster, corpus, destination, setup)
-        extraction = fill_store(
-            cluster, corpus, Path(store), setup, keep_waveforms=enhancer is not None, only_add=True
-        )
-        return write_outputs(cluster, corpus, destination, extraction.setup, extraction)
-
-
-def plan_outputs(corpus: Corpus, folder: OutputFolder, only_name: str | None = None) -> Destination:
-    """Name the outputs, and refuse any that would destroy something."""
-    names, failures = {}, list(corpus.rejected)
-    for recording in corpus.recordings:
-        name = _output_name(recording)
-        if only_name and Path(only_name).suffix.lower() != Path(name).suffix.lower():
-            raise DsenseError(
-                f"{only_name}: the output keeps a lossless input's format, and is otherwise FLAC. "
-                f"End its name in {Path(name).suffix}."
+        extraction = None
+        if store is not None:
+            extraction = fill_store(
+                cluster, corpus, Path(store), setup, keep_waveforms=not setup.model, only_add=True
             )
-        if _stays_inside(recording.id):
-            names[recording.id] = only_name or name
-        else:
-            cause = f"{corpus.source}: this id cannot name a file inside {folder.root}. Change it."
-            failures.append(Failure(recording.id, cause))
-    _refuse_collisions(names, folder, ignore_case=False)
-    folder.check(names.values(), corpus.files())
-    return Destination(folder, names, failures)
+        outcome = write_outputs(cluster, corpus, destination, setup, extraction)
+    return replace(outcome, notes=[*notes, *outcome.notes])
 
 
 def write_outputs(
@@ -112,127 +64,122 @@ def write_outputs(
     setup: Setup,
     extraction: Extraction | None = None,
 ) -> Outcome:
-    folder, names, failures = destination.folder, destination.names, list(destination.failures)
-    recordings = [each for each in corpus.recordings if each.id in names]
-    recipe = setup.model.recipe() if setup.model else setup.pipeline.recipes()
-    stored: Mapping[str, Rows] = extraction.rows if extraction else {}
-    tasks, notes, reused = [], [], 0
+    folder, written = destination.folder, dict[str, Rendered]()
     with folder.writing():
-        _refuse_collisions(names, folder, ignore_case=folder.ignores_case())
-        probed = Probed(cluster, (each.noisy for each in recordings), folder.probe_cache)
-        for recording in recordings:
-            id = recording.id
-            try:
-                audio = probed[recording.noisy]
-            except Exception as error:
-                failures.append(Failure.of(id, error))
-                continue
-            if not audio.n_samples:
-                notes.append(f"{audio.path}: empty; it holds no samples, and nor does its output.")
-            key = digest(recipe, audio.digest, vars(audio.encoding))
-            if folder.is_current(names[id], key):
-                reused += 1
-                continue
-            rows = stored.get(id) or [(source, None) for source in sources_of(id, audio)]
-            tasks.append(_Task(id, audio, rows, names[id], key))
-
-        clipped = {}
-        for task, result in cluster.map_items(
-            "Writing audio",
-            _write_draft,
-            tasks,
-            setup,
-            folder.root,
-            seconds=lambda task: task.audio.seconds,
+        destination.refuse_collisions(ignore_case=folder.ignores_case())
+        stored = extraction.rows if extraction else {}
+        orders, failures = _orders(cluster, corpus, destination, setup, stored)
+        due = [order for order in orders if not folder.is_current(order.name, order.key)]
+        shared = (extraction.setup if extraction else setup, folder.root)
+        for order, result in cluster.map_items(
+            "Writing audio", render, due, *shared, seconds=lambda order: order.audio.seconds
         ):
             try:
                 if isinstance(result, Exception):
                     raise result
-                folder.publish(task.name, result[0])
-                clipped[task.id] = result[1]
+                folder.publish(order.name, result.draft)
+                written[order.id] = result
             except Exception as error:
-                failures.append(Failure.of(task.id, error))
+                failures.append(Failure.of(order.id, error))
 
-    done = len(clipped)
-    if stale := [
-        each.id for each in failures if each.id in names and (folder.root / names[each.id]).exists()
-    ]:
-        notes.append(
-            f"{counted(len(stale), 'failed item')} kept an older output, such as {min(stale)}."
+    clipped = {
+        id: each.clipped_samples for id, each in sorted(written.items()) if each.clipped_samples
+    }
+    notes = [*_notes(destination, orders, written, failures), *_clipping_notes(clipped)]
+    failures += [
+        *destination.failures,
+        *(one for each in written.values() for one in each.failures),
+    ]
+    if extraction:
+        notes, failures = (
+            [*extraction.outcome.notes, *notes],
+            [*extraction.outcome.failures, *failures],
         )
-    clipped = {id: count for id, count in sorted(clipped.items()) if count}
-    if clipped:
-        notes.append(
-            f"{counted(sum(clipped.values()), 'sample')} in {counted(len(clipped), 'file')} "
-            f"clipped at full scale, most in {max(clipped, key=clipped.__getitem__)}."
-        )
-    outcome = Outcome(
-        message=f"{tally('Enhanced', done, 'file', reused)} into {folder.root}.",
+    reused = len(orders) - len(due)
+    return Outcome(
+        message=f"{tally('Enhanced', len(written), 'file', reused)} into {folder.root}.",
         output=folder.root,
-        done=done,
+        done=len(written),
         reused=reused,
-        failures=sorted(failures),
+        failures=sorted(set(failures)),
         notes=notes,
         facts={"clipped_samples": clipped},
     )
-    if extraction is None:
-        return outcome
-    failures = sorted({*failures, *extraction.outcome.failures})
-    return replace(outcome, failures=failures, notes=[*extraction.outcome.notes, *notes])
 
 
-def _is_audio_name(path: Path) -> bool:
-    return path.suffix.lower() in AUDIO_SUFFIXES and not path.is_dir()
+def _setup(
+    model: str | os.PathLike[str] | None,
+    enhancer: str | None,
+    pipeline: str | os.PathLike[str] | Pipeline | None,
+) -> tuple[Setup, list[str]]:
+    if model is not None and enhancer is not None:
+        raise DsenseError("Give a model or an enhancer, not both.")
+    if enhancer is not None:
+        return Setup(Pipeline.load(pipeline or DEFAULT_PIPELINE).with_only(enhancer)), []
+    if pipeline is not None and model is None:
+        raise DsenseError(
+            "A pipeline alone cannot enhance. Also give a model, or one of its enhancers."
+        )
+    saved = Model.load(model)
+    ready = saved if pipeline is None else saved.with_outside_members_of(Pipeline.load(pipeline))
+    then, now = saved.pipeline.recipes(), ready.pipeline.recipes()
+    changed = (name for name in now if now[name] != then[name])
+    notes = [f"The member {name} has changed since the model was trained." for name in changed]
+    return Setup(ready.pipeline, ready), notes
 
 
-def _output_name(recording: Recording) -> str:
-    suffix = recording.noisy.suffix
-    if suffix.lower() in AUDIO_SUFFIXES - LOSSLESS_SUFFIXES:
-        suffix = ".flac"
-    return recording.id if recording.id.endswith(suffix) else recording.id + suffix
-
-
-def _stays_inside(id: str) -> bool:
-    readings = (PurePosixPath(id), PureWindowsPath(id)) if os.name == "nt" else (PurePosixPath(id),)
-    return "\0" not in id and all(
-        path.as_posix() == id
-        and not path.anchor
-        and not any(part.startswith("..") for part in path.parts)
-        for path in readings
+def _orders(
+    cluster: Cluster,
+    corpus: Corpus,
+    destination: Destination,
+    setup: Setup,
+    stored: Mapping[str, Rows],
+) -> tuple[list[Order], list[Failure]]:
+    recordings = [each for each in corpus.recordings if each.id in destination.names]
+    paths, folders = (
+        (each.noisy for each in recordings),
+        member_folders(setup.pipeline, corpus.source),
     )
+    sources = Sources(cluster, recordings, paths, folders, destination.folder.probe_cache)
+    recipe = digest(
+        setup.model.recipe()
+        if setup.model
+        else [setup.pipeline.stft.model_dump(), setup.pipeline.recipes()]
+    )
+    orders, failures = [], []
+    for recording in recordings:
+        id = recording.id
+        try:
+            audio = sources.probed[recording.noisy]
+        except Exception as error:
+            failures.append(Failure.of(id, error))
+            continue
+        rows = stored.get(id) or [(source, None) for source in sources.of(id, audio)]
+        premade = [each.digest for source, _ in rows[:1] for each in source.premade.values()]
+        key = digest(recipe, audio.digest, vars(audio.encoding), premade)
+        orders.append(Order(id, audio, rows, destination.names[id], key))
+    return orders, failures
 
 
-def _refuse_collisions(
-    names: Mapping[str, str], folder: OutputFolder, *, ignore_case: bool
-) -> None:
-    owners: dict[str, str] = {}
-    for id, name in names.items():
-        if (owner := owners.setdefault(name.casefold() if ignore_case else name, id)) != id:
-            raise DsenseError(
-                f"{folder.root / name}: both {owner} and {id} would be written here. Rename one."
-            )
+def _notes(
+    destination: Destination,
+    orders: Sequence[Order],
+    written: Mapping[str, Rendered],
+    unwritten: Sequence[Failure],
+) -> Iterator[str]:
+    yield from correction_notes(pair for each in written.values() for pair in each.undone)
+    for audio in (order.audio for order in orders if not order.audio.n_samples):
+        yield f"{audio.path}: empty; it holds no samples, and nor does its output."
+    if partial := sum(bool(each.failures) for each in written.values()):
+        yield f"Made {counted(partial, 'file')} from only the members that worked."
+    root, names = destination.folder.root, destination.names
+    if stale := [each.id for each in unwritten if os.path.lexists(root / names[each.id])]:
+        yield f"{counted(len(stale), 'failed item')} kept an older output, such as {min(stale)}."
 
 
-def _write_draft(task: _Task, setup: Setup, root: Path) -> tuple[Draft, int]:
-    """Also counts the samples clipped."""
-    own, path = task.audio.encoding, draft_path(root)
-    encoding = own.lossless()
-    if task.name.lower().endswith(".flac") and encoding.format != "FLAC":
-        encoding = Encoding(own.rate_hz, own.channels, "FLAC", "PCM_24")
-    clipped = files.write(path, encoding, join(_enhanced_blocks(task, setup), own.rate_hz))
-    return Draft.of(path, task.key), clipped
-
-
-def _enhanced_blocks(task: _Task, setup: Setup) -> Iterator[NDArray]:
-    """(sample, channel) blocks at the file's own rate."""
-    own_hz, stft = task.audio.encoding.rate_hz, setup.pipeline.stft
-    for _, rows in itertools.groupby(task.rows, lambda row: row[0].noisy.index):
-        channels = []
-        for source, stored in rows:
-            signals = Signals(setup, source, stored)
-            output = signals.output()
-            if own_hz != stft.sample_rate_hz:
-                original = source.noisy.read(source.channel, own_hz)
-                output = restore_rate(output, signals[NOISY_WAVEFORM], stft, original, own_hz)
-            channels.append(output)
-        yield np.stack(channels, axis=1)
+def _clipping_notes(clipped: Mapping[str, int]) -> Iterator[str]:
+    if clipped:
+        yield (
+            f"{counted(sum(clipped.values()), 'sample')} in {counted(len(clipped), 'file')} "
+            f"clipped at full scale, most in {max(clipped, key=clipped.__getitem__)}."
+        )

@@ -8,9 +8,13 @@ from pathlib import Path
 from typing import Unpack
 
 from dsense.audio.corpus import Corpus, Recording, read_corpus
+from dsense.audio.folders import AudioFolder
 from dsense.batch.cluster import Cluster, ClusterOptions
-from dsense.batch.probing import Probed
-from dsense.batch.signals import Setup, Signals, Source, sources_of
+from dsense.batch.corrections import correction_notes
+from dsense.batch.signals import Setup, Signals
+from dsense.batch.sources import Sources, member_folders
+from dsense.enhancers.alignment import Misalignment
+from dsense.enhancers.runner import Source
 from dsense.errors import AudioError, DsenseError, Failure
 from dsense.model import Model
 from dsense.outcome import Outcome, counted, tally
@@ -47,6 +51,7 @@ class _ShardTask:
 @dataclass(frozen=True)
 class _ShardResult:
     records: dict[tuple[int, Layer], Record]
+    undone: dict[tuple[int, str], Misalignment]
     worked_on: set[str]
     failures: list[Failure]
 
@@ -65,6 +70,7 @@ def extract(
     waveforms; `keep_waveforms` keeps them for the rest.
     """
     setup, corpus = Setup(Pipeline.load(pipeline)), read_corpus(Path(input))
+    setup.pipeline.check()
     with Cluster(**where) as cluster:
         return fill_store(
             cluster, corpus, Path(store), setup, keep_waveforms=keep_waveforms
@@ -82,19 +88,22 @@ def fill_store(
 ) -> Extraction:
     pipeline, recipes = setup.pipeline, _recipes(setup.pipeline, setup.model)
     layers = _layers(recipes, paired=corpus.has_clean, waveforms=keep_waveforms or corpus.has_clean)
+    folders = member_folders(pipeline, corpus.source)
     with Store.writing(path, pipeline.stft) as store:
-        rows, sources, failures = _plan(cluster, corpus, store)
+        rows, sources, failures = _plan(cluster, corpus, folders, store)
         if rows:
             store.update(rows, layers, recipes, pipeline, only_add=only_add)
         setup = Setup(pipeline, setup.model, store.cells())
         tasks = _shard_tasks(store, sources) if rows else []
         worked_on: set[str] = set()
+        undone: list[tuple[str, Misalignment]] = []
         shared = (setup, layers, store.description.recipes)
         for task, result in cluster.map_tasks("Extracting masks", _update_shard, tasks, *shared):
             if isinstance(result, Exception):
                 failures += [Failure.of(each.id, result) for each in task.sources if each]
             else:
-                store.record(result.records)
+                store.record(result.records, result.undone)
+                undone += [(name, each) for (_, name), each in result.undone.items()]
                 worked_on |= result.worked_on
                 failures += result.failures
 
@@ -111,7 +120,7 @@ def fill_store(
         done=done,
         reused=len(finished) - done,
         failures=sorted(set(failures)),
-        notes=unlisted_notes(store),
+        notes=[*correction_notes(undone), *unlisted_notes(store)],
     )
     return Extraction(setup, finished, outcome)
 
@@ -140,13 +149,14 @@ def _layers(recipes: Recipes, *, paired: bool, waveforms: bool) -> list[Layer]:
 
 
 def _plan(
-    cluster: Cluster, corpus: Corpus, store: Store
+    cluster: Cluster, corpus: Corpus, folders: dict[str, AudioFolder], store: Store
 ) -> tuple[list[Row], dict[str, Source], list[Failure]]:
     """The rows of the usable recordings, their audio by label, and why the others are not."""
     failures = [*corpus.rejected, *corpus.unpaired]
     recordings = [each for each in corpus.recordings if each.clean or not corpus.has_clean]
     paths = (path for each in recordings for path in (each.noisy, each.clean) if path)
-    probed = Probed(cluster, paths, store.probe_cache)
+    found = Sources(cluster, recordings, paths, folders, store.probe_cache)
+    probed = found.probed
     rows, sources = [], dict[str, Source]()
     for recording in recordings:
         try:
@@ -161,7 +171,7 @@ def _plan(
         except Exception as error:
             failures.append(Failure.of(recording.id, error))
             continue
-        parts = sources_of(recording.id, noisy, clean)
+        parts = found.of(recording.id, noisy, clean)
         for source in parts:
             row = _row(recording, source, parts[-1], store.description.stft.sample_rate_hz)
             if sources.setdefault(row.label, source) is not source:
@@ -186,6 +196,7 @@ def _row(recording: Recording, source: Source, last: Source, rate_hz: int) -> Ro
         clean_digest=clean.digest if clean else "",
         speech=f"{clean.n_samples}:{clean.peak_sample}" if clean else "",
         columns=recording.columns,
+        premade={name: each.digest for name, each in source.premade.items()},
     )
 
 
@@ -202,6 +213,7 @@ def _update_shard(
     assert setup.cells
     shard = Shard(setup.cells, task.rows, recipes)
     worked_on, failures = set(), []
+    undone: dict[tuple[int, str], Misalignment] = {}
     for stored, source in zip(shard.rows, task.sources, strict=True):
         if source is None:
             continue
@@ -213,6 +225,9 @@ def _update_shard(
             except Exception as error:
                 failures.append(Failure.of(source.id, error))
             else:
-                shard.put(stored, layer, cell)
+                # A stacker's mask from only some of its members must not pass as finished.
+                if layer.variable != "stacker_mask" or signals.present.all():
+                    shard.put(stored, layer, cell)
+        undone |= {(stored.index, name): each for name, each in signals.undone.items()}
     shard.flush()
-    return _ShardResult(shard.records, worked_on, failures)
+    return _ShardResult(shard.records, undone, worked_on, failures)

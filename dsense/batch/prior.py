@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from dsense.audio.corpus import read_corpus
 from dsense.batch.cluster import Cluster, ClusterOptions, batched
 from dsense.batch.partitions import Partitions, frames_per_partition
-from dsense.batch.probing import Probed
-from dsense.batch.signals import Source, sources_of
+from dsense.batch.sources import Sources
+from dsense.enhancers.runner import Source
 from dsense.errors import DsenseError, Failure
 from dsense.outcome import Outcome, counted
 from dsense.speech_prior import SpeechPrior, expectation, log_spectra, refine
@@ -41,11 +41,12 @@ def prior(
             raise DsenseError(f"{path}: exists and is not a prior. Choose another name.") from None
     files = {each.id: each.clean for each in corpus.recordings if each.clean}
     with Cluster(**where) as cluster:
-        probed, sources, failures = Probed(cluster, files.values()), [], list(corpus.rejected)
+        found = Sources(cluster, corpus.recordings, files.values(), {})
+        sources, failures = [], list(corpus.rejected)
         for id, file in files.items():
             try:
-                probed[file].require_samples()
-                sources += sources_of(id, probed[file])
+                found.probed[file].require_samples()
+                sources += found.of(id, found.probed[file])
             except Exception as error:
                 failures.append(Failure.of(id, error))
 

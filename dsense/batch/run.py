@@ -15,11 +15,14 @@ from dsense.audio.blocks import Block, join
 from dsense.audio.corpus import read_corpus
 from dsense.audio.files import AudioFile, probe
 from dsense.batch.cluster import Cluster, ClusterOptions
-from dsense.batch.enhance import plan_outputs, write_outputs
+from dsense.batch.destination import plan_outputs
+from dsense.batch.enhance import write_outputs
 from dsense.batch.extract import Extraction, fill_store
 from dsense.batch.score import measure, scored_outcome, unscored
-from dsense.batch.signals import Setup, Signals, Source
+from dsense.batch.signals import Setup, Signals
+from dsense.batch.sources import member_files
 from dsense.batch.train import fit_model
+from dsense.enhancers.runner import Source
 from dsense.errors import DsenseError
 from dsense.masks import speech_dominates
 from dsense.outcome import Outcome, counted
@@ -57,11 +60,17 @@ def run(
     training, testing = read_corpus(Path(train)), read_corpus(Path(test))
     training.require_pairs()
     testing.require_pairs()
-    inputs = [*training.files(), *testing.files()]
+    pipeline.check()
+    inputs = [
+        path
+        for each in (training, testing)
+        for path in each.files() + member_files(pipeline, each.source)
+    ]
     reports = OutputFolder(root, overwrite=overwrite)
     reports.check(REPORT_FILES, inputs)
-    destination = plan_outputs(testing, OutputFolder(root / "enhanced", overwrite=overwrite))
-    destination.folder.check(destination.names.values(), inputs)
+    destination = plan_outputs(
+        testing, OutputFolder(root / "enhanced", overwrite=overwrite), inputs
+    )
     model.check_destination(root / "model")
     description.check_destination(root / "test.zarr", pipeline.stft)
 
@@ -73,7 +82,7 @@ def run(
                 f"No training pair could be used. The first, {first.id}: {first.cause}"
             )
         trained = fit_model(cluster, Store(root / "train.zarr"), root / "model", pipeline)
-        stacker = model.Model.load(root / "model")
+        stacker = model.Model.load(root / "model").with_outside_members_of(pipeline)
         tested = fill_store(cluster, testing, root / "test.zarr", Setup(stacker.pipeline, stacker))
         enhanced = write_outputs(cluster, testing, destination, tested.setup, tested)
         with destination.folder.writing():  # enhanced/ is this test set's, and no earlier one's

@@ -1,39 +1,21 @@
 """Everything that can be known of one row: read from a store where it is there, else computed."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dsense.audio.blocks import Block, blocks_of
-from dsense.audio.files import AudioFile
-from dsense.enhancers.runner import Runner
+from dsense.enhancers.alignment import Misalignment
+from dsense.enhancers.runner import Runner, Source
+from dsense.errors import MemberError
 from dsense.masks import PowerRatio, power_ratio
 from dsense.model import Model
 from dsense.pipeline import Pipeline
 from dsense.store.cells import Cells, StoredRow
 from dsense.store.layout import CLEAN_WAVEFORM, NOISY_WAVEFORM, ORACLE, Layer
 from dsense.synthesis.masking import apply_mask
-
-
-@dataclass(frozen=True)
-class Source:
-    """Where a row's audio is."""
-
-    id: str
-    channel: int
-    noisy: Block
-    clean: Block | None
-
-
-def sources_of(id: str, noisy: AudioFile, clean: AudioFile | None = None) -> list[Source]:
-    """A recording's rows: block by block, and within a block, channel by channel."""
-    return [
-        Source(id, channel, block, Block(clean, block.index) if clean else None)
-        for block in blocks_of(noisy)
-        for channel in range(noisy.encoding.channels)
-    ]
 
 
 @dataclass(frozen=True)
@@ -65,10 +47,29 @@ class Signals:
     def noisy(self) -> NDArray:
         return self._stft.analyse(self[NOISY_WAVEFORM])
 
-    @property
+    @cached_property
     def masks(self) -> PowerRatio:
-        names = self._setup.pipeline.enhancers
-        return PowerRatio(np.stack([self[Layer("mask", name)] for name in names]))
+        names, found = list(self._setup.pipeline.enhancers), {}
+        for name in names:
+            with suppress(MemberError):
+                found[name] = self[Layer("mask", name)]
+        if not found:
+            raise MemberError(" ".join(map(str, self.member_failures)))
+        absent = np.full_like(next(iter(found.values())), np.nan)
+        return PowerRatio(np.stack([found.get(name, absent) for name in names]))
+
+    @property
+    def present(self) -> NDArray:
+        return ~np.isnan(self.masks[:, 0, 0])
+
+    @property
+    def member_failures(self) -> list[MemberError]:
+        return list(self._runner.failures.values())
+
+    @property
+    def undone(self) -> dict[str, Misalignment]:
+        """In the output of each outside member that has run here."""
+        return self._runner.undone
 
     @property
     def oracle(self) -> PowerRatio:
@@ -90,7 +91,7 @@ class Signals:
     def _runner(self) -> Runner:
         source = self._source
         assert source, "a row with no audio must have every cell that is asked of it"
-        return Runner(source.id, source.noisy, source.channel, self._stft.sample_rate_hz)
+        return Runner(source, self._stft.sample_rate_hz)
 
     def _compute(self, layer: Layer) -> NDArray:
         pipeline, model, source = self._setup.pipeline, self._setup.model, self._source

@@ -154,6 +154,7 @@ class _StoreData:
         self._splits = {
             "all": everything,
             "fit": Partitions(cluster, everything.futures[: len(fitted)]),
+            "held": Partitions(cluster, everything.futures[len(fitted) :]),
         }
         self._cluster, self._setup = cluster, setup
 

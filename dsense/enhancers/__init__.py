@@ -1,7 +1,8 @@
-"""The enhancers that a pipeline can name."""
+"""dsense's own enhancers, by the names that pipelines use."""
 
 from dsense.enhancers.base import Enhancer, Segment
 from dsense.enhancers.mmse import LogMmse, Mmse
+from dsense.enhancers.networks import Dtln, Gtcrn, UlUnas
 from dsense.enhancers.omlsa import OmLsa
 from dsense.enhancers.vts import IndirectVts, Vts
 
@@ -13,4 +14,7 @@ ENHANCERS: dict[str, type[Enhancer]] = {
     "omlsa": OmLsa,
     "vts": Vts,
     "indirect-vts": IndirectVts,
+    "gtcrn": Gtcrn,
+    "ulunas": UlUnas,
+    "dtln": Dtln,
 }

@@ -46,11 +46,14 @@ class Enhancer(Settings):
 
     @property
     @abstractmethod
-    def sample_rate_hz(self) -> int: ...
+    def rate_hz(self) -> int: ...
 
     @abstractmethod
     def enhance(self, segments: Sequence[Segment]) -> list[NDArray]:
         """Map each segment's (sample,) to (sample,), keeping length, timing and scale."""
+
+    def check(self) -> None:
+        """Raise `DsenseError`, before any work, if something that it needs is missing."""
 
     def files(self) -> dict[str, Path]:
         """The settings that name a file; a saved model takes a copy of each."""
@@ -77,7 +80,7 @@ class GainEnhancer(Enhancer):
         """
 
     @property
-    def sample_rate_hz(self) -> int:
+    def rate_hz(self) -> int:
         return self.stft.sample_rate_hz
 
     def enhance(self, segments: Sequence[Segment]) -> list[NDArray]:

@@ -1,43 +1,79 @@
 """Feeding one channel of a block to enhancers, each at its own rate and with its warm-up."""
 
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
 import numpy as np
 from numpy.typing import NDArray
 
 from dsense.audio.blocks import Block
 from dsense.audio.resampling import resample
+from dsense.enhancers.alignment import Misalignment
 from dsense.enhancers.base import Enhancer, Segment
-from dsense.errors import AudioError
+from dsense.enhancers.folder import Premade
+from dsense.enhancers.outside import BlackBox
+from dsense.errors import AudioError, Failure, MemberError
+
+
+@dataclass(frozen=True)
+class Source:
+    """Where a row's audio is. `premade` has the files of the members that are folders."""
+
+    id: str
+    channel: int
+    noisy: Block
+    clean: Block | None = None
+    premade: Mapping[str, Premade] = field(default_factory=dict)
 
 
 class Runner:
-    def __init__(self, recording_id: str, block: Block, channel: int, rate_hz: int) -> None:
-        self._id, self._block, self._channel, self._rate_hz = recording_id, block, channel, rate_hz
+    def __init__(self, source: Source, rate_hz: int) -> None:
+        self._source, self._rate_hz = source, rate_hz
         self._segments: dict[tuple[int, int], Segment] = {}
+        self.undone: dict[str, Misalignment] = {}
+        """For each outside member that has run."""
+        self.failures: dict[str, MemberError] = {}
 
     def noisy(self) -> NDArray:
         """(sample,) at the runner's rate."""
         return self._segment(self._rate_hz, 0).samples
 
     def enhanced(self, name: str, enhancer: Enhancer) -> NDArray:
-        """float32 (sample,), aligned with `noisy`."""
-        own_hz = enhancer.sample_rate_hz
-        lead_seconds = self._block.lead_within(enhancer.warm_up_seconds)
+        """float32 (sample,), aligned with `noisy`. A member that fails is not tried twice."""
+        if name not in self.failures:
+            try:
+                return self._run(name, enhancer)
+            except AudioError:  # the input's fault, not the member's
+                raise
+            except Exception as error:
+                cause = Failure.of(name, error).cause.rstrip(".")
+                path = self._source.noisy.audio.path
+                self.failures[name] = MemberError(f"{path}: {name} failed: {cause}.")
+        raise self.failures[name]
+
+    def _run(self, name: str, enhancer: Enhancer) -> NDArray:
+        block, channel, rate_hz = self._source.noisy, self._source.channel, self._rate_hz
+        if premade := self._source.premade.get(name):
+            output, self.undone[name] = premade.aligned(self.noisy(), block, channel, rate_hz)
+            return output
+        own_hz, lead_seconds = enhancer.rate_hz, block.lead_within(enhancer.warm_up_seconds)
         segment = self._segment(own_hz, lead_seconds)
-        [output] = enhancer.enhance([segment])
+        if isinstance(enhancer, BlackBox):
+            output, self.undone[name] = enhancer.enhance_and_measure(segment.samples)
+        else:
+            [output] = enhancer.enhance([segment])
         if output.shape != segment.samples.shape or not np.isfinite(output).all():
-            raise AudioError(
-                f"{self._block.audio.path}: {name} returned NaN or another length. "
-                f"Check its settings, or leave it out of the pipeline."
-            )
+            raise MemberError("it returned NaN or another length")
         block_only = output[lead_seconds * own_hz :].astype(np.float32)
-        return resample(block_only, own_hz, self._rate_hz, self._block.count_samples(self._rate_hz))
+        return resample(block_only, own_hz, rate_hz, block.count_samples(rate_hz))
 
     def _segment(self, rate_hz: int, lead_seconds: int) -> Segment:
         if (rate_hz, lead_seconds) not in self._segments:
-            samples = self._block.read(self._channel, rate_hz, lead_seconds)
+            source = self._source
+            samples = source.noisy.read(source.channel, rate_hz, lead_seconds)
             samples.flags.writeable = False  # every member gets the same array
-            offset = self._block.start_seconds - lead_seconds
+            offset = source.noisy.start_seconds - lead_seconds
             self._segments[rate_hz, lead_seconds] = Segment(
-                self._id, self._channel, offset, samples
+                source.id, source.channel, offset, samples
             )
         return self._segments[rate_hz, lead_seconds]

@@ -39,6 +39,9 @@ class Vts(GainEnhancer):
     def stft(self) -> Stft:
         return self._loaded()[0].stft
 
+    def check(self) -> None:
+        self._loaded()
+
     def identity(self) -> dict[str, Any]:
         return super().identity() | {"prior": self._loaded()[1]}
 

@@ -11,7 +11,7 @@ from dsense.masks import PowerRatio
 from dsense.settings import Settings
 
 Arrays = Mapping[str, NDArray]
-Split = Literal["fit", "all"]
+Split = Literal["fit", "held", "all"]
 
 
 class Spectra(Protocol):
@@ -23,7 +23,11 @@ class Spectra(Protocol):
 
     @property
     def masks(self) -> PowerRatio:
-        """(algorithm, frame, frequency), in the pipeline's order."""
+        """(algorithm, frame, frequency), in the pipeline's order; NaN for one not `present`."""
+
+    @property
+    def present(self) -> NDArray:
+        """(algorithm,) whether each member worked. At least one did; in training, all did."""
 
     @property
     def oracle(self) -> PowerRatio:
@@ -43,7 +47,7 @@ class TrainingData(Protocol):
         """False if there was too little speech to hold any out."""
 
     def over(self, split: Split) -> SumOver:
-        """Sums over "all" partitions, or over those to "fit" to, which lack the held-out speech."""
+        """Sums over the partitions "held" out, the others to "fit" to, or "all" of them."""
 
     def validate(self, candidate: Arrays) -> float:
         """Mean SDR in dB of a candidate's output, on the held-out speech."""

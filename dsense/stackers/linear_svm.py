@@ -1,14 +1,16 @@
-"""One linear SVM per frequency, from a whole frame of continuous masks to a binary mask."""
+"""One linear SVM per frequency, from a whole frame of continuous masks to the binary mask."""
 
 from collections.abc import Iterable
-from typing import Annotated, ClassVar
+from typing import Annotated, ClassVar, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, PositiveFloat, field_validator
+from scipy.special import expit
 
-from dsense.masks import PowerRatio, pack, speech_dominates
-from dsense.stackers.base import Arrays, Fit, Spectra, Stacker, TrainingData
+from dsense.masks import PowerRatio, pack, rounded, speech_dominates
+from dsense.stackers.base import Arrays, Fit, Spectra, Stacker, SumOver, TrainingData
+from dsense.stackers.calibration import logistic_curves, margin_histograms
 from dsense.stackers.svm_solver import Curvature, Examples, Solution, moments, solve
 from dsense.stft import power
 
@@ -16,17 +18,26 @@ from dsense.stft import power
 _SEARCH_TOLERANCE = 1e-3
 
 
+class _Trial(NamedTuple):
+    solution: Solution
+    curves: NDArray | None
+    sdr: float
+
+
 class LinearSvm(Stacker):
     """`c` lists LIBLINEAR's C, to be chosen from on held-out speech.
 
     An error in a cell costs its noisy power, relative to the row's mean, to `cost_exponent`. At 0
     all cells count alike, as in the paper; at 0.5 the loud ones, which decide the SDR, count more.
+
+    A "soft" `output` is the probability of speech, calibrated on the held-out speech.
     """
 
     version: ClassVar[int] = 1
 
     c: Annotated[tuple[PositiveFloat, ...], Field(min_length=1)] = (1e-4, 1e-3, 1e-2)
     cost_exponent: float = Field(default=0.5, ge=0, le=1)
+    output: Literal["binary", "soft"] = "binary"
     tolerance: float = Field(default=1e-4, gt=0, le=0.1)
 
     @field_validator("c", mode="before")
@@ -44,27 +55,18 @@ class LinearSvm(Stacker):
         return Examples(np.concatenate(features), np.concatenate(targets))
 
     def fit(self, data: TrainingData) -> Fit:
-        candidates = sorted(set(self.c))
-        if len(candidates) == 1 or data.can_validate:
-            notes = []
-        else:
-            candidates = [candidates[len(candidates) // 2]]
-            notes = [f"There is too little speech to hold any out, so C is {candidates[0]:g}."]
-        c, start, tried = candidates[0], None, {}
-        if len(candidates) > 1:
-            tried = self._search(data, candidates)
-            c = max(tried, key=lambda c: tried[c][0])
-            start = tried[c][1].weights
-        on_pass = data.step(f"Training on all, C = {c:g}")
-        sums = data.over("all")
-        solution = solve(
-            sums,
-            Curvature.of(*sums(moments)),
-            c,
-            start=start,
-            tolerance=self.tolerance,
-            on_pass=on_pass,
-        )
+        candidates, notes = sorted(set(self.c)), []
+        c, tried = candidates[len(candidates) // 2], {}
+        if len(candidates) > 1 or self.output == "soft":
+            if data.can_validate:
+                tried = self._search(data, candidates)
+                c = max(tried, key=lambda c: tried[c].sdr)
+            else:
+                notes.append(f"There is too little speech to hold any out, so C is {c:g}.")
+        on_pass, sums = data.step(f"Training on all, C = {c:g}"), data.over("all")
+        start = tried[c].solution.weights if tried else None
+        curvature = Curvature.of(*sums(moments))
+        solution = solve(sums, curvature, c, start=start, tolerance=self.tolerance, on_pass=on_pass)
         if solution.unsettled:
             notes.append(
                 f"{solution.unsettled} frequencies had not converged after {solution.passes} "
@@ -72,26 +74,38 @@ class LinearSvm(Stacker):
             )
         facts = {
             "c": c,
-            "held_out_sdr_by_c": {f"{c:g}": round(score, 3) for c, (score, _) in tried.items()},
-            "passes": solution.passes + sum(each.passes for _, each in tried.values()),
+            "held_out_sdr_by_c": {f"{c:g}": round(trial.sdr, 3) for c, trial in tried.items()},
+            "passes": solution.passes + sum(trial.solution.passes for trial in tried.values()),
         }
-        return Fit(_arrays(solution), facts, notes)
+        curves = tried[c].curves if tried else self._curves(sums, solution)
+        return Fit(_arrays(solution, curves), facts, notes)
 
     def predict(self, arrays: Arrays, spectra: Spectra) -> PowerRatio:
-        margins = frame_features(spectra.masks) @ arrays["weights"].T
-        return PowerRatio((margins > 0).astype(np.float32))
+        masks, present = spectra.masks, spectra.present
+        if not present.all():  # the others' mean is the nearest thing to what it was trained on
+            masks = PowerRatio(np.where(present[:, None, None], masks, masks[present].mean(axis=0)))
+        margins = frame_features(masks) @ arrays["weights"].T
+        if self.output == "binary":
+            return PowerRatio((margins > 0).astype(np.float32))
+        slopes, intercepts = arrays["curves"].T
+        # The probability is the expected amplitude gain.
+        return rounded(expit(slopes * margins + intercepts) ** 2)
 
-    def _search(
-        self, data: TrainingData, candidates: list[float]
-    ) -> dict[float, tuple[float, Solution]]:
-        """Each C's held-out SDR and solution; each starts from the one before."""
+    def _curves(self, sums: SumOver, solution: Solution) -> NDArray | None:
+        if self.output == "binary":
+            return None
+        return logistic_curves(*sums(margin_histograms, solution.weights.astype(np.float32)))
+
+    def _search(self, data: TrainingData, candidates: list[float]) -> dict[float, _Trial]:
+        """Fit each C without the held-out speech, starting from the one before, and score it."""
         sums, tried, start, curvature = data.over("fit"), {}, None, None
         for c in candidates:
             on_pass = data.step(f"Trying C = {c:g}")
             curvature = curvature or Curvature.of(*sums(moments))
             tolerance = max(self.tolerance, _SEARCH_TOLERANCE)
             solution = solve(sums, curvature, c, start=start, tolerance=tolerance, on_pass=on_pass)
-            tried[c], start = (data.validate(_arrays(solution)), solution), solution.weights
+            curves, start = self._curves(data.over("held"), solution), solution.weights
+            tried[c] = _Trial(solution, curves, data.validate(_arrays(solution, curves)))
         return tried
 
 
@@ -100,5 +114,6 @@ def frame_features(masks: PowerRatio) -> NDArray:
     return np.hstack([*masks, np.ones((masks.shape[1], 1), np.float32)])
 
 
-def _arrays(solution: Solution) -> Arrays:
-    return {"weights": solution.weights.astype(np.float32)}
+def _arrays(solution: Solution, curves: NDArray | None) -> Arrays:
+    learned = {"weights": solution.weights, "curves": curves}
+    return {name: array.astype(np.float32) for name, array in learned.items() if array is not None}

@@ -34,7 +34,8 @@ class Examples(NamedTuple):
     """(frame, output): the sign is the label, and the size is the cost of getting it wrong."""
 
 
-def _blocks(examples: Examples, outputs: NDArray) -> Iterator[tuple[NDArray, NDArray]]:
+def blocks(examples: Examples, outputs: NDArray) -> Iterator[tuple[NDArray, NDArray]]:
+    """Consecutive float32 features and targets; the features' memory is reused."""
     # A few outputs make a pass memory-bound, and then blocks should fit in the cache.
     size = min(max(8 * len(outputs), 64), _FRAMES_AT_ONCE)
     buffer = np.empty((size, examples.features.shape[1]), np.float32)
@@ -48,7 +49,7 @@ def moments(examples: Examples) -> tuple[NDArray, NDArray]:
     cost-weighted sum of the frames, (output, feature)."""
     n_outputs, n_features = examples.targets.shape[1], examples.features.shape[1]
     gram, sums = np.zeros((n_features, n_features)), np.zeros((n_outputs, n_features))
-    for features, targets in _blocks(examples, np.arange(n_outputs)):
+    for features, targets in blocks(examples, np.arange(n_outputs)):
         costs = np.abs(targets)
         sums += costs.T @ features
         features *= np.sqrt(costs.mean(axis=1, keepdims=True))
@@ -68,7 +69,7 @@ def hinge(examples: Examples, outputs: NDArray, weights: NDArray) -> tuple[NDArr
     """
     loss, active = np.zeros(len(weights)), np.zeros(len(weights))
     gradient = np.zeros(weights.shape, np.float32)
-    for features, targets in _blocks(examples, outputs):
+    for features, targets in blocks(examples, outputs):
         slack = np.maximum(1 - np.sign(targets) * (features @ weights.T), 0)
         pull = targets * slack
         gradient += pull.T @ features

@@ -64,6 +64,17 @@ class Arrays:
             dimension_names=(*variable.dimensions[: 1 + len(layers)], "field"),
         )
 
+    def fit_undone(self, name: str, description: Description) -> None:
+        self._fit(
+            name,
+            (description.n_rows, len(description.labels["algorithm"])),
+            np.dtype("float64"),
+            chunks=(LEDGER_CHUNK_ROWS, 16),
+            fill_value=np.nan,
+            dimension_names=("utterance", "algorithm"),
+            attributes={"long_name": layout.UNDONE[name]},
+        )
+
     def put(self, name: str, dimension: str, values: NDArray, **attributes: str) -> None:
         """Replace a one-dimensional array."""
         self._fit(

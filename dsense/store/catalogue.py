@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from dsense.enhancers.alignment import Misalignment
 from dsense.errors import StoreError
 from dsense.pipeline import Pipeline
 from dsense.stft import Stft
@@ -17,17 +18,22 @@ from dsense.store import columns
 from dsense.store.arrays import LEDGER_CHUNK_ROWS, Arrays
 from dsense.store.cells import Cells, StoredRow
 from dsense.store.description import LEDGER, Description, check_destination, describe
-from dsense.store.layout import VARIABLES, Layer, Recipes, Record, Row
+from dsense.store.layout import UNDONE, VARIABLES, Layer, Recipes, Record, Row
 
 _SAVE_EVERY_SECONDS = 1.0
 _ROW_COORDINATES = ("recording", "channel", "start_sample", "n_samples", "listed")
+_ROW_MAPPINGS = ("columns", "premade")  # kept as JSON
 _ROW_ARRAYS = {
     "label": "utterance",
     **{name: name for name in _ROW_COORDINATES},
-    **{name: f"{LEDGER}/{name}" for name in ("noisy_digest", "clean_digest", "speech", "columns")},
+    **{
+        name: f"{LEDGER}/{name}"
+        for name in ("noisy_digest", "clean_digest", "speech", *_ROW_MAPPINGS)
+    },
 }
 _OWN_NAMES = {
     *VARIABLES,
+    *UNDONE,
     *(name for variable in VARIABLES.values() for name in variable.dimensions),
     *_ROW_COORDINATES,
     *(LEDGER, "start_frame", "n_frames", "time"),
@@ -84,7 +90,7 @@ class Store:
         for index, row in enumerate(self.rows):
             checksums = {}
             for layer, place in self._places.items():
-                key, checksum = self._records[layer.variable][(index, *place)].tolist()
+                key, checksum = self._tables[f"{LEDGER}/{layer.variable}"][(index, *place)].tolist()
                 if key and key == row.key(layer, wanted):
                     checksums[layer] = checksum
             stored.append(StoredRow(index, row, checksums))
@@ -126,14 +132,26 @@ class Store:
             self._arrays.delete(name)
         for name in self.description.variables:
             self._arrays.fit_variable(name, self.description)
+        for name in UNDONE:
+            self._arrays.fit_undone(name, self.description)
         self._arrays.publish(self.description, self._write_coordinates())
         self._read_records()
 
-    def record(self, records: Mapping[tuple[int, Layer], Record]) -> None:
-        """Note cells that a worker has finished writing, or has emptied."""
+    def record(
+        self,
+        records: Mapping[tuple[int, Layer], Record],
+        undone: Mapping[tuple[int, str], Misalignment],
+    ) -> None:
+        """Note cells that a worker has written or emptied, and what it undid in their members."""
         for (index, layer), record in records.items():
-            self._records[layer.variable][(index, *self._places[layer])] = record
-            self._unsaved.add((layer.variable, index // LEDGER_CHUNK_ROWS))
+            self._tables[f"{LEDGER}/{layer.variable}"][(index, *self._places[layer])] = record
+            self._unsaved.add((f"{LEDGER}/{layer.variable}", index // LEDGER_CHUNK_ROWS))
+            if layer.variable == "mask":
+                found = undone.get((index, str(layer.label))) if record.key else None
+                for name in UNDONE:
+                    value = getattr(found, name, np.nan)
+                    self._tables[name][(index, *self._places[layer])] = value
+                    self._unsaved.add((name, index // LEDGER_CHUNK_ROWS))
         if time.monotonic() - self._saved_at > _SAVE_EVERY_SECONDS:
             self._save_records()
 
@@ -145,7 +163,11 @@ class Store:
             clean = new if new.clean_digest else old
             columns = new.columns or old.columns
             return replace(
-                new, clean_digest=clean.clean_digest, speech=clean.speech, columns=columns
+                new,
+                clean_digest=clean.clean_digest,
+                speech=clean.speech,
+                columns=columns,
+                premade={**old.premade, **new.premade},
             )
         if only_add and old.clean_digest and not new.clean_digest:
             raise StoreError(
@@ -155,14 +177,16 @@ class Store:
         return new
 
     def _save_records(self) -> None:
-        for name, chunk in self._unsaved:
+        # The ledger goes last: a cell that it calls finished has everything else saved.
+        for name, chunk in sorted(self._unsaved, key=lambda each: each[0].startswith(LEDGER)):
             rows = slice(chunk * LEDGER_CHUNK_ROWS, (chunk + 1) * LEDGER_CHUNK_ROWS)
-            self._arrays[f"{LEDGER}/{name}"][rows] = self._records[name][rows]
+            self._arrays[name][rows] = self._tables[name][rows]
         self._unsaved, self._saved_at = set(), time.monotonic()
 
     def _read_records(self) -> None:
         variables, labels = self.description.variables, self.description.labels
-        self._records = {name: self._arrays.read(f"{LEDGER}/{name}") for name in variables}
+        names = [*(f"{LEDGER}/{name}" for name in variables), *(UNDONE if variables else ())]
+        self._tables = {name: self._arrays.read(name) for name in names}
         self._places: dict[Layer, tuple[int, ...]] = {}
         for name in variables:
             if axis := VARIABLES[name].axis:
@@ -174,7 +198,8 @@ class Store:
         if not self.description.n_rows:
             return []
         fields = {field: self._arrays.read(name).tolist() for field, name in _ROW_ARRAYS.items()}
-        fields["columns"] = list(map(json.loads, fields["columns"][: self.description.n_rows]))
+        for field in _ROW_MAPPINGS:
+            fields[field] = list(map(json.loads, fields[field][: self.description.n_rows]))
         rows = [
             Row(**{field: values[index] for field, values in fields.items()})
             for index in range(self.description.n_rows)
@@ -188,7 +213,7 @@ class Store:
         rows, stft, put = self.rows, self.description.stft, self._arrays.put
         for field, name in _ROW_ARRAYS.items():
             values = [getattr(row, field) for row in rows]
-            values = list(map(json.dumps, values)) if field == "columns" else values
+            values = list(map(json.dumps, values)) if field in _ROW_MAPPINGS else values
             is_text = isinstance(values[0], str)
             put(name, "utterance", columns.text_array(values) if is_text else np.array(values))
         for axis, labels in self.description.labels.items():

@@ -51,6 +51,13 @@ VARIABLES = {
 }
 
 
+UNDONE = {
+    "delay_seconds": "how late each outside member's output came",
+    "gain": "what each outside member's output came multiplied by, negative if inverted",
+}
+"""Variables over (utterance, algorithm), named as `Misalignment`'s fields."""
+
+
 class Layer(NamedTuple):
     """A variable at one label of its axis. A row has at most one cell in each layer."""
 
@@ -75,7 +82,8 @@ class Row:
     """One channel of one block of a recording; samples count at the store's rate.
 
     `listed` is false once the input no longer has the row. `speech` is the same for copies of
-    one clean recording, whatever their gain.
+    one clean recording, whatever their gain. `premade` has a digest for each member that is a
+    folder.
     """
 
     label: str
@@ -88,6 +96,7 @@ class Row:
     speech: str = ""
     listed: bool = True
     columns: Mapping[str, str] = field(default_factory=dict)
+    premade: Mapping[str, str] = field(default_factory=dict)
 
     def key(self, layer: Layer, recipes: Recipes) -> int:
         """The key that this row's cell in `layer` ought to have; 0 if it can have none."""
@@ -97,7 +106,8 @@ class Row:
         recipe = recipes[variable.axis][str(layer.label)] if variable.axis else None
         clean = self.clean_digest if variable.needs_clean else None
         place = [self.channel, self.start_sample, self.n_samples]
-        return int(digest(layer.variable, recipe, self.noisy_digest, clean, place), 16) | 1
+        files = self.premade if variable.axis == "stacker" else self.premade.get(layer.label or "")
+        return int(digest(layer.variable, recipe, self.noisy_digest, clean, files, place), 16) | 1
 
 
 def row_label(recording: str, channel: int | None, block: int | None) -> str:

@@ -1,0 +1,81 @@
+"""Finding each row's audio: the recording's own, and that of the members that are folders."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from dsense.audio.blocks import Block, blocks_of
+from dsense.audio.corpus import Recording
+from dsense.audio.files import AudioFile
+from dsense.audio.folders import AudioFolder
+from dsense.batch.cluster import Cluster
+from dsense.batch.probing import Probed
+from dsense.enhancers.folder import Folder, Premade, habit_of, require_counterpart
+from dsense.enhancers.runner import Source
+from dsense.errors import AudioError, DsenseError, Failure
+from dsense.pipeline import Pipeline
+
+_CALIBRATION_FILES = 9
+
+
+def member_folders(pipeline: Pipeline, source: Path) -> dict[str, AudioFolder]:
+    """By member, the outputs made elsewhere for the INPUT `source`."""
+    members = pipeline.enhancers.items()
+    roots = {name: each.root(source) for name, each in members if isinstance(each, Folder)}
+    for name, root in roots.items():
+        if not root.is_dir():
+            raise DsenseError(f"{root}: no such folder for the member {name}. Correct the path.")
+    return {name: AudioFolder(root) for name, root in roots.items()}
+
+
+def member_files(pipeline: Pipeline, source: Path) -> list[Path]:
+    """These are inputs too."""
+    return [
+        path for each in member_folders(pipeline, source).values() for path in each.files.values()
+    ]
+
+
+class Sources:
+    """Probes `paths`, and whatever `folders` hold for the recordings."""
+
+    def __init__(
+        self,
+        cluster: Cluster,
+        recordings: Sequence[Recording],
+        paths: Iterable[Path],
+        folders: dict[str, AudioFolder],
+        cache: Path | None = None,
+    ) -> None:
+        made = []
+        for folder in folders.values():
+            for recording in recordings:
+                with suppress(AudioError):  # reported below, for that member alone
+                    made.append(folder.counterpart(recording.id))
+        self.probed = Probed(cluster, [*paths, *made], cache)
+        self._premade = {name: self._match(each, recordings) for name, each in folders.items()}
+
+    def of(self, id: str, noisy: AudioFile, clean: AudioFile | None = None) -> list[Source]:
+        """A recording's rows: block by block, and within a block, channel by channel."""
+        premade = {name: files[id] for name, files in self._premade.items()}
+        return [
+            Source(id, channel, block, Block(clean, block.index) if clean else None, premade)
+            for block in blocks_of(noisy)
+            for channel in range(noisy.encoding.channels)
+        ]
+
+    def _match(self, folder: AudioFolder, recordings: Sequence[Recording]) -> dict[str, Premade]:
+        found, pairs = {}, []
+        for recording in sorted(recordings, key=lambda each: each.id):
+            try:
+                noisy = self.probed[recording.noisy]
+                made = self.probed[folder.counterpart(recording.id)]
+                made.require_samples()
+                require_counterpart(made, noisy)
+            except Exception as error:
+                found[recording.id] = Premade(None, Failure.of(recording.id, error).cause)
+            else:
+                found[recording.id] = Premade(made)
+                pairs += [(noisy, made)] if noisy.peak else []
+        habit = habit_of(pairs[:_CALIBRATION_FILES])
+        return {id: replace(premade, habit=habit) for id, premade in found.items()}

@@ -1,0 +1,115 @@
+"""Measuring and undoing what a black box does to time, polarity and scale.
+
+Signals are (sample,), all at `rate_hz`.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import fft
+
+from dsense.errors import MemberError
+from dsense.stft import Stft, power
+
+MAX_DELAY_SECONDS = 0.5
+SLACK_SECONDS = 0.1  # framing loses or adds about this much at an end
+_GROSS_GAIN = 2.0
+_CLEAR_PEAK = 8.0  # standard deviations; chance alone reaches about 5
+
+
+@dataclass(frozen=True)
+class Misalignment:
+    """The output came `delay_seconds` late and multiplied by `gain`, negative if inverted."""
+
+    delay_seconds: float = 0.0
+    gain: float = 1.0
+
+
+def calibrate(speech: NDArray, output: NDArray, rate_hz: int) -> Misalignment:
+    """A member's habits, from input that holds speech, where a low gain cannot be suppression."""
+    if (found := _correlation_peak(speech, output, rate_hz)) is None:
+        return Misalignment()
+    delay, polarity = found
+    gain = _passband_gain(speech, _shifted(output, delay, len(speech)))
+    is_gross = not 1 / _GROSS_GAIN <= gain <= _GROSS_GAIN
+    return Misalignment(delay / rate_hz, polarity * gain if is_gross else polarity)
+
+
+def align(
+    noisy: NDArray, output: NDArray, rate_hz: int, habit: Misalignment
+) -> tuple[NDArray, Misalignment]:
+    """The output in step with `noisy` and of its length, and what was undone.
+
+    Delay and polarity are measured afresh where the two signals show them. Only `habit` can say
+    that an output is too quiet: this input may be all noise.
+    """
+    usual = round(habit.delay_seconds * rate_hz), float(np.sign(habit.gain))
+    delay, polarity = _correlation_peak(noisy, output, rate_hz, usual[0]) or usual
+    lost_seconds = max(len(noisy) + delay - len(output), -delay) / rate_hz
+    if lost_seconds > SLACK_SECONDS:
+        raise MemberError(f"it dropped {lost_seconds:.2f} s from an end")
+    shifted = _shifted(output, delay, len(noisy))
+    gain, measured = abs(habit.gain), _passband_gain(noisy, shifted)
+    if measured > _GROSS_GAIN * gain:
+        gain = measured
+    aligned = (shifted / (polarity * gain)).astype(np.float32)
+    if _is_cut_off(noisy, aligned, rate_hz):
+        raise MemberError("it dropped the ending, and left silence in its place")
+    return aligned, Misalignment(delay / rate_hz, polarity * gain)
+
+
+def gain_to_level(samples: NDArray, level_dbfs: float) -> float:
+    """What brings the RMS to `level_dbfs`, or as near as it can come without clipping."""
+    if not samples.any():
+        return 1.0
+    rms = np.sqrt(np.mean(np.square(samples, dtype=np.float64)))
+    return float(min(10 ** (level_dbfs / 20) / rms, 0.95 / np.abs(samples).max()))
+
+
+def _correlation_peak(
+    noisy: NDArray, output: NDArray, rate_hz: int, around: int = 0
+) -> tuple[int, float] | None:
+    """Delay in samples and polarity; None if the output does not clearly follow the input."""
+    reach = min(round(MAX_DELAY_SECONDS * rate_hz), len(noisy) // 2)
+    size = fft.next_fast_len(max(len(noisy), len(output)) + reach + abs(around) + 1, real=True)
+    cross = fft.rfft(output.astype(float), size) * fft.rfft(noisy.astype(float), size).conj()
+    # Part whitening leaves one sharp peak, where a voice would give one for each pitch period.
+    cross /= np.maximum(np.abs(cross), np.finfo(float).tiny) ** 0.6
+    correlation = np.roll(fft.irfft(cross, size), reach - around)[: 2 * reach + 1]
+    best = int(np.abs(correlation).argmax())
+    if abs(correlation[best]) <= _CLEAR_PEAK * np.sqrt(np.mean(correlation**2)):
+        return None
+    return around + best - reach, float(np.sign(correlation[best]))
+
+
+def _shifted(output: NDArray, delay: int, length: int) -> NDArray:
+    kept = np.pad(output, (max(-delay, 0), 0))[max(delay, 0) :][:length]
+    return np.pad(kept, (0, length - len(kept)))
+
+
+def _passband_gain(noisy: NDArray, output: NDArray) -> float:
+    """The amplitude gain of the cells that the member lets through."""
+    given, kept = (
+        power(Stft().analyse(signal.astype(float))).ravel() for signal in (noisy, output)
+    )
+    # The geometric mean ignores cells that are suppressed, and those that are made up.
+    weights = np.sqrt(given * kept)
+    used = weights > 1e-3 * weights.mean()
+    if not used.any():
+        return 0.0
+    ratio = np.quantile(kept[used] / given[used], 0.6, weights=weights[used], method="inverted_cdf")
+    return float(np.sqrt(ratio))
+
+
+def _is_cut_off(noisy: NDArray, output: NDArray, rate_hz: int) -> bool:
+    """Whether the output stops dead in mid-sound, unlike a gate that closes on a pause."""
+    frame = rate_hz // 50
+    end = len(np.trim_zeros(output, "b"))
+    if end < frame or len(output) - end < 2 * SLACK_SECONDS * rate_hz:
+        return False
+    levels = np.mean(np.reshape(noisy[: len(noisy) // frame * frame] ** 2, (-1, frame)), axis=1)
+    last = slice(end - frame, end)
+    was_passing = np.sum(output[last] ** 2) > np.sum(noisy[last] ** 2) / 4
+    following = np.mean(noisy[end : end + 10 * frame] ** 2)
+    return bool(was_passing and following > max(10 * np.quantile(levels, 0.2), levels.mean() / 4))

@@ -1,0 +1,100 @@
+"""A folder of outputs made elsewhere, as a member."""
+
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dsense.audio.blocks import Block
+from dsense.audio.files import AudioFile
+from dsense.audio.resampling import resample, resampled_length
+from dsense.enhancers.alignment import (
+    MAX_DELAY_SECONDS,
+    SLACK_SECONDS,
+    Misalignment,
+    align,
+    calibrate,
+)
+from dsense.enhancers.base import Segment
+from dsense.enhancers.outside import Outside
+from dsense.errors import MemberError
+
+_CALIBRATION_RATE_HZ = 16_000
+
+
+class Folder(Outside):
+    """Files are matched to recordings by id. `{input}` stands for the folder of the INPUT."""
+
+    folder: str
+
+    @property
+    def rate_hz(self) -> int:
+        return _CALIBRATION_RATE_HZ
+
+    def root(self, source: Path) -> Path:
+        beside = source if source.is_dir() else source.parent
+        return self.directory / self.folder.replace("{input}", str(beside))
+
+    def enhance(self, segments: Sequence[Segment]) -> list[NDArray]:
+        raise MemberError("it has only the files in its folder")
+
+
+@dataclass(frozen=True)
+class Premade:
+    """A folder member's file for one recording or, with no `audio`, the `problem`."""
+
+    audio: AudioFile | None
+    problem: str = ""
+    habit: Misalignment = field(default_factory=Misalignment)
+
+    @property
+    def digest(self) -> str:
+        return (
+            f"{self.audio.digest} {self.habit.delay_seconds} {self.habit.gain}"
+            if self.audio
+            else ""
+        )
+
+    def aligned(
+        self, noisy: NDArray, block: Block, channel: int, rate_hz: int
+    ) -> tuple[NDArray, Misalignment]:
+        """The counterpart of (sample,) `noisy`, which is a channel of `block` at `rate_hz`."""
+        if self.audio is None:
+            raise MemberError(self.problem)
+        return align(noisy, _excerpt(self.audio, block, channel, rate_hz), rate_hz, self.habit)
+
+
+def require_counterpart(made: AudioFile, noisy: AudioFile) -> None:
+    surplus = made.seconds - noisy.seconds
+    fits = -SLACK_SECONDS <= surplus <= MAX_DELAY_SECONDS + SLACK_SECONDS
+    if not fits or made.encoding.channels != noisy.encoding.channels:
+        raise MemberError(
+            f"{made.path} has {made.seconds:.2f} s in {made.encoding.channels} channel(s), not "
+            f"{noisy.seconds:.2f} s in {noisy.encoding.channels}"
+        )
+
+
+def habit_of(pairs: Sequence[tuple[AudioFile, AudioFile]]) -> Misalignment:
+    """The median over some (noisy, made) files, most of which are taken to hold speech."""
+    habits, rate_hz = [], _CALIBRATION_RATE_HZ
+    for noisy, made in pairs:
+        block = Block(noisy, 0)
+        habits.append(calibrate(block.read(0, rate_hz), _excerpt(made, block, 0, rate_hz), rate_hz))
+    if not habits:
+        return Misalignment()
+    gain = statistics.median_low(habit.gain for habit in habits)
+    # In whole dB, so that a growing corpus does not keep changing it.
+    rounded = float(np.sign(gain) * 10 ** (round(20 * np.log10(abs(gain))) / 20))
+    return Misalignment(statistics.median_low(habit.delay_seconds for habit in habits), rounded)
+
+
+def _excerpt(made: AudioFile, block: Block, channel: int, rate_hz: int) -> NDArray:
+    """The block's span of `made`, and as much more as a delay could need."""
+    own_hz = made.encoding.rate_hz
+    start = block.start_seconds * own_hz
+    length = resampled_length(block.count_samples(rate_hz), rate_hz, own_hz)
+    samples = made.read(start, start + length + round(MAX_DELAY_SECONDS * own_hz))
+    return resample(samples[:, channel].copy(), own_hz, rate_hz)

@@ -1,0 +1,73 @@
+"""The process that a member function lives in, so that its crash or hang costs one file.
+
+It runs as a script and imports nothing of dsense. A message is a line of JSON, then as many bytes
+of float32 samples as its "bytes" says.
+"""
+
+import importlib
+import json
+import os
+import runpy
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+def send(pipe: IO[bytes], header: dict[str, Any], samples: NDArray) -> None:
+    data = samples.astype(np.float32).tobytes()
+    pipe.write(json.dumps({**header, "bytes": len(data)}).encode() + b"\n" + data)
+    pipe.flush()
+
+
+def receive(pipe: IO[bytes]) -> tuple[dict[str, Any], NDArray]:
+    """Raises EOFError once the other side has gone."""
+    header = json.loads(line) if (line := pipe.readline()).endswith(b"\n") else None
+    if header is None or len(data := pipe.read(header["bytes"])) < header["bytes"]:
+        raise EOFError
+    return header, np.frombuffer(data, np.float32).copy()
+
+
+def _load(name: str) -> Callable:
+    place, _, attribute = name.rpartition(":")
+    first, *rest = attribute.split(".")
+    if place.endswith(".py"):
+        sys.path.insert(0, str(Path(place).absolute().parent))
+        found = runpy.run_path(place)[first]
+    else:
+        sys.path.insert(0, str(Path.cwd()))
+        found = getattr(importlib.import_module(place), first)
+    for part in rest:
+        found = getattr(found, part)
+    return found
+
+
+def _serve(name: str) -> None:
+    # The function may print or read; the real pipes are kept from it.
+    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    function = None
+    while True:
+        try:
+            header, samples = receive(requests)
+        except EOFError:
+            return
+        try:
+            function = function or _load(name)
+            output = np.asarray(function(samples, header["rate_hz"], **header["options"]))
+            if output.dtype.kind not in "fi" or output.size != max(output.shape, default=-1):
+                raise TypeError(
+                    f"expected mono samples, got {output.dtype} of shape {output.shape}"
+                )
+        except Exception as error:
+            send(replies, {"error": f"{type(error).__name__}: {error}"}, samples[:0])
+        else:
+            send(replies, {}, output.ravel())
+
+
+if __name__ == "__main__":
+    _serve(sys.argv[1])

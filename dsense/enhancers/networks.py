@@ -1,0 +1,138 @@
+"""GTCRN, UL-UNAS and DTLN on ONNX Runtime. Their files take one frame at a time, with a state."""
+
+import functools
+import os
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+from pydantic import Field, PrivateAttr
+from scipy import fft
+
+from dsense.enhancers.alignment import gain_to_level
+from dsense.enhancers.base import Enhancer, Segment
+from dsense.enhancers.weights import FOLDER_VARIABLE, Weights
+from dsense.stft import Stft
+
+Step = Callable[[NDArray], NDArray]
+
+
+class Network(Enhancer):
+    """The networks are not level-invariant, so their input is brought to an RMS of `level_dbfs`."""
+
+    version: ClassVar[int] = 1
+    weights: ClassVar[tuple[Weights, ...]]
+
+    level_dbfs: float = Field(default=-25.0, ge=-60, le=0)
+    # Read where the pipeline is loaded, so that the workers need not have the variable.
+    _folder: str | None = PrivateAttr(
+        default_factory=lambda: (name := os.environ.get(FOLDER_VARIABLE)) and os.path.realpath(name)
+    )
+
+    @property
+    def rate_hz(self) -> int:
+        return 16_000
+
+    @abstractmethod
+    def stream(self, samples: NDArray, *steps: Step) -> NDArray:
+        """Map float32 (sample,) to the same, given a fresh step for each file of weights."""
+
+    def check(self) -> None:
+        for weights in self.weights:
+            weights.fetch(self._folder)
+
+    def enhance(self, segments: Sequence[Segment]) -> list[NDArray]:
+        outputs = []
+        for segment in segments:
+            gain = gain_to_level(segment.samples, self.level_dbfs)
+            steps = (_stateful(_session(weights, self._folder)) for weights in self.weights)
+            outputs.append(self.stream(segment.samples * gain, *steps) / gain)
+        return outputs
+
+
+class _SpectralNetwork(Network):
+    stft: ClassVar[Stft]
+
+    def stream(self, samples: NDArray, *steps: Step) -> NDArray:
+        [step] = steps
+        frames = self.stft.analyse(samples).view(np.float32).reshape(-1, 1, 257, 1, 2)
+        enhanced = np.array([step(frame) for frame in frames]).reshape(len(frames), -1)
+        return self.stft.synthesise(enhanced.view(np.complex64), len(samples))
+
+
+class Gtcrn(_SpectralNetwork):
+    stft: ClassVar[Stft] = Stft(frame_samples=512, hop_samples=256, window="root-hann")
+    weights: ClassVar[tuple[Weights, ...]] = (
+        Weights(
+            "gtcrn",
+            "Xiaobin-Rong/gtcrn",
+            "3862c44808dca492ea5a8a145d2dc2a1028d08c8",
+            "stream/onnx_models/gtcrn_simple.onnx",
+            "b4718df6228e7bdf1a8a435cf98f838636eb2fd331acabf86ba87c5192ebcb87",
+        ),
+    )
+
+
+class UlUnas(_SpectralNetwork):
+    stft: ClassVar[Stft] = Stft(frame_samples=512, hop_samples=256, window="hann")
+    weights: ClassVar[tuple[Weights, ...]] = (
+        Weights(
+            "ulunas",
+            "Xiaobin-Rong/ul-unas",
+            "00f7c700da43d38347f30a6ccebd86fcbc798e07",
+            "ulunas_onnx/onnx_models/ulunas_stream_simple.onnx",
+            "f2e804d54d6a88f4f82f44d86c9f1cf646db2509bfca935cfbfc5fcd8cbfac3b",
+        ),
+    )
+
+
+class Dtln(Network):
+    weights: ClassVar[tuple[Weights, ...]] = tuple(
+        Weights(
+            "dtln",
+            "breizhn/DTLN",
+            "1de1f15a8b5b7e1c44905618ff2ef70ca8277fbc",
+            f"pretrained_model/model_{stage}.onnx",
+            sha256,
+        )
+        for stage, sha256 in [
+            (1, "22b91cae3855e5a0620e66a917ca6c82c58db0e842c770f58d86751c5e8d4ae3"),
+            (2, "e20c92f9233fccf29cddf86970d0d0161a03aebccc26d6f4d5639c4d5ec2e639"),
+        ]
+    )
+
+    def stream(self, samples: NDArray, *steps: Step) -> NDArray:
+        """Frames have no window. The first stage masks a spectrum; the second refines its frame."""
+        (mask, refine), size, hop = steps, 512, 128
+        lead = size - hop
+        padded = np.pad(samples, (lead, lead + -len(samples) % hop))
+        spectra = fft.rfft(sliding_window_view(padded, size)[::hop])[:, None, None]
+        masked = fft.irfft(spectra * np.array([mask(frame) for frame in np.abs(spectra)]))
+        output = np.zeros_like(padded)
+        for index, frame in enumerate(masked):
+            output[index * hop :][:size] += refine(frame).ravel()
+        return output[lead:][: len(samples)]
+
+
+@functools.cache
+def _session(weights: Weights, folder: str | None) -> Any:
+    import onnxruntime  # slow to import, and most pipelines have no network
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = options.inter_op_num_threads = 1  # Dask has the other cores
+    return onnxruntime.InferenceSession(weights.fetch(folder), options, ["CPUExecutionProvider"])
+
+
+def _stateful(session: Any) -> Step:
+    """The first input is the frame; each later one is a state, fed by the output in its place."""
+    names = [each.name for each in session.get_inputs()]
+    states = [np.zeros(each.shape, np.float32) for each in session.get_inputs()[1:]]
+
+    def step(frame: NDArray) -> NDArray:
+        output, *states[:] = session.run(None, dict(zip(names, [frame, *states], strict=True)))
+        return output
+
+    return step

@@ -1,0 +1,34 @@
+"""Ending a member's process, and saying how it ended."""
+
+import subprocess
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from dsense.errors import MemberError
+
+
+def kill_tree(process: subprocess.Popen) -> None:
+    with suppress(psutil.NoSuchProcess):
+        for child in psutil.Process(process.pid).children(recursive=True):
+            with suppress(psutil.NoSuchProcess):
+                child.kill()
+    process.kill()
+    process.wait()
+
+
+def timed_out(seconds: float) -> MemberError:
+    return MemberError(f"it was stopped after {seconds:g} s; raise timeout_seconds if it is slow")
+
+
+def crashed(status: int, log: Path | None = None) -> MemberError:
+    how = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
+    return MemberError(f"it {how}{last_words(log) if log else ''}")
+
+
+def last_words(log: Path) -> str:
+    with log.open("rb") as file:
+        file.seek(max(log.stat().st_size - 300, 0))
+        lines = file.read().decode(errors="replace").strip().splitlines()
+    return f", saying {lines[-1]!r}" if lines else ""

@@ -1,0 +1,41 @@
+"""The networks' weights: from their makers' repositories, pinned, checked and cached."""
+
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from dsense.errors import DsenseError
+
+HOST = "https://raw.githubusercontent.com"
+FOLDER_VARIABLE = "DSENSE_MODELS"
+
+
+@dataclass(frozen=True)
+class Weights:
+    network: str
+    repository: str
+    commit: str
+    path: str
+    sha256: str
+
+    def fetch(self, folder: str | None) -> Path:
+        """The file in `folder`, where there is one, and otherwise in the user's cache."""
+        import pooch  # slow to import, and most pipelines have no network
+
+        name = PurePosixPath(self.path).name
+        url = f"{HOST}/{self.repository}/{self.commit}/{self.path}"
+        if folder:
+            path = Path(folder, self.network, name)
+            if not path.is_file() or pooch.file_hash(str(path)) != self.sha256:
+                raise DsenseError(
+                    f"{path}: missing, or not the pinned file. Save {url} there, or unset "
+                    f"{FOLDER_VARIABLE} to have it downloaded."
+                )
+            return path
+        try:
+            cache = pooch.os_cache("dsense") / self.network
+            return Path(pooch.retrieve(url, f"sha256:{self.sha256}", name, cache))
+        except (OSError, ValueError) as error:
+            raise DsenseError(
+                f"{url}: cannot be downloaded ({error}). Save it as FOLDER/{self.network}/{name} "
+                f"and set {FOLDER_VARIABLE} to FOLDER."
+            ) from None

@@ -1,0 +1,43 @@
+"""The manual's examples, run as they are written."""
+
+import re
+import shlex
+import subprocess
+from pathlib import Path
+
+import numpy as np
+from helpers import COMMAND, RATE, read, sentence, snr_db, with_noise, write
+
+DOCS = Path(__file__).parents[1] / "docs"
+
+
+def examples(page, language):
+    text = (DOCS / page).read_text(encoding="utf-8")
+    return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
+
+
+def test_from_your_enhancer_to_a_model(tmp_path, client):
+    page = "your-enhancers.md"
+    for text in examples(page, "python") + examples(page, "toml"):
+        (tmp_path / text.split()[1]).write_text(text)
+    for number in range(14):
+        split = "train" if number < 12 else "test"
+        write(tmp_path / f"speech/{split}/{number}.wav", sentence(number))
+        noise = np.random.default_rng(number).normal(0, 0.1, RATE)
+        write(tmp_path / f"noise/{split}/{number}.wav", noise)
+    speech = sentence(20) / 2
+    write(tmp_path / "corpus/a.wav", with_noise(speech, 0))
+    dsense = f'dsense() {{ {shlex.join(COMMAND)} "$@" --scheduler {client.scheduler.address}; }}\n'
+    subprocess.run(
+        ["bash", "-ec", dsense + "".join(examples(page, "sh"))], cwd=tmp_path, check=True
+    )
+    assert snr_db(speech, read(tmp_path / "cleaned/a.wav")) > 7
+
+
+def test_the_stores_recipe(demo, monkeypatch):
+    monkeypatch.chdir(demo.output.parent)
+    names = {}
+    exec(examples("store.md", "python")[0], names)
+    assert names["one"].notnull().all() and names["one"].size
+    assert names["by_snr"].shape == (6, 5)
+    assert (names["by_snr"].sel(snr_db=9) > names["by_snr"].sel(snr_db=-6)).all()
