@@ -82,6 +82,9 @@ class Model:
             pipeline = Pipeline.from_tables(
                 description["name"], tables | {"enhancers": members}, folder / DESCRIPTION
             )
+            named = [path for each in pipeline.enhancers.values() for path in each.files().values()]
+            if any(path.parent != folder for path in named):
+                raise ValueError("it names a file outside its folder")
             return cls(pipeline, arrays, description["training"])
         except (OSError, EOFError, KeyError, TypeError, ValueError, zipfile.BadZipFile) as error:
             raise DsenseError(

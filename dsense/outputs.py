@@ -140,8 +140,8 @@ class OutputFolder:
 
     def _read_journal(self) -> dict[str, list[Receipt]]:
         journal, receipts = self.root / _JOURNAL, defaultdict[str, list[Receipt]](list)
-        for line in journal.read_text(encoding="utf-8").splitlines() if journal.exists() else []:
-            with suppress(json.JSONDecodeError):  # a crash can cut the last line
+        for line in journal.read_bytes().splitlines() if journal.exists() else []:
+            with suppress(TypeError, ValueError):  # a crash can cut the last line
                 name, *fields = json.loads(line)
                 receipts[name] = [*receipts[name][-1:], Receipt(*fields)]
         return receipts

@@ -72,6 +72,7 @@ class Pipeline:
 
     def with_only(self, name: str) -> "Pipeline":
         """This pipeline's framing with one member: its own of that name, or one at its defaults."""
+        name = name.lower()
         member = self.enhancers.get(name) or declarations.declared(
             name, {}, Path.cwd(), "--enhancer"
         )

@@ -59,3 +59,15 @@ def test_a_dropped_ending_is_refused_but_a_gated_pause_is_not():
     for dropped in (noisy[: -RATE // 2], np.where(np.arange(len(noisy)) < loudest, noisy, 0)):
         with pytest.raises(MemberError, match="dropped"):
             align(noisy, dropped, RATE, NO_HABIT)
+
+
+@pytest.mark.parametrize("hertz", [440, 1_000])
+def test_a_tone_that_comes_back_unchanged_is_not_shifted(hertz):
+    tone = np.sin(2 * np.pi * hertz * np.arange(2 * RATE) / RATE).astype(np.float32)
+    assert align(tone, np.pad(tone, (0, 1_600), "reflect"), RATE, NO_HABIT)[1] == NO_HABIT
+
+
+@pytest.mark.parametrize("delay", [8_800, RATE])
+def test_a_delay_past_the_limit_is_refused(delay):
+    with pytest.raises(MemberError, match="out of step"):
+        align(NOISY, scaled(HONEST, RATE, delay=delay), RATE, NO_HABIT)

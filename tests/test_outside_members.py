@@ -1,13 +1,28 @@
 import json
 import re
 import shutil
+import signal
+import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 import soxr
-from helpers import RATE, causes, load, read, sentence, snr_db, with_noise, write, write_pairs
+from helpers import (
+    COMMAND,
+    RATE,
+    causes,
+    load,
+    read,
+    sentence,
+    snr_db,
+    wait_until,
+    with_noise,
+    write,
+    write_pairs,
+)
 from members import scaled, wiener
 
 import dsense
@@ -111,13 +126,22 @@ def test_each_fault_fails_one_file_for_one_member(tmp_path, declare, on):
     [
         ("import sys; sys.exit('out of luck')", "exited with status 1, saying 'out of luck'"),
         ("pass", "wrote no {output}"),
+        ("import sys; sys.exit('bad key ' + sys.argv[3][6:])", "saying 'bad key ...'"),
+        (
+            "import sys, soundfile as s; x, r = s.read(sys.argv[1]); x[-8000:] = 0; "
+            "s.write(sys.argv[2], x, r)",
+            "dropped the ending",
+        ),
         ("import sys; open(sys.argv[2], 'w').write('not audio at all')", "output: unreadable"),
-        ("import time; time.sleep(600)", "stopped after 2 s"),
+        ("import time; time.sleep(600)", "stopped after 4 s"),
     ],
 )
 def test_a_command_that_fails_is_named(tmp_path, declare, script, cause, on):
     write(tmp_path / "a.wav", sentence(0))
-    member = program("-c", script, "{input}", "{output}") + "timeout_seconds = 2"
+    member = (
+        program("-c", script, "{input}", "{output}", "--key=not-for-reports")
+        + "timeout_seconds = 4"
+    )
     pipeline = declare(f"[enhancers.own]\n{member}")
     outcome = dsense.enhance(
         tmp_path / "a.wav", tmp_path / "out", enhancer="own", pipeline=pipeline, **on
@@ -246,3 +270,41 @@ def test_a_liar_and_a_noise_source_cost_the_stacker_little(tmp_path, declare, pa
     ]
     for system in ("own", "stacker"):
         assert scores[1][system]["sdr"] == pytest.approx(scores[0][system]["sdr"], abs=0.3)
+
+
+def test_a_folders_suppression_is_not_undone_nor_its_files_taken_as_input(tmp_path, declare, on):
+    for number in range(4):
+        noise = np.random.default_rng(number).normal(0, 0.1, RATE)
+        write(tmp_path / f"in/{number}.wav", noise)
+        write(tmp_path / f"in/theirs/{number}.wav", noise / 10)
+    pipeline = declare("[enhancers.Own]\nfolder = '{input}/theirs'")
+    outcome = dsense.enhance(
+        tmp_path / "in", tmp_path / "out", enhancer="Own", pipeline=pipeline, **on
+    )
+    assert (outcome.done, outcome.failures, outcome.notes) == (4, [], [])
+    assert read(tmp_path / "out/0.wav").std() == pytest.approx(0.01, rel=0.05)
+
+
+def test_no_member_outlives_the_command(tmp_path, declare):
+    write(tmp_path / "a.wav", sentence(0))
+    script = "import os, time; print(os.getpid(), file=open('pid', 'w')); time.sleep(60)"
+    declare("[enhancers.own]\n" + program("-c", script, "{input}", "{output}"))
+    words = [
+        "enhance",
+        "a.wav",
+        "b.wav",
+        "--enhancer",
+        "own",
+        "--pipeline",
+        "own.toml",
+        "--workers",
+        "1",
+    ]
+    with subprocess.Popen(
+        [*COMMAND, *words], cwd=tmp_path, stderr=subprocess.PIPE, text=True
+    ) as driver:
+        wait_until(lambda: (tmp_path / "pid").exists() and (tmp_path / "pid").read_text())
+        driver.send_signal(signal.SIGINT)
+        assert "interrupted" in driver.communicate(timeout=50)[1]
+    assert driver.returncode == 130
+    assert not psutil.pid_exists(int((tmp_path / "pid").read_text()))

@@ -6,14 +6,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Unpack
 
-from dsense.audio.corpus import Corpus, read_corpus
+from dsense.audio.corpus import Corpus
 from dsense.batch.cluster import Cluster, ClusterOptions
 from dsense.batch.corrections import correction_notes
 from dsense.batch.destination import Destination, is_audio_name, plan_outputs
 from dsense.batch.extract import Extraction, fill_store
 from dsense.batch.rendering import Order, Rendered, Rows, render
 from dsense.batch.signals import Setup
-from dsense.batch.sources import Sources, member_files, member_folders
+from dsense.batch.sources import Sources, member_files, member_folders, read_input
 from dsense.errors import DsenseError, Failure
 from dsense.model import Model
 from dsense.outcome import Outcome, counted, tally
@@ -44,7 +44,7 @@ def enhance(
     source, target = Path(input), Path(out)
     to_file = is_audio_name(source) and is_audio_name(target)
     folder = OutputFolder(target.parent if to_file else target, overwrite=overwrite)
-    corpus = read_corpus(source, skip=folder.written_within(source))
+    corpus = read_input(source, setup.pipeline, folder.written_within(source))
     inputs = corpus.files() + member_files(setup.pipeline, corpus.source)
     destination = plan_outputs(corpus, folder, inputs, target.name if to_file else None)
     with Cluster(**where) as cluster:

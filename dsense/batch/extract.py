@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Unpack
 
-from dsense.audio.corpus import Corpus, Recording, read_corpus
+from dsense.audio.corpus import Corpus, Recording
 from dsense.audio.folders import AudioFolder
 from dsense.batch.cluster import Cluster, ClusterOptions
 from dsense.batch.corrections import correction_notes
 from dsense.batch.signals import Setup, Signals
-from dsense.batch.sources import Sources, member_folders
+from dsense.batch.sources import Sources, member_folders, read_input
 from dsense.enhancers.alignment import Misalignment
 from dsense.enhancers.runner import Source
 from dsense.errors import AudioError, DsenseError, Failure
@@ -69,7 +69,8 @@ def extract(
     Only cells that are missing, damaged or out of date are computed. Paired data always keeps its
     waveforms; `keep_waveforms` keeps them for the rest.
     """
-    setup, corpus = Setup(Pipeline.load(pipeline)), read_corpus(Path(input))
+    setup = Setup(Pipeline.load(pipeline))
+    corpus = read_input(Path(input), setup.pipeline)
     setup.pipeline.check()
     with Cluster(**where) as cluster:
         return fill_store(

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from dsense.audio.blocks import Block, blocks_of
-from dsense.audio.corpus import Recording
+from dsense.audio.corpus import Corpus, Recording, read_corpus
 from dsense.audio.files import AudioFile
 from dsense.audio.folders import AudioFolder
 from dsense.batch.cluster import Cluster
@@ -15,8 +15,9 @@ from dsense.enhancers.folder import Folder, Premade, habit_of, require_counterpa
 from dsense.enhancers.runner import Source
 from dsense.errors import AudioError, DsenseError, Failure
 from dsense.pipeline import Pipeline
+from dsense.storage import digest
 
-_CALIBRATION_FILES = 9
+_CALIBRATION_FILES = 12
 
 
 def member_folders(pipeline: Pipeline, source: Path) -> dict[str, AudioFolder]:
@@ -34,6 +35,14 @@ def member_files(pipeline: Pipeline, source: Path) -> list[Path]:
     return [
         path for each in member_folders(pipeline, source).values() for path in each.files.values()
     ]
+
+
+def read_input(source: Path, pipeline: Pipeline, skip: Iterable[Path] = ()) -> Corpus:
+    """List INPUT, less any member's folder that lies within it."""
+    folders = member_folders(pipeline, source.absolute()).values() if source.is_dir() else []
+    within = (each for each in folders if source.resolve() in each.root.resolve().parents)
+    made = (path for each in within if each.root.name != "noisy" for path in each.files.values())
+    return read_corpus(source, skip={*skip, *(path.resolve() for path in made)})
 
 
 class Sources:
@@ -66,7 +75,8 @@ class Sources:
 
     def _match(self, folder: AudioFolder, recordings: Sequence[Recording]) -> dict[str, Premade]:
         found, pairs = {}, []
-        for recording in sorted(recordings, key=lambda each: each.id):
+        # An order that mixes the corpus, and changes little as it grows.
+        for recording in sorted(recordings, key=lambda each: digest(each.id)):
             try:
                 noisy = self.probed[recording.noisy]
                 made = self.probed[folder.counterpart(recording.id)]

@@ -7,6 +7,8 @@ import sys
 
 from distributed import Worker, WorkerPlugin
 
+from dsense.enhancers.processes import kill_all
+
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # glibc's malloc.h
 
 
@@ -32,3 +34,6 @@ class WorkerSetup(WorkerPlugin):
             libc = ctypes.CDLL(None)
             libc.mallopt(_M_MMAP_THRESHOLD, 16 << 20)
             libc.mallopt(_M_TRIM_THRESHOLD, 64 << 20)
+
+    def teardown(self, worker: Worker) -> None:
+        kill_all()

@@ -28,7 +28,7 @@ class Misalignment:
 
 def calibrate(speech: NDArray, output: NDArray, rate_hz: int) -> Misalignment:
     """A member's habits, from input that holds speech, where a low gain cannot be suppression."""
-    if (found := _correlation_peak(speech, output, rate_hz)) is None:
+    if (found := _measured_offset(speech, output, rate_hz, (0, 1.0))) is None:
         return Misalignment()
     delay, polarity = found
     gain = _passband_gain(speech, _shifted(output, delay, len(speech)))
@@ -45,7 +45,7 @@ def align(
     that an output is too quiet: this input may be all noise.
     """
     usual = round(habit.delay_seconds * rate_hz), float(np.sign(habit.gain))
-    delay, polarity = _correlation_peak(noisy, output, rate_hz, usual[0]) or usual
+    delay, polarity = _measured_offset(noisy, output, rate_hz, usual) or usual
     lost_seconds = max(len(noisy) + delay - len(output), -delay) / rate_hz
     if lost_seconds > SLACK_SECONDS:
         raise MemberError(f"it dropped {lost_seconds:.2f} s from an end")
@@ -67,20 +67,30 @@ def gain_to_level(samples: NDArray, level_dbfs: float) -> float:
     return float(min(10 ** (level_dbfs / 20) / rms, 0.95 / np.abs(samples).max()))
 
 
-def _correlation_peak(
-    noisy: NDArray, output: NDArray, rate_hz: int, around: int = 0
+def _measured_offset(
+    noisy: NDArray, output: NDArray, rate_hz: int, usual: tuple[int, float]
 ) -> tuple[int, float] | None:
     """Delay in samples and polarity; None if the output does not clearly follow the input."""
+    noisy, output = noisy.astype(float), output.astype(float)
     reach = min(round(MAX_DELAY_SECONDS * rate_hz), len(noisy) // 2)
-    size = fft.next_fast_len(max(len(noisy), len(output)) + reach + abs(around) + 1, real=True)
-    cross = fft.rfft(output.astype(float), size) * fft.rfft(noisy.astype(float), size).conj()
+    size = fft.next_fast_len(len(noisy) + len(output) + abs(usual[0]), real=True)
+    cross = fft.rfft(output, size) * fft.rfft(noisy, size).conj()
     # Part whitening leaves one sharp peak, where a voice would give one for each pitch period.
     cross /= np.maximum(np.abs(cross), np.finfo(float).tiny) ** 0.6
-    correlation = np.roll(fft.irfft(cross, size), reach - around)[: 2 * reach + 1]
-    best = int(np.abs(correlation).argmax())
-    if abs(correlation[best]) <= _CLEAR_PEAK * np.sqrt(np.mean(correlation**2)):
+    everywhere = np.roll(fft.irfft(cross, size), reach - usual[0])
+    near = everywhere[: 2 * reach + 1]
+    best, spread = int(np.abs(near).argmax()), np.sqrt(np.mean(near**2))
+    is_long_enough = len(noisy) > 2 * MAX_DELAY_SECONDS * rate_hz
+    if is_long_enough and np.abs(everywhere).max() > 2 * max(abs(near[best]), _CLEAR_PEAK * spread):
+        raise MemberError(f"its output is more than {MAX_DELAY_SECONDS} s out of step")
+    if abs(near[best]) <= _CLEAR_PEAK * spread:
         return None
-    return around + best - reach, float(np.sign(correlation[best]))
+    found = usual[0] + best - reach, float(np.sign(near[best]))
+    # On a steady tone the whitened peak comes from the signal's edges, and can be anywhere.
+    new, old = (
+        sign * noisy @ _shifted(output, delay, len(noisy)) for delay, sign in (found, usual)
+    )
+    return found if new > old + 1e-4 * abs(old) else usual
 
 
 def _shifted(output: NDArray, delay: int, length: int) -> NDArray:
@@ -102,13 +112,23 @@ def _passband_gain(noisy: NDArray, output: NDArray) -> float:
     return float(np.sqrt(ratio))
 
 
+def has_bursts(samples: NDArray, rate_hz: int) -> bool:
+    """Whether something stands 5 dB clear of the background, as speech does down to 0 dB SNR."""
+    levels = _frame_powers(samples, rate_hz // 50)
+    return len(levels) > 0 and np.quantile(levels, 0.95) > 3 * np.quantile(levels, 0.2)
+
+
+def _frame_powers(samples: NDArray, frame: int) -> NDArray:
+    return np.mean(np.reshape(samples[: len(samples) // frame * frame] ** 2, (-1, frame)), axis=1)
+
+
 def _is_cut_off(noisy: NDArray, output: NDArray, rate_hz: int) -> bool:
     """Whether the output stops dead in mid-sound, unlike a gate that closes on a pause."""
     frame = rate_hz // 50
     end = len(np.trim_zeros(output, "b"))
     if end < frame or len(output) - end < 2 * SLACK_SECONDS * rate_hz:
         return False
-    levels = np.mean(np.reshape(noisy[: len(noisy) // frame * frame] ** 2, (-1, frame)), axis=1)
+    levels = _frame_powers(noisy, frame)
     last = slice(end - frame, end)
     was_passing = np.sum(output[last] ** 2) > np.sum(noisy[last] ** 2) / 4
     following = np.mean(noisy[end : end + 10 * frame] ** 2)

@@ -12,7 +12,7 @@ from pydantic import field_validator
 from dsense.audio import files
 from dsense.audio.resampling import resample
 from dsense.enhancers.outside import BlackBox
-from dsense.enhancers.processes import crashed, kill_tree, last_words, timed_out
+from dsense.enhancers.processes import crashed, kill_tree, last_words, start, timed_out
 from dsense.errors import AudioError, DsenseError, MemberError
 
 
@@ -42,6 +42,10 @@ class Command(BlackBox):
         paths = (self.directory / word for word in words)
         return [path for path in paths if os.path.isfile(path)]  # noqa: PTH113 (any word is safe)
 
+    def arguments(self) -> list[str]:
+        words = [word for word in self.command[1:] if "{" not in word]
+        return [*words, *(word.partition("=")[2] for word in words)]
+
     def call(self, samples: NDArray) -> NDArray:
         with tempfile.TemporaryDirectory(prefix="dsense-") as scratch:
             given, made, log = (Path(scratch, name) for name in ("input.wav", "output.wav", "log"))
@@ -67,7 +71,7 @@ class Command(BlackBox):
 
     def _run(self, words: list[str], log: Path) -> None:
         with log.open("wb") as output:
-            process = subprocess.Popen(
+            process = start(
                 words, cwd=self.directory, stdin=subprocess.DEVNULL, stdout=output, stderr=output
             )
         try:

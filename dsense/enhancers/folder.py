@@ -2,6 +2,7 @@
 
 import statistics
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from dsense.enhancers.alignment import (
     Misalignment,
     align,
     calibrate,
+    has_bursts,
 )
 from dsense.enhancers.base import Segment
 from dsense.enhancers.outside import Outside
@@ -78,17 +80,23 @@ def require_counterpart(made: AudioFile, noisy: AudioFile) -> None:
 
 
 def habit_of(pairs: Sequence[tuple[AudioFile, AudioFile]]) -> Misalignment:
-    """The median over some (noisy, made) files, most of which are taken to hold speech."""
+    """From some (noisy, made) files. A low gain counts as a fault only where the three highest
+    agree, as a passband does and suppression does not."""
     habits, rate_hz = [], _CALIBRATION_RATE_HZ
-    for noisy, made in pairs:
-        block = Block(noisy, 0)
-        habits.append(calibrate(block.read(0, rate_hz), _excerpt(made, block, 0, rate_hz), rate_hz))
+    for audio, made in pairs:
+        noisy = (block := Block(audio, 0)).read(0, rate_hz)
+        if has_bursts(noisy, rate_hz):
+            with suppress(MemberError):  # that file fails when its turn comes
+                habits.append(calibrate(noisy, _excerpt(made, block, 0, rate_hz), rate_hz))
     if not habits:
         return Misalignment()
-    gain = statistics.median_low(habit.gain for habit in habits)
+    highest_db = sorted(20 * np.log10(abs(habit.gain)) for habit in habits)[-3:]
+    agree = len(highest_db) == 3 and highest_db[2] - highest_db[0] < 1
     # In whole dB, so that a growing corpus does not keep changing it.
-    rounded = float(np.sign(gain) * 10 ** (round(20 * np.log10(abs(gain))) / 20))
-    return Misalignment(statistics.median_low(habit.delay_seconds for habit in habits), rounded)
+    gain = 10 ** (round(highest_db[1]) / 20) if agree else 1.0
+    polarity = float(statistics.median_high(np.sign(habit.gain) for habit in habits))
+    delay_seconds = statistics.median_low(habit.delay_seconds for habit in habits)
+    return Misalignment(delay_seconds, polarity * gain)
 
 
 def _excerpt(made: AudioFile, block: Block, channel: int, rate_hz: int) -> NDArray:

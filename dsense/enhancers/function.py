@@ -13,7 +13,7 @@ from pydantic import Field, JsonValue
 
 from dsense.enhancers import function_host
 from dsense.enhancers.outside import BlackBox
-from dsense.enhancers.processes import crashed, kill_tree, timed_out
+from dsense.enhancers.processes import crashed, kill_tree, start, timed_out
 from dsense.errors import DsenseError, MemberError
 
 _MOST_HOSTS = 16
@@ -46,7 +46,7 @@ class Function(BlackBox):
         if not self.code_files():
             raise DsenseError(
                 f"{place}: no such file in {self.directory}, and no such module. "
-                f"Correct the name, or install it."
+                f"Install it, or give the function as file.py:name."
             )
 
     def code_files(self) -> list[Path]:
@@ -55,10 +55,15 @@ class Function(BlackBox):
         if place.endswith(".py"):
             return [path] if (path := self.directory / place).is_file() else []
         top, *rest = place.split(".")
-        spec = PathFinder.find_spec(top, [str(self.directory)]) or (find_spec(top) if top else None)
+        spec = PathFinder.find_spec(top, [str(self.directory)])
+        if top not in ("", "__main__") and not (spec and spec.origin):  # a bare folder comes last
+            spec = find_spec(top) or spec
         for part in rest:
             spec = spec and PathFinder.find_spec(part, list(spec.submodule_search_locations or []))
         return [Path(spec.origin)] if spec and spec.origin and spec.has_location else []
+
+    def arguments(self) -> list[str]:
+        return list(map(str, self.options.values()))
 
     def call(self, samples: NDArray) -> NDArray:
         host, late = self._host(), threading.Event()
@@ -96,7 +101,7 @@ class Function(BlackBox):
                 _hosts.stop(next(iter(running)))
             # -P keeps dsense's own module names from shadowing the function's imports.
             words = [sys.executable, "-P", function_host.__file__, self.function]
-            running[key] = subprocess.Popen(
+            running[key] = start(
                 words, cwd=self.directory, stdin=subprocess.PIPE, stdout=subprocess.PIPE
             )
         return running[key]

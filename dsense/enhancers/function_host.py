@@ -48,7 +48,10 @@ def _load(name: str) -> Callable:
 def _serve(name: str) -> None:
     # The function may print or read; the real pipes are kept from it.
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(nothing := os.open(os.devnull, os.O_RDWR), 0)
+    if hasattr(os, "register_at_fork"):  # a child that kept them open would hide a crash
+        pipes = (requests.fileno(), replies.fileno())
+        os.register_at_fork(after_in_child=lambda: [os.dup2(nothing, pipe) for pipe in pipes])
     os.dup2(2, 1)
     function = None
     while True:

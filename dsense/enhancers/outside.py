@@ -25,6 +25,7 @@ from dsense.errors import DsenseError, MemberError
 from dsense.storage import digest, file_digest
 
 _CALIBRATION_SPEECH = Path(__file__).parent.parent / "data" / "demo" / "john" / "01.ogg"
+_SHORTEST_SECRET = 8
 _habits: dict[str, Misalignment] = {}
 
 
@@ -58,7 +59,7 @@ class Outside(Enhancer):
     def located(self, folder: Path) -> Self:
         """This member as declared in a file in `folder`, with its code as it is now."""
         member = self.model_copy(update={"directory": folder / self.directory})
-        member._code = tuple(map(file_digest, member.code_files()))
+        member._code = (self.directory.as_posix(), *map(file_digest, member.code_files()))
         return member
 
 
@@ -77,6 +78,10 @@ class BlackBox(Outside):
     def call(self, samples: NDArray) -> NDArray:
         """Map float32 (sample,) to whatever the member makes of it, or raise `MemberError`."""
 
+    @abstractmethod
+    def arguments(self) -> list[str]:
+        """The text that the pipeline file passes to it."""
+
     def enhance(self, segments: Sequence[Segment]) -> list[NDArray]:
         return [self.enhance_and_measure(segment.samples)[0] for segment in segments]
 
@@ -92,7 +97,13 @@ class BlackBox(Outside):
         extra = round((delay_seconds + SLACK_SECONDS) * self.rate_hz)
         gain = gain_to_level(samples, self.level_dbfs)
         given = np.pad(samples * gain, (0, extra), "reflect").astype(np.float32)
-        output = self.call(given)
+        try:
+            output = self.call(given)
+        except MemberError as error:  # its own words go into reports, and may repeat a secret
+            message = str(error)
+            for text in sorted(self.arguments(), key=len, reverse=True):
+                message = message.replace(text, "...") if len(text) >= _SHORTEST_SECRET else message
+            raise MemberError(message) from None
         if not np.isfinite(output).all():
             raise MemberError("it returned NaN or infinite samples")
         surplus_seconds = (len(output) - len(given)) / self.rate_hz
@@ -103,16 +114,17 @@ class BlackBox(Outside):
         return output / gain
 
     def _habit(self) -> Misalignment:
-        """Measured once in each process. A member that fails here is judged on each file alone."""
-        key = self.instance_key
-        if key not in _habits:
+        """Measured once in each process."""
+        if self.instance_key not in _habits:
             speech = _calibration_speech(self.rate_hz)
             try:
                 output = self._checked_call(speech, MAX_DELAY_SECONDS)
-                _habits[key] = calibrate(speech, output, self.rate_hz)
-            except MemberError:
-                _habits[key] = Misalignment()
-        return _habits[key]
+                if not output[-round(2 * SLACK_SECONDS * self.rate_hz) :].any():
+                    raise MemberError("it dropped the ending, and left silence in its place")
+                _habits[self.instance_key] = calibrate(speech, output, self.rate_hz)
+            except MemberError as error:
+                raise MemberError(f"on a test sentence, {error}") from None
+        return _habits[self.instance_key]
 
 
 class Absent(Enhancer):
@@ -141,7 +153,10 @@ class Absent(Enhancer):
 
 @functools.cache
 def _calibration_speech(rate_hz: int) -> NDArray:
+    """A sentence cut off in mid-word, so that it has speech to the very end."""
     audio = probe(_CALIBRATION_SPEECH)
-    speech = resample(audio.read(0, audio.n_samples)[:, 0], audio.encoding.rate_hz, rate_hz)
+    speech = resample(
+        audio.read(0, audio.n_samples * 2 // 3)[:, 0], audio.encoding.rate_hz, rate_hz
+    )
     faint_noise = 0.03 * speech.std() * np.random.default_rng(0).standard_normal(len(speech))
     return (speech + faint_noise).astype(np.float32)

@@ -1,12 +1,27 @@
-"""Ending a member's process, and saying how it ended."""
+"""Starting and ending a member's process, and saying how it ended."""
 
 import subprocess
+import weakref
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import psutil
 
 from dsense.errors import MemberError
+
+_started = weakref.WeakSet[subprocess.Popen]()
+
+
+def start(words: list[str], **options: Any) -> subprocess.Popen:
+    _started.add(process := subprocess.Popen(words, **options))
+    return process
+
+
+def kill_all() -> None:
+    for process in list(_started):
+        if process.poll() is None:
+            kill_tree(process)
 
 
 def kill_tree(process: subprocess.Popen) -> None:
