@@ -25,7 +25,7 @@ from dsense.masks import unpack
 from dsense.pipeline import Pipeline
 from dsense.scores.distortion import sdr
 from dsense.stackers.linear_svm import LinearSvm
-from dsense.stackers.svm_solver import Curvature, moments, solve
+from dsense.stackers.svm_solver import Curvature, Examples, hinge, moments, solve
 from dsense.store.catalogue import Store
 from dsense.store.layout import CLEAN_WAVEFORM, NOISY_WAVEFORM, Layer
 
@@ -51,6 +51,8 @@ def svm(rows: list[Signals], cost_exponent: float) -> bool:
     def sum_over(function: Callable[..., tuple], *args: object) -> tuple:
         return function(examples, *args)
 
+    warm_up = Examples(*(array[:1] for array in examples))
+    hinge(warm_up, np.arange(1), unpack(warm_up.features))
     solution, ours = timed(lambda: solve(sum_over, Curvature.of(*moments(examples)), C))
     features, targets = (unpack(array).astype(float) for array in examples)
     seconds, excesses = [], []

@@ -9,18 +9,20 @@ products, and one Gram matrix for a first guess at their Hessians. A pass keeps 
 partition can be spilled to disk, or lost and read again.
 """
 
-from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numba
 import numpy as np
 from numpy.typing import NDArray
+from scipy import linalg
 
 from dsense.masks import unpack
 from dsense.stackers.base import SumOver
 
 _FRAMES_AT_ONCE = 2_048
+_GRAM_STRIDE = 3  # neighbouring frames are alike, and the Hessians are only a guess
 _HISTORY = 12
 _SUFFICIENT_DECREASE = 1e-4
 
@@ -41,19 +43,19 @@ def blocks(examples: Examples, outputs: NDArray) -> Iterator[tuple[NDArray, NDAr
     buffer = np.empty((size, examples.features.shape[1]), np.float32)
     for start in range(0, len(examples.features), size):
         features, targets = (array[start : start + size] for array in examples)
-        yield unpack(features, buffer[: len(features)]), unpack(targets[:, outputs])
+        yield unpack(features, buffer[: len(features)]), unpack(targets.take(outputs, axis=1))
 
 
 def moments(examples: Examples) -> tuple[NDArray, NDArray]:
-    """The (feature, feature) Gram matrix, frames weighted by their mean cost, and each output's
-    cost-weighted sum of the frames, (output, feature)."""
+    """The (feature, feature) Gram matrix of some frames, weighted by their mean cost, and each
+    output's cost-weighted sum of all the frames, (output, feature)."""
     n_outputs, n_features = examples.targets.shape[1], examples.features.shape[1]
     gram, sums = np.zeros((n_features, n_features)), np.zeros((n_outputs, n_features))
     for features, targets in blocks(examples, np.arange(n_outputs)):
         costs = np.abs(targets)
         sums += costs.T @ features
-        features *= np.sqrt(costs.mean(axis=1, keepdims=True))
-        gram += features.T @ features
+        sample = features[::_GRAM_STRIDE] * np.sqrt(costs[::_GRAM_STRIDE].mean(axis=1))[:, None]
+        gram += sample.T @ sample
     return gram, sums
 
 
@@ -68,14 +70,25 @@ def hinge(examples: Examples, outputs: NDArray, weights: NDArray) -> tuple[NDArr
         Total cost of the frames inside the margin.
     """
     loss, active = np.zeros(len(weights)), np.zeros(len(weights))
-    gradient = np.zeros(weights.shape, np.float32)
+    gradient, is_moved = np.zeros(weights.shape, np.float32), weights.any()
     for features, targets in blocks(examples, outputs):
-        slack = np.maximum(1 - np.sign(targets) * (features @ weights.T), 0)
-        pull = targets * slack
-        gradient += pull.T @ features
-        loss += np.sum(np.abs(pull) * slack, axis=0, dtype=np.float64)
-        active += np.einsum("ij,ij->j", targets, np.sign(pull))
+        pulls = features @ weights.T if is_moved else np.zeros(targets.shape, np.float32)
+        _margins_to_pulls(pulls, targets, loss, active)
+        gradient += pulls.T @ features
     return loss, -2 * gradient, active
+
+
+@numba.njit(cache=True, nogil=True, fastmath=True)
+def _margins_to_pulls(values: NDArray, targets: NDArray, loss: NDArray, active: NDArray) -> None:
+    """Replace (frame, output) margins by target * slack, and add to the two (output,) sums."""
+    zero, one = np.float32(0), np.float32(1)
+    for frame in range(len(values)):
+        for output in range(values.shape[1]):
+            target, margin = targets[frame, output], values[frame, output]
+            slack = max(one - (margin if target > 0 else -margin), zero)
+            values[frame, output] = target * slack
+            loss[output] += abs(target) * slack * slack
+            active[output] += abs(target) if slack > 0 else zero
 
 
 @dataclass(frozen=True)
@@ -94,8 +107,9 @@ class Curvature:
     @classmethod
     def of(cls, gram: NDArray, sums: NDArray) -> "Curvature":
         second = gram / max(gram[-1, -1], 1e-30)
-        variances, basis = np.linalg.eigh(second - np.outer(second[-1], second[-1]))
-        means = sums / np.maximum(sums[:, -1:], 1e-30)
+        covariance = (second - np.outer(second[-1], second[-1])).astype(np.float32)
+        variances, basis = linalg.eigh(covariance, driver="evd")
+        means = (sums / np.maximum(sums[:, -1:], 1e-30)).astype(np.float32)
         return cls(np.maximum(variances, 0), basis, means @ basis)
 
     def inverse(self, outputs: NDArray, scales: NDArray) -> Callable[[NDArray], NDArray]:
@@ -134,37 +148,38 @@ def solve(
     basis, n_outputs = curvature.basis, len(curvature.means)
 
     def evaluate(outputs: NDArray, points: NDArray) -> tuple[NDArray, NDArray, NDArray]:
-        loss, gradient, active = sum_over(hinge, outputs, (points @ basis.T).astype(np.float32))
-        return _dot(points, points) / 2 + c * loss, points + c * (gradient @ basis), 2 * c * active
+        loss, gradient, active = sum_over(hinge, outputs, points @ basis.T)
+        scales = (2 * c * active).astype(np.float32)
+        return _dot(points, points) / 2 + c * loss, points + c * (gradient @ basis), scales
 
     # The search runs in the covariance's eigenbasis, where the guessed Hessians are cheap.
-    points = np.zeros((n_outputs, len(basis))) if start is None else start @ basis
+    points = np.zeros((n_outputs, len(basis)), np.float32) if start is None else start @ basis
     live = np.arange(n_outputs)
     objectives, gradients, scales = evaluate(live, points)
-    history: deque[tuple[NDArray, NDArray]] = deque(maxlen=_HISTORY)
-    steps, gains = np.ones(n_outputs), np.full(n_outputs, np.inf)
+    history: list[tuple[NDArray, NDArray]] = []  # of the live outputs alone
+    steps, gains = np.ones(n_outputs, np.float32), np.full(n_outputs, np.inf)
     passes, spent = 1, 0
     while True:
-        pairs = [(move[live], change[live]) for move, change in history]
-        directions = _descent(gradients[live], curvature.inverse(live, scales[live]), pairs)
+        directions = _descent(gradients[live], curvature.inverse(live, scales[live]), history)
         slopes = _dot(gradients[live], directions)
-        # Either estimate alone can be small by chance.
-        gaps = np.maximum(-slopes / 2, gains[live]) / np.maximum(objectives[live], 1e-30)
+        # The predicted gain can be small by chance, so the last real one must be small too.
+        gaps = np.maximum(-slopes / 2, gains[live] / 4) / np.maximum(objectives[live], 1e-30)
         going = (gaps > tolerance) & (slopes < 0) & (steps[live] > 1e-6)
         # A gap shrinks by about e in a pass, whose cost goes with the outputs still in it.
         spent += len(live)
         on_pass(spent / (spent + np.sum(1 + np.log(np.minimum(gaps[going], 1) / tolerance))))
-        live, directions, slopes = live[going], directions[going], slopes[going]
+        if not going.all():
+            live, directions, slopes = live[going], directions[going], slopes[going]
+            history = [(move[going], change[going]) for move, change in history]
         if not len(live) or passes == max_passes:
             return Solution(points @ basis.T, objectives, passes, len(live))
 
-        trials = points[live] + steps[live, None] * directions
+        moves = steps[live, None] * directions
+        trials = points[live] + moves
         new_objectives, new_gradients, new_scales = evaluate(live, trials)
         passes += 1
         # A refused trial still tells the curvature along its direction.
-        history.append((np.zeros_like(points), np.zeros_like(points)))
-        history[-1][0][live] = trials - points[live]
-        history[-1][1][live] = new_gradients - gradients[live]
+        history = [*history[1 - _HISTORY :], (moves, new_gradients - gradients[live])]
         decrease = objectives[live] - new_objectives
         better = decrease >= -_SUFFICIENT_DECREASE * steps[live] * slopes
         steps[live] = np.where(better, 1, steps[live] / 2)
