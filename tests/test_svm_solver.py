@@ -41,13 +41,10 @@ def test_every_output_reaches_liblinears_objective(weighted, c):
     features, targets = (unpack(array).astype(float) for array in examples)
     solution = fit(examples, c)
     assert not solution.unsettled
-    for weights, reported, target in zip(
-        solution.weights, solution.objectives, targets.T, strict=True
-    ):
+    for weights, target in zip(solution.weights, targets.T, strict=True):
         peer = LinearSVC(C=c, tol=1e-9).fit(features[:, :-1], target > 0, np.abs(target))
         best = objective(np.r_[peer.coef_[0], peer.intercept_], features, target, c)
         assert objective(weights, features, target, c) == pytest.approx(best, rel=1e-3)
-        assert reported == pytest.approx(best, rel=1e-3)
 
 
 def test_an_output_with_one_class_or_no_cost_is_solved_too():

@@ -24,6 +24,8 @@ from dsense.stackers.base import SumOver
 _FRAMES_AT_ONCE = 2_048
 _GRAM_STRIDE = 3  # neighbouring frames are alike, and the Hessians are only a guess
 _HISTORY = 12
+# An output's last step is small enough to need no pass to check it, and cuts the gap by about this.
+_LAST_STEP_GAIN = 4
 _SUFFICIENT_DECREASE = 1e-4
 
 
@@ -123,10 +125,9 @@ class Curvature:
 
 @dataclass(frozen=True)
 class Solution:
-    """(output, feature) weights and (output,) objectives; `unsettled` outputs ran out of passes."""
+    """(output, feature) weights; `unsettled` outputs ran out of passes."""
 
     weights: NDArray
-    objectives: NDArray
     passes: int
     unsettled: int
 
@@ -158,21 +159,22 @@ def solve(
     objectives, gradients, scales = evaluate(live, points)
     history: list[tuple[NDArray, NDArray]] = []  # of the live outputs alone
     steps, gains = np.ones(n_outputs, np.float32), np.full(n_outputs, np.inf)
-    passes, spent = 1, 0
+    passes, spent, threshold = 1, 0, _LAST_STEP_GAIN * tolerance
     while True:
         directions = _descent(gradients[live], curvature.inverse(live, scales[live]), history)
         slopes = _dot(gradients[live], directions)
         # The predicted gain can be small by chance, so the last real one must be small too.
         gaps = np.maximum(-slopes / 2, gains[live] / 4) / np.maximum(objectives[live], 1e-30)
-        going = (gaps > tolerance) & (slopes < 0) & (steps[live] > 1e-6)
+        going = (gaps > threshold) & (slopes < 0) & (steps[live] > 1e-6)
         # A gap shrinks by about e in a pass, whose cost goes with the outputs still in it.
         spent += len(live)
-        on_pass(spent / (spent + np.sum(1 + np.log(np.minimum(gaps[going], 1) / tolerance))))
+        on_pass(spent / (spent + np.sum(1 + np.log(np.minimum(gaps[going], 1) / threshold))))
         if not going.all():
+            points[live[~going]] += steps[live[~going], None] * directions[~going]
             live, directions, slopes = live[going], directions[going], slopes[going]
             history = [(move[going], change[going]) for move, change in history]
         if not len(live) or passes == max_passes:
-            return Solution(points @ basis.T, objectives, passes, len(live))
+            return Solution(points @ basis.T, passes, len(live))
 
         moves = steps[live, None] * directions
         trials = points[live] + moves
