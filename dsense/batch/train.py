@@ -114,7 +114,7 @@ def _usable_rows(store: Store, pipeline: Pipeline) -> tuple[list[StoredRow], lis
         if missing := [layer for layer in needed if layer not in each.checksums]:
             names = ", ".join(layer.label or layer.variable for layer in missing)
             cause = (
-                f"{store.path}: {names} not yet extracted with these settings. "
+                f"{store.path}: {names} not yet extracted with these settings, or failed. "
                 f"Run `dsense extract` with this pipeline."
             )
             failures.append(Failure(each.row.label, cause))
