@@ -1,14 +1,14 @@
 """The short-time Fourier transform and its exact inverse."""
 
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, model_validator
 from scipy import fft
 
-from dsense.settings import Settings
+from dsense.settings import ANY_CASE, Settings
 
 
 class Stft(Settings):
@@ -21,12 +21,7 @@ class Stft(Settings):
     sample_rate_hz: int = Field(default=16_000, ge=1_000, le=192_000)
     frame_samples: int = Field(default=640, ge=16, le=8_192)
     hop_samples: int = Field(default=320, ge=8)
-    window: Literal["sine", "hann", "root-hann", "hamming"] = "sine"
-
-    @field_validator("window", mode="before")
-    @classmethod
-    def _in_any_case(cls, name: object) -> object:
-        return name.lower() if isinstance(name, str) else name
+    window: Annotated[Literal["sine", "hann", "root-hann", "hamming"], ANY_CASE] = "sine"
 
     @model_validator(mode="after")
     def _frames_overlap_evenly(self) -> Self:

@@ -21,7 +21,9 @@ def test_the_papers_svm_is_liblinears_on_the_masks_that_xarray_shows(tmp_path, s
     plain = SMALL_PIPELINE.replace("c = [0.001, 0.01]", "c = 0.01\ncost_exponent = 0")
     (tmp_path / "plain.toml").write_text(plain)
     dsense.train(store, tmp_path / "model", pipeline=tmp_path / "plain.toml", **on)
-    weights = Model.load(tmp_path / "model").arrays["weights"]
+    trained = Model.load(tmp_path / "model")
+    weights = trained.arrays["weights"]
+    assert not trained.training["held_out"]
     frames = load(store)[["mask", "oracle"]].stack(example=["utterance", "frame"]).dropna("example")
     features = frames.mask.values.reshape(2 * 129, -1).T
     for bin in (3, 20, 70):
@@ -43,7 +45,7 @@ def test_c_is_the_best_on_held_out_speakers(model):
 
 
 def test_a_soft_output_scores_higher_than_the_binary_one(tmp_path, store, model, on):
-    (tmp_path / "soft.toml").write_text(SMALL_PIPELINE + "output = 'soft'")
+    (tmp_path / "soft.toml").write_text(SMALL_PIPELINE + "output = 'Soft'")
     soft = dsense.train(store, tmp_path / "model", pipeline=tmp_path / "soft.toml", **on).facts
     binary = Model.load(model).training
     assert max(soft["held_out_sdr_by_c"].values()) > max(binary["held_out_sdr_by_c"].values()) + 0.2

@@ -66,16 +66,15 @@ def fit_model(cluster: Cluster, store: Store, folder: Path, pipeline: Pipeline |
                 facts=existing.training,
             )
 
-    fit = pipeline.stacker.fit(
-        _StoreData(cluster, Setup(pipeline, None, store.cells()), rows, is_held)
-    )
+    data = _StoreData(cluster, Setup(pipeline, None, store.cells()), rows, is_held)
+    fit = pipeline.stacker.fit(data)
     cluster.progress.end()
+    seconds = sum(each.row.n_samples for each in rows) / pipeline.stft.sample_rate_hz
+    held_out = {"unit": unit, "count": len(held), "rows": sum(is_held)}
     facts: dict[str, Any] = {
         "rows": len(rows),
-        "hours": round(
-            sum(each.row.n_samples for each in rows) / pipeline.stft.sample_rate_hz / 3600, 3
-        ),
-        "held_out": {"unit": unit, "count": len(held), "rows": sum(is_held)},
+        "hours": round(seconds / 3600, 3),
+        "held_out": held_out if data.has_validated else {},
         **fit.facts,
         "key": key,
     }
@@ -157,6 +156,7 @@ class _StoreData:
             "held": Partitions(cluster, everything.futures[len(fitted) :]),
         }
         self._cluster, self._setup = cluster, setup
+        self.has_validated = False
 
     @property
     def can_validate(self) -> bool:
@@ -166,6 +166,7 @@ class _StoreData:
         return self._splits[split].sum
 
     def validate(self, candidate: Arrays) -> float:
+        self.has_validated = True
         held = Partitions(self._cluster, [self._cluster.share(batch) for batch in self._held])
         total, count = held.sum(_total_sdr, self._setup, candidate)
         return total / count if count else -math.inf

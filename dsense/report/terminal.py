@@ -35,6 +35,8 @@ def printable(line: str) -> str:
 
 def _fact_lines(facts: Mapping[str, Any], indent: str) -> Iterator[str]:
     for name, value in facts.items():
+        if value in ({}, []):
+            continue
         if isinstance(value, Mapping):
             yield f"{indent}{name}:"
             yield from _fact_lines(value, indent + "  ")

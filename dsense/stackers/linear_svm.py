@@ -9,6 +9,7 @@ from pydantic import Field, PositiveFloat, field_validator
 from scipy.special import expit
 
 from dsense.masks import PowerRatio, pack, rounded, speech_dominates
+from dsense.settings import ANY_CASE
 from dsense.stackers.base import Arrays, Fit, Spectra, Stacker, SumOver, TrainingData
 from dsense.stackers.calibration import logistic_curves, margin_histograms
 from dsense.stackers.svm_solver import Curvature, Examples, Solution, moments, solve
@@ -37,7 +38,7 @@ class LinearSvm(Stacker):
 
     c: Annotated[tuple[PositiveFloat, ...], Field(min_length=1)] = (1e-4, 1e-3, 1e-2)
     cost_exponent: float = Field(default=0.5, ge=0, le=1)
-    output: Literal["binary", "soft"] = "binary"
+    output: Annotated[Literal["binary", "soft"], ANY_CASE] = "binary"
     tolerance: float = Field(default=1e-4, gt=0, le=0.1)
 
     @field_validator("c", mode="before")
