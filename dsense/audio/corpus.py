@@ -2,6 +2,7 @@
 
 from collections.abc import Container, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
@@ -34,7 +35,7 @@ class Corpus:
     unpaired: list[Failure] = field(default_factory=list)
     other_files: list[Path] = field(default_factory=list)
 
-    @property
+    @cached_property
     def has_clean(self) -> bool:
         return any(recording.clean for recording in self.recordings)
 
