@@ -13,7 +13,7 @@ from dsense.tables import read_table
 
 MANIFEST_NAME = "manifest.csv"
 _OWN_COLUMNS = ("id", "noisy", "clean")
-_SIDES = ("noisy", "clean")
+SIDES = ("noisy", "clean")
 
 
 @dataclass(frozen=True)
@@ -80,9 +80,9 @@ def read_corpus(
 
 
 def _paired_halves(source: Path) -> list[Path]:
-    folders = [path for path in source.glob("*") if path.name.lower() in _SIDES and path.is_dir()]
+    folders = [path for path in source.glob("*") if path.name.lower() in SIDES and path.is_dir()]
     halves = {folder.name.lower(): folder for folder in folders}
-    return [halves[side] for side in _SIDES] if len(halves) == len(_SIDES) else []
+    return [halves[side] for side in SIDES] if len(halves) == len(SIDES) else []
 
 
 def _read_pairs(source: Path, noisy: AudioFolder, clean: AudioFolder) -> Corpus:
@@ -113,7 +113,7 @@ def _read_manifest(path: Path, side: str) -> Corpus:
     lines: dict[str, int] = {}
     for line, row in read_table(path, ("id", side)):
         id = row["id"]
-        files = {name: _locate(path.parent, row[name]) for name in _SIDES if row.get(name)}
+        files = {name: _locate(path.parent, row[name]) for name in SIDES if row.get(name)}
         if not id or side not in files:
             cause = f"{path}, line {line}: the {side if id else 'id'} cell is empty. Fill it in."
             rejected.append(Failure(id or f"line {line}", cause))

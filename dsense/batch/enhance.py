@@ -91,10 +91,8 @@ def write_outputs(
         *(one for each in written.values() for one in each.failures),
     ]
     if extraction:
-        notes, failures = (
-            [*extraction.outcome.notes, *notes],
-            [*extraction.outcome.failures, *failures],
-        )
+        notes = [*extraction.outcome.notes, *notes]
+        failures += extraction.outcome.failures
     reused = len(orders) - len(due)
     return Outcome(
         message=f"{tally('Enhanced', len(written), 'file', reused)} into {folder.root}.",
@@ -136,10 +134,8 @@ def _orders(
     stored: Mapping[str, Rows],
 ) -> tuple[list[Order], list[Failure]]:
     recordings = [each for each in corpus.recordings if each.id in destination.names]
-    paths, folders = (
-        (each.noisy for each in recordings),
-        member_folders(setup.pipeline, corpus.source),
-    )
+    paths = (each.noisy for each in recordings)
+    folders = member_folders(setup.pipeline, corpus.source)
     sources = Sources(cluster, recordings, paths, folders, destination.folder.probe_cache)
     recipe = digest(
         setup.model.recipe()

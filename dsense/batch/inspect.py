@@ -33,7 +33,7 @@ def _store(store: Store) -> Outcome:
     listed = [each for each in store.stored_rows() if each.row.listed]
     samples = sum(each.row.n_samples for each in listed)
     finished = {
-        " of ".join(filter(None, layer)): sum(layer in each.checksums for each in listed)
+        layer.title: sum(layer in each.checksums for each in listed)
         for layer in store.cells().places
     }
     facts = {

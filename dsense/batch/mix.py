@@ -10,7 +10,7 @@ from typing import Unpack
 import numpy as np
 
 from dsense.audio import files
-from dsense.audio.corpus import MANIFEST_NAME, Corpus, Recording, read_corpus
+from dsense.audio.corpus import MANIFEST_NAME, SIDES, Corpus, Recording, read_corpus
 from dsense.audio.files import AudioFile, Encoding
 from dsense.audio.mixing import loudest_channel, mix_at_snr, noise_excerpt
 from dsense.batch.cluster import Cluster, ClusterOptions
@@ -22,7 +22,6 @@ from dsense.storage import digest
 from dsense.tables import csv_text
 
 PAPER_SNRS_DB = (-6.0, -3.0, 0.0, 3.0, 6.0, 9.0)
-_SIDES = ("noisy", "clean")
 _NAMES = "*/mix_*.flac"
 _LONGEST_SPEECH_SECONDS = 600
 
@@ -37,7 +36,7 @@ class _Pair:
 
     @property
     def names(self) -> list[str]:
-        return [str(self.row[side]) for side in _SIDES]
+        return [str(self.row[side]) for side in SIDES]
 
     @property
     def key(self) -> str:
@@ -93,9 +92,7 @@ def mix(
         made = [pair for pair in pairs if folder.is_current(pair.names[0], pair.key)]
         # Pairs left from a larger count would be read as part of this set.
         folder.remove_all_but((name for pair in made for name in pair.names), inputs, _NAMES)
-        columns = list(
-            dict.fromkeys(["id", *_SIDES, *(name for pair in made for name in pair.row)])
-        )
+        columns = list(dict.fromkeys(["id", *SIDES, *(name for pair in made for name in pair.row)]))
         folder.write_text(MANIFEST_NAME, csv_text(columns, (pair.row for pair in made)))
     reused = len(pairs) - len(tasks)
     return Outcome(
@@ -108,7 +105,7 @@ def mix(
 
 
 def _names(index: int) -> list[str]:
-    return [f"{side}/mix_{index:06d}.flac" for side in _SIDES]
+    return [f"{side}/mix_{index:06d}.flac" for side in SIDES]
 
 
 def _usable(

@@ -11,7 +11,9 @@ from numpy.typing import NDArray
 from dsense.audio.corpus import read_corpus
 from dsense.batch.cluster import Cluster, ClusterOptions, batched
 from dsense.batch.partitions import Partitions, frames_per_partition
-from dsense.batch.sources import Sources
+from dsense.batch.probing import Probed
+from dsense.batch.sources import sources_of
+from dsense.batch.waiting import result_of
 from dsense.enhancers.runner import Source
 from dsense.errors import DsenseError, Failure
 from dsense.outcome import Outcome, counted
@@ -41,12 +43,12 @@ def prior(
             raise DsenseError(f"{path}: exists and is not a prior. Choose another name.") from None
     files = {each.id: each.clean for each in corpus.recordings if each.clean}
     with Cluster(**where) as cluster:
-        found = Sources(cluster, corpus.recordings, files.values(), {})
+        probed = Probed(cluster, files.values())
         sources, failures = [], list(corpus.rejected)
         for id, file in files.items():
             try:
-                found.probed[file].require_samples()
-                sources += found.of(id, found.probed[file])
+                probed[file].require_samples()
+                sources += sources_of(id, probed[file], None, {})
             except Exception as error:
                 failures.append(Failure.of(id, error))
 
@@ -102,7 +104,7 @@ def _seeds(frames: Partitions, sizes: list[int], count: int, seed: int) -> NDArr
         frames.cluster.submit(_pick, chosen - start, given=(future,))
         for future, start in zip(frames.futures, starts, strict=False)
     ]
-    return np.concatenate([pick.result() for pick in picks])
+    return np.concatenate([result_of(frames.cluster.client, pick) for pick in picks])
 
 
 def _pick(positions: NDArray, frames: NDArray) -> NDArray:

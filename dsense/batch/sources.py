@@ -1,6 +1,6 @@
 """Finding each row's audio: the recording's own, and that of the members that are folders."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -45,6 +45,17 @@ def read_input(source: Path, pipeline: Pipeline, skip: Iterable[Path] = ()) -> C
     return read_corpus(source, skip={*skip, *(path.resolve() for path in made)})
 
 
+def sources_of(
+    id: str, noisy: AudioFile, clean: AudioFile | None, premade: Mapping[str, Premade]
+) -> list[Source]:
+    """A recording's rows: block by block, and within a block, channel by channel."""
+    return [
+        Source(id, channel, block, Block(clean, block.index) if clean else None, premade)
+        for block in blocks_of(noisy)
+        for channel in range(noisy.encoding.channels)
+    ]
+
+
 class Sources:
     """Probes `paths`, and whatever `folders` hold for the recordings."""
 
@@ -54,7 +65,7 @@ class Sources:
         recordings: Sequence[Recording],
         paths: Iterable[Path],
         folders: dict[str, AudioFolder],
-        cache: Path | None = None,
+        cache: Path,
     ) -> None:
         made = []
         for folder in folders.values():
@@ -65,13 +76,8 @@ class Sources:
         self._premade = {name: self._match(each, recordings) for name, each in folders.items()}
 
     def of(self, id: str, noisy: AudioFile, clean: AudioFile | None = None) -> list[Source]:
-        """A recording's rows: block by block, and within a block, channel by channel."""
         premade = {name: files[id] for name, files in self._premade.items()}
-        return [
-            Source(id, channel, block, Block(clean, block.index) if clean else None, premade)
-            for block in blocks_of(noisy)
-            for channel in range(noisy.encoding.channels)
-        ]
+        return sources_of(id, noisy, clean, premade)
 
     def _match(self, folder: AudioFolder, recordings: Sequence[Recording]) -> dict[str, Premade]:
         found, pairs = {}, []

@@ -1,6 +1,5 @@
 """Per-recording scores, and their means over a corpus."""
 
-import math
 import statistics
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -32,13 +31,20 @@ def summarise(scores: Sequence[Score], systems: Sequence[str]) -> dict[str, dict
         if score.metrics:
             scored[score.system][score.id] = score.metrics
     common = sorted(set.intersection(*map(set, scored.values()))) if scored else []
+    means = {
+        system: {
+            metric: statistics.fmean(scored[system][id][metric] for id in common)
+            for metric in METRICS
+        }
+        for system in systems
+        if system in scored and common
+    }
     summary = {}
-    for system in (system for system in systems if system in scored and common):
+    for system, mean in means.items():
         line: dict[str, float] = {"files": len(common)}
         for metric in METRICS:
-            line[metric] = statistics.fmean(scored[system][id][metric] for id in common)
-            if NOISY in scored:
-                before = math.fsum(scored[NOISY][id][metric] for id in common) / len(common)
-                line[f"{metric}_gain"] = line[metric] - before
+            line[metric] = mean[metric]
+            if NOISY in means:
+                line[f"{metric}_gain"] = mean[metric] - means[NOISY][metric]
         summary[system] = line
     return summary

@@ -52,7 +52,7 @@ class Store:
             self.rows = self._read_rows()
             self._read_records()
             for name in description.variables:
-                self._arrays[name]
+                self._arrays[name]  # opened only to find damaged metadata here
         except (KeyError, RuntimeError, ValueError) as error:
             raise StoreError(
                 f"{path}: its bookkeeping is damaged ({error}). Extract into a new store."

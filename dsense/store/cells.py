@@ -47,9 +47,8 @@ class Cells:
                 return cell
         except _UNDECODABLE:
             pass
-        name = " of ".join(filter(None, layer))
         raise StoreError(
-            f"{self.path}: the {name} for {stored.row.label} is missing or damaged. "
+            f"{self.path}: the {layer.title} for {stored.row.label} is missing or damaged. "
             f"Run `dsense extract` again to recompute it."
         )
 

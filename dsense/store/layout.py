@@ -64,6 +64,10 @@ class Layer(NamedTuple):
     variable: str
     label: str | None = None
 
+    @property
+    def title(self) -> str:
+        return " of ".join(filter(None, self))
+
 
 ORACLE = Layer("oracle")
 NOISY_WAVEFORM = Layer("noisy_waveform")
