@@ -134,6 +134,9 @@ _command(
         multiple=True,
         help="Repeat for several.  [default: -6 to 9 in steps of 3]",
     ),
+    click.option(
+        "--augment", is_flag=True, help="Vary voices, rooms, channels and noises, to train on."
+    ),
     _SEED,
     _OVERWRITE,
 )

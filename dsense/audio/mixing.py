@@ -14,7 +14,7 @@ def mix_at_snr(speech: NDArray, noise: NDArray, snr_db: float) -> tuple[NDArray,
 
     The SNR is over the whole signal. The speech keeps its level unless either output would clip.
     """
-    scale = _rms(speech) / _rms(noise) * 10 ** (-snr_db / 20)
+    scale = rms(speech) / rms(noise) * 10 ** (-snr_db / 20)
     noisy = speech + scale * noise
     gain = min(1.0, _HIGHEST_PEAK / max(np.abs(noisy).max(), np.abs(speech).max()))
     return gain * noisy, gain * speech
@@ -44,5 +44,6 @@ def loudest_channel(samples: NDArray) -> NDArray:
     return np.ascontiguousarray(samples[:, np.square(samples).sum(axis=0).argmax()])
 
 
-def _rms(signal: NDArray) -> float:
-    return float(np.sqrt(np.mean(np.square(signal, dtype=np.float64))))
+def rms(signal: NDArray) -> float:
+    """Never quite zero, so that it can be divided by."""
+    return max(float(np.sqrt(np.mean(np.square(signal, dtype=np.float64)))), 1e-20)

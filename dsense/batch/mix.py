@@ -3,44 +3,26 @@
 import math
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Unpack
 
 import numpy as np
 
-from dsense.audio import files
-from dsense.audio.corpus import MANIFEST_NAME, SIDES, Corpus, Recording, read_corpus
-from dsense.audio.files import AudioFile, Encoding
+from dsense.audio import augmentation, files
+from dsense.audio.corpus import MANIFEST_NAME, SIDES, Corpus, read_corpus
+from dsense.audio.files import Encoding
 from dsense.audio.mixing import loudest_channel, mix_at_snr, noise_excerpt
 from dsense.batch.cluster import Cluster, ClusterOptions
+from dsense.batch.pairing import Clip, Pair, draw_pairs, pair_names
 from dsense.batch.probing import Probed
 from dsense.errors import AudioError, DsenseError, Failure
 from dsense.outcome import Outcome, tally
 from dsense.outputs import Draft, OutputFolder, draft_path
-from dsense.storage import digest
 from dsense.tables import csv_text
 
 PAPER_SNRS_DB = (-6.0, -3.0, 0.0, 3.0, 6.0, 9.0)
 _NAMES = "*/mix_*.flac"
 _LONGEST_SPEECH_SECONDS = 600
-
-
-@dataclass(frozen=True)
-class _Pair:
-    speech: AudioFile
-    noise: AudioFile
-    snr_db: float
-    seed: tuple[int, int]
-    row: dict[str, object]
-
-    @property
-    def names(self) -> list[str]:
-        return [str(self.row[side]) for side in SIDES]
-
-    @property
-    def key(self) -> str:
-        return digest(self.speech.digest, self.noise.digest, self.snr_db, self.seed)
 
 
 def mix(
@@ -49,19 +31,24 @@ def mix(
     out: str | os.PathLike[str],
     *,
     count: int | None = None,
-    snrs_db: Sequence[float] = PAPER_SNRS_DB,
+    snrs_db: Sequence[float] | None = None,
+    augment: bool = False,
     seed: int = 0,
     overwrite: bool = False,
     **where: Unpack[ClusterOptions],
 ) -> Outcome:
     """Write `count` pairs, by default one for each speech file, to noisy/, clean/ and manifest.csv.
 
-    Speech files and SNRs are used in equal shares; each pair's noise is drawn at random.
+    Speech files and SNRs are used in equal shares; each pair's noise is drawn at random. `augment`
+    also varies the voice, room, channel and level, adds synthetic noises, and by default takes
+    SNRs up to none at all, which is `math.inf`.
     """
+    if snrs_db is None:
+        snrs_db = augmentation.SNRS_DB if augment else PAPER_SNRS_DB
     if (count is not None and count < 1) or seed < 0:
         raise DsenseError("The count must be 1 or more, and the seed 0 or more.")
-    if not snrs_db or not all(math.isfinite(snr) and abs(snr) <= 100 for snr in snrs_db):
-        raise DsenseError("Give one or more SNRs between -100 and 100 dB.")
+    if not snrs_db or not all(snr == math.inf or abs(snr) <= 100 for snr in snrs_db):
+        raise DsenseError("Give one or more SNRs between -100 and 100 dB, or inf for no noise.")
     folder = OutputFolder(Path(out), overwrite=overwrite)
     speeches, noises = (
         read_corpus(Path(each), side="clean", skip=folder.written_within(Path(each)))
@@ -69,7 +56,7 @@ def mix(
     )
     inputs = [*speeches.files(), *noises.files()]
     most = range(count or len(speeches.recordings))
-    folder.check([MANIFEST_NAME, *(name for index in most for name in _names(index))], inputs)
+    folder.check([MANIFEST_NAME, *(name for index in most for name in pair_names(index))], inputs)
 
     with Cluster(**where) as cluster, folder.writing():
         paths = (each.clean for each in speeches.recordings + noises.recordings if each.clean)
@@ -77,7 +64,7 @@ def mix(
         voices, failures = _usable(speeches, probed, _LONGEST_SPEECH_SECONDS)
         sounds, noise_failures = _usable(noises, probed, math.inf)
         failures += noise_failures
-        pairs = _draw(voices, sounds, count or len(voices), snrs_db, seed)
+        pairs = draw_pairs(voices, sounds, count or len(voices), snrs_db, seed, augment)
         tasks = [
             pair
             for pair in pairs
@@ -104,13 +91,9 @@ def mix(
     )
 
 
-def _names(index: int) -> list[str]:
-    return [f"{side}/mix_{index:06d}.flac" for side in SIDES]
-
-
 def _usable(
     corpus: Corpus, probed: Probed, longest_seconds: float
-) -> tuple[list[tuple[Recording, AudioFile]], list[Failure]]:
+) -> tuple[list[Clip], list[Failure]]:
     usable, failures = [], list(corpus.rejected)
     for recording in corpus.recordings:
         if recording.clean is None:
@@ -130,41 +113,18 @@ def _usable(
     return usable, failures
 
 
-def _draw(
-    voices: Sequence[tuple[Recording, AudioFile]],
-    sounds: Sequence[tuple[Recording, AudioFile]],
-    count: int,
-    snrs_db: Sequence[float],
-    seed: int,
-) -> list[_Pair]:
-    """A smaller count gives a prefix of a larger one."""
-    rng, pairs = np.random.default_rng(seed), []
-    for index in range(count):
-        if index % len(voices) == 0:  # a new order each round, so that a file's SNR varies
-            order = rng.permutation(len(voices))
-        speech, speech_audio = voices[order[index % len(voices)]]
-        noise, noise_audio = sounds[int(rng.integers(len(sounds)))]
-        snr_db, (noisy, clean) = float(snrs_db[index % len(snrs_db)]), _names(index)
-        row: dict[str, object] = {
-            **speech.columns,
-            "id": Path(noisy).stem,
-            "noisy": noisy,
-            "clean": clean,
-            "snr_db": f"{snr_db:g}",
-            "speech": speech.id,
-            "noise": noise.id,
-            "noise_type": noise.columns.get("noise_type", noise.id.rpartition("/")[0] or noise.id),
-        }
-        pairs.append(_Pair(speech_audio, noise_audio, snr_db, (seed, index), row))
-    return pairs
-
-
-def _write_pair(pair: _Pair, root: Path) -> list[Draft]:
-    rate_hz = pair.speech.encoding.rate_hz
+def _write_pair(pair: Pair, root: Path) -> list[Draft]:
+    rate_hz, rng = pair.speech.encoding.rate_hz, np.random.default_rng(pair.seed)
     speech = loudest_channel(pair.speech.read(0, pair.speech.n_samples))
-    noise = noise_excerpt(pair.noise, len(speech), rate_hz, np.random.default_rng(pair.seed))
+    if pair.kind:
+        sides = augmentation.augmented_pair(
+            speech, rate_hz, pair.kind, pair.sounds, pair.snr_db, rng
+        )
+    else:
+        noise = noise_excerpt(pair.sounds[0], len(speech), rate_hz, rng)
+        sides = mix_at_snr(speech, noise, pair.snr_db)
     drafts = []
-    for signal in mix_at_snr(speech, noise, pair.snr_db):
+    for signal in sides:
         files.write(
             path := draft_path(root), Encoding(rate_hz, 1, "FLAC", "PCM_24"), [signal[:, None]]
         )

@@ -1,4 +1,5 @@
-"""GTCRN, UL-UNAS and DTLN on ONNX Runtime. Their files take one frame at a time, with a state."""
+"""GTCRN, UL-UNAS and DTLN on ONNX Runtime. Their files take one frame at a time, with a state;
+they are rewritten on load to take many."""
 
 import functools
 import os
@@ -17,7 +18,9 @@ from dsense.enhancers.base import Enhancer, Segment
 from dsense.enhancers.weights import FOLDER_VARIABLE, Weights
 from dsense.stft import Stft
 
-Step = Callable[[NDArray], NDArray]
+Stage = Callable[[NDArray], NDArray]
+
+_FRAMES_PER_CALL = 64
 
 
 class Network(Enhancer):
@@ -25,6 +28,7 @@ class Network(Enhancer):
 
     version: ClassVar[int] = 1
     weights: ClassVar[tuple[Weights, ...]]
+    time_axis: ClassVar[int]
 
     level_dbfs: float = Field(default=-25.0, ge=-60, le=0)
     # Read where the pipeline is loaded, so that the workers need not have the variable.
@@ -37,30 +41,31 @@ class Network(Enhancer):
         return 16_000
 
     @abstractmethod
-    def stream(self, samples: NDArray, *steps: Step) -> NDArray:
-        """Map float32 (sample,) to the same, given a fresh step for each file of weights."""
+    def stream(self, samples: NDArray, *stages: Stage) -> NDArray:
+        """Map float32 (sample,) to the same, given a stage for each file of weights."""
 
     def check(self) -> None:
         for weights in self.weights:
             weights.fetch(self._folder)
 
     def enhance(self, segments: Sequence[Segment]) -> list[NDArray]:
+        sessions = (_session(each, self._folder, self.time_axis) for each in self.weights)
+        stages = [functools.partial(_run, session, self.time_axis) for session in sessions]
         outputs = []
         for segment in segments:
             gain = gain_to_level(segment.samples, self.level_dbfs)
-            steps = (_stateful(_session(weights, self._folder)) for weights in self.weights)
-            outputs.append(self.stream(segment.samples * gain, *steps) / gain)
+            outputs.append(self.stream(segment.samples * gain, *stages) / gain)
         return outputs
 
 
 class _SpectralNetwork(Network):
     stft: ClassVar[Stft]
+    time_axis: ClassVar[int] = 2
 
-    def stream(self, samples: NDArray, *steps: Step) -> NDArray:
-        [step] = steps
-        frames = self.stft.analyse(samples).view(np.float32).reshape(-1, 1, 257, 1, 2)
-        enhanced = np.array([step(frame) for frame in frames]).reshape(len(frames), -1)
-        return self.stft.synthesise(enhanced.view(np.complex64), len(samples))
+    def stream(self, samples: NDArray, *stages: Stage) -> NDArray:
+        [stage], spectrum = stages, self.stft.analyse(samples)
+        real, imaginary = stage(np.stack([spectrum.real.T, spectrum.imag.T], -1)[None])[0].T
+        return self.stft.synthesise(real + 1j * imaginary, len(samples))
 
 
 class Gtcrn(_SpectralNetwork):
@@ -90,6 +95,7 @@ class UlUnas(_SpectralNetwork):
 
 
 class Dtln(Network):
+    time_axis: ClassVar[int] = 1
     weights: ClassVar[tuple[Weights, ...]] = tuple(
         Weights(
             "dtln",
@@ -104,35 +110,42 @@ class Dtln(Network):
         ]
     )
 
-    def stream(self, samples: NDArray, *steps: Step) -> NDArray:
+    def stream(self, samples: NDArray, *stages: Stage) -> NDArray:
         """Frames have no window. The first stage masks a spectrum; the second refines its frame."""
-        (mask, refine), size, hop = steps, 512, 128
+        (mask, refine), size, hop = stages, 512, 128
         lead = size - hop
         padded = np.pad(samples, (lead, lead + -len(samples) % hop))
-        spectra = fft.rfft(sliding_window_view(padded, size)[::hop])[:, None, None]
-        masked = fft.irfft(spectra * np.array([mask(frame) for frame in np.abs(spectra)]))
-        output = np.zeros_like(padded)
-        for index, frame in enumerate(masked):
-            output[index * hop :][:size] += refine(frame).ravel()
-        return output[lead:][: len(samples)]
+        spectra = fft.rfft(sliding_window_view(padded, size)[None, ::hop])
+        pieces = refine(fft.irfft(spectra * mask(np.abs(spectra)))).reshape(-1, size // hop, hop)
+        hops = np.zeros_like(padded).reshape(-1, hop)
+        for shift in range(size // hop):
+            hops[shift : shift + len(pieces)] += pieces[:, shift]
+        return hops.ravel()[lead:][: len(samples)]
 
 
 @functools.cache
-def _session(weights: Weights, folder: str | None) -> Any:
-    import onnxruntime  # slow to import, and most pipelines have no network
+def _session(weights: Weights, folder: str | None, time_axis: int) -> Any:
+    # Slow to import, and many pipelines have no network.
+    import onnx
 
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = options.inter_op_num_threads = 1  # Dask has the other cores
-    return onnxruntime.InferenceSession(weights.fetch(folder), options, ["CPUExecutionProvider"])
+    from dsense.enhancers.dtln_graph import second_stage
+    from dsense.enhancers.unrolling import unroll
+    from dsense.onnx_session import open_session
+
+    model = onnx.load(weights.fetch(folder))
+    if weights == Dtln.weights[1]:
+        return open_session(second_stage(model))
+    return open_session(unroll(model, time_axis, _FRAMES_PER_CALL))
 
 
-def _stateful(session: Any) -> Step:
-    """The first input is the frame; each later one is a state, fed by the output in its place."""
+def _run(session: Any, time_axis: int, frames: NDArray) -> NDArray:
+    """The first input is the frames; each later one is a state, fed by the output in its place."""
     names = [each.name for each in session.get_inputs()]
     states = [np.zeros(each.shape, np.float32) for each in session.get_inputs()[1:]]
-
-    def step(frame: NDArray) -> NDArray:
-        output, *states[:] = session.run(None, dict(zip(names, [frame, *states], strict=True)))
-        return output
-
-    return step
+    n_frames, outputs = frames.shape[time_axis], []
+    padding = [(0, -n_frames % _FRAMES_PER_CALL * (a == time_axis)) for a in range(frames.ndim)]
+    padded = np.pad(frames, padding)
+    for run in np.split(padded, padded.shape[time_axis] // _FRAMES_PER_CALL, time_axis):
+        output, *states = session.run(None, dict(zip(names, [run, *states], strict=True)))
+        outputs.append(output)
+    return np.concatenate(outputs, time_axis).take(range(n_frames), time_axis)
