@@ -80,10 +80,17 @@ _command(
     "Write a cleaner copy of each recording of INPUT to OUT.",
     click.argument("input"),
     click.argument("out"),
-    click.option("--model", metavar="NAME|PATH", help="[default: the bundled model]"),
+    click.option("--model", metavar="NAME|PATH", help="fast, best or a folder.  [default: fast]"),
     click.option("--enhancer", metavar="NAME", help="Use one enhancer alone, such as logmmse."),
     click.option("--pipeline", metavar="PATH", help="The file that declares your own enhancers."),
     click.option("--store", metavar="STORE", help="Also keep the masks here."),
+    click.option(
+        "--max-attenuation",
+        "max_attenuation_db",
+        metavar="DB",
+        type=float,
+        help="Turn nothing down by more than this.  [default: no limit]",
+    ),
     _OVERWRITE,
 )
 _command(

@@ -13,12 +13,13 @@ from typing import Any
 import numpy as np
 
 from dsense.errors import DsenseError
-from dsense.pipeline import DEFAULT_PIPELINE, Pipeline
+from dsense.pipeline import Pipeline
 from dsense.settings import unknown
 from dsense.stackers.base import Arrays
 from dsense.storage import write_text, written_whole
 
 FORMAT_VERSION = 1
+DEFAULT_MODEL = "fast"
 DESCRIPTION = "model.json"
 _BUNDLED = Path(__file__).parent / "data" / "models"
 
@@ -71,7 +72,7 @@ class Model:
     @classmethod
     def load(cls, name_or_path: str | os.PathLike[str] | None = None) -> "Model":
         """Open a model's folder, or a bundled model by name; by default, the default one."""
-        folder = _BUNDLED / DEFAULT_PIPELINE if name_or_path is None else _find(Path(name_or_path))
+        folder = bundled(DEFAULT_MODEL) if name_or_path is None else _find(Path(name_or_path))
         description = _describe(folder)
         try:
             with np.load(folder / description["arrays"], allow_pickle=False) as archive:
@@ -102,13 +103,21 @@ def check_destination(folder: Path) -> None:
         raise DsenseError(f"{folder}: exists and is not a model. Choose a new or empty folder.")
 
 
+def bundled(name: str) -> Path:
+    folders = {path.name: path for path in sorted(_BUNDLED.iterdir())}
+    if name.lower() not in folders:
+        raise DsenseError(f"{unknown('model', name, folders)} For a folder, write ./{name}")
+    return folders[name.lower()]
+
+
 def _find(given: Path) -> Path:
-    if given.exists():
-        return given.absolute()
-    bundled = {path.name: path for path in sorted(_BUNDLED.iterdir())}
-    if str(given) not in bundled:
-        raise DsenseError(f"{given}: no such folder, and {unknown('model', str(given), bundled)}")
-    return bundled[str(given)]
+    """A folder that is no model, such as an output called "best", does not hide a bundled one."""
+    names = sorted(path.name for path in _BUNDLED.iterdir())
+    if str(given).lower() in names and not (given / DESCRIPTION).exists():
+        return bundled(str(given))
+    if not given.exists():
+        raise DsenseError(f"{given}: no such folder, and {unknown('model', str(given), names)}")
+    return given.absolute()
 
 
 def _describe(folder: Path) -> dict[str, Any]:

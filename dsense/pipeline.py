@@ -12,7 +12,7 @@ from dsense.audio.blocks import BLOCK_SECONDS
 from dsense.enhancers import Enhancer, declarations
 from dsense.enhancers.outside import Absent
 from dsense.errors import DsenseError
-from dsense.scores.summary import NOISY, ORACLE, STACKER
+from dsense.scores.summary import AVERAGE, NOISY, ORACLE, STACKER
 from dsense.settings import unknown
 from dsense.stackers import STACKERS, Stacker
 from dsense.stft import Stft
@@ -68,7 +68,8 @@ class Pipeline:
             raise DsenseError(f"{origin}: no enhancers. Add a table such as [enhancers.logmmse].")
         enhancers = {name: _member(name, table, origin, member) for name, table in members.items()}
         where = f"{origin}, [stacker]"
-        return cls(name, stft, enhancers, _stacker(tables.get("stacker", {}), where))
+        stacker = _stacker(tables.get("stacker", {}), where).located(origin.parent)
+        return cls(name, stft, enhancers, stacker)
 
     def with_only(self, name: str) -> "Pipeline":
         """This pipeline's framing with one member: its own of that name, or one at its defaults."""
@@ -135,10 +136,10 @@ def _table(value: object, where: str) -> dict[str, Any]:
 
 def _member(name: str, table: object, origin: Path, declare: Declare) -> Enhancer:
     where = f"{origin}, [enhancers.{name}]"
-    if name in (NOISY, STACKER, ORACLE) or not re.fullmatch(r"\w[\w.+-]*", name):
+    if name in (NOISY, AVERAGE, STACKER, ORACLE) or not re.fullmatch(r"\w[\w.+-]*", name):
         raise DsenseError(
             f"{where}: choose another name, of letters, digits and hyphens; "
-            f"{NOISY}, {STACKER} and {ORACLE} are taken."
+            f"{NOISY}, {AVERAGE}, {STACKER} and {ORACLE} are taken."
         )
     return declare(name, _table(table, where), origin.parent, where)
 

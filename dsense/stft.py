@@ -58,13 +58,19 @@ class Stft(Settings):
 
     def synthesise(self, spectrum: NDArray, n_samples: int) -> NDArray:
         """Map (frame, frequency) to (sample,) by least-squares overlap-add."""
-        taper = self._taper().reshape(-1, self.hop_samples)
+        taper = self.synthesis_taper
         pieces = fft.irfft(spectrum, self.frame_samples).reshape(len(spectrum), *taper.shape)
-        pieces *= (taper / np.sum(taper**2, axis=0)).astype(pieces.dtype)
+        pieces *= taper.astype(pieces.dtype)
         hops = np.zeros((len(spectrum) + len(taper) - 1, self.hop_samples), pieces.dtype)
         for shift in range(len(taper)):
             hops[shift : shift + len(spectrum)] += pieces[:, shift]
         return hops.ravel()[self._lead_samples : self._lead_samples + n_samples]
+
+    @property
+    def synthesis_taper(self) -> NDArray:
+        """(hop, sample in it) weights that make a frame's overlap-add exact."""
+        taper = self._taper().reshape(-1, self.hop_samples)
+        return taper / np.sum(taper**2, axis=0)
 
     @property
     def _lead_samples(self) -> int:

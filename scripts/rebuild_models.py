@@ -10,12 +10,19 @@ the bundled one, which `best` needs of `fast`, since it starts from it.
 import csv
 import shutil
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import dsense
+from dsense.pipeline import Pipeline
 
 BUNDLED = Path(dsense.__file__).parent / "data" / "models"
-MIXTURES = {"fast": {"count": 9000, "seed": 0}, "best": {"count": 5500, "seed": 1}}
+MIXTURES = {"fast": {"count": 9000, "seed": 0}, "best": {"count": 4000, "seed": 1}}
+# As they stand, the pipelines adapt the bundled models to a corpus in minutes.
+TRAINING = {
+    "fast": {"start_from": "", "steps": 5_000, "learning_rate": 0.008},
+    "best": {"start_from": "fast", "steps": 5_000, "learning_rate": 0.006},
+}
 
 
 def list_training_files(corpus: Path, kind: str, column: str, work: Path) -> Path:
@@ -39,7 +46,9 @@ def main(corpus: Path, work: Path, names: list[str]) -> None:
         pairs, store, model = (work / f"{name}-{part}" for part in ("pairs", "store", "model"))
         print(dsense.mix(speech, noise, pairs, augment=True, **MIXTURES[name]).message)
         print(dsense.extract(pairs, store, pipeline=name).message)
-        print(dsense.train(store, model, pipeline=name).message)
+        pipeline = Pipeline.load(name)
+        pipeline = replace(pipeline, stacker=pipeline.stacker.model_copy(update=TRAINING[name]))
+        print(dsense.train(store, model, pipeline=pipeline).message)
         shutil.rmtree(BUNDLED / name, ignore_errors=True)
         shutil.copytree(model, BUNDLED / name)
 

@@ -29,6 +29,11 @@ def shared():
 
 
 @pytest.fixture(scope="session")
+def torch():
+    return pytest.importorskip("torch", reason="needs the train extra")
+
+
+@pytest.fixture(scope="session")
 def small(tmp_path_factory):
     path = tmp_path_factory.mktemp("pipeline") / "small.toml"
     path.write_text(SMALL_PIPELINE)

@@ -16,7 +16,7 @@ def examples(page, language):
     return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
 
 
-def test_from_your_enhancer_to_a_model(tmp_path, client):
+def test_from_your_enhancer_to_a_model(tmp_path, client, torch):
     page = "your-enhancers.md"
     for text in examples(page, "python") + examples(page, "toml"):
         (tmp_path / text.split()[1]).write_text(text)

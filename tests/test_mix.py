@@ -1,9 +1,15 @@
+import itertools
+
 import numpy as np
 import pytest
 from helpers import RATE, causes, read, sentence, snr_db, write
+from scipy import signal
 
 import dsense
 from dsense.audio.corpus import read_corpus
+from dsense.audio.random_noise import FAMILIES
+from dsense.batch.holdout import hold_out
+from dsense.store.layout import Row
 
 
 @pytest.fixture
@@ -43,3 +49,45 @@ def test_silent_noise_is_named(tmp_path, sources, on):
     assert outcome.done == 3 and "silent.wav: silent" in causes(outcome)["silent"]
     with pytest.raises(dsense.DsenseError, match=r"silent\.wav: silent"):
         dsense.mix(sources[0], silent, tmp_path / "none", **on)
+
+
+def test_augmented_pairs_vary_and_keep_their_stated_snr(tmp_path, sources, on):
+    assert not dsense.mix(*sources, tmp_path / "out", count=60, augment=True, **on).failures
+    recordings = read_corpus(tmp_path / "out").recordings
+    snrs, levels, lengths, top_shares = [], [], set(), []
+    for each in recordings:
+        noisy, clean, stated = read(each.noisy), read(each.clean), float(each.columns["snr_db"])
+        if stated == np.inf:
+            np.testing.assert_array_equal(noisy, clean)
+        else:
+            assert snr_db(clean, noisy) == pytest.approx(stated, abs=0.05)
+        hz, power = signal.welch(noisy, RATE)
+        top_shares.append(power[hz > 4_200].sum() / power.sum())
+        snrs.append(stated)
+        levels.append(20 * np.log10(clean.std()))
+        lengths.add(len(clean))
+    assert (min(snrs), max(snrs)) == (-6, np.inf)
+    assert np.ptp(levels) > 20 and len(lengths) > 30
+    assert min(top_shares) < 1e-6 < np.median(top_shares)  # some came down a telephone line
+    assert len({each.columns["noise_type"] for each in recordings}) > 6
+
+
+@pytest.mark.parametrize("rate", [8_000, 48_000])
+@pytest.mark.parametrize("length", [1, 50, 9_000])
+def test_every_family_of_noise_sounds_at_any_rate_and_length(rate, length):
+    for seed, family in itertools.product(range(3), FAMILIES.values()):
+        noise = family(np.random.default_rng(seed), length, rate)
+        assert noise.shape == (length,) and np.isfinite(noise).all()
+        assert noise.any() or length == 1
+
+
+def test_what_training_holds_out_is_mixed_only_with_itself(tmp_path, on):
+    for number in range(10):
+        write(tmp_path / f"speech/{number}.wav", sentence(number)[:4_000])
+        write(tmp_path / f"noise/{number}.wav", np.random.default_rng(number).normal(0, 0.1, 999))
+    dsense.mix(tmp_path / "speech", tmp_path / "noise", tmp_path / "out", count=80, **on)
+    columns = [each.columns for each in read_corpus(tmp_path / "out").recordings]
+    held = hold_out([Row("", "", 0, 0, 1, "", columns=each) for each in columns])
+    assert held.counts == {"clean recordings": 1, "noise recordings": 1}
+    pairs = {(x["speech"], x["noise"]) for x in itertools.compress(columns, held.is_held)}
+    assert len(pairs) == 1

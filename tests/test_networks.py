@@ -1,9 +1,11 @@
 import functools
 import hashlib
+import os
 import threading
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import numpy as np
+import onnxruntime
 import pytest
 from helpers import read, snr_db, write
 
@@ -74,3 +76,37 @@ def test_a_download_is_checked_and_cached(tmp_path, monkeypatch):
         path = pinned.fetch(None)
         server.shutdown()
     assert pinned.fetch(None) == path and path.read_bytes() == b"real"
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+def test_many_frames_a_call_equal_the_makers_file_frame_by_frame(models, mixture, name):
+    def frame_by_frame(path, axis, frames):
+        session = onnxruntime.InferenceSession(path)
+        names = [each.name for each in session.get_inputs()]
+        states, outputs = [np.zeros(each.shape, "f") for each in session.get_inputs()[1:]], []
+        for frame in np.split(frames, frames.shape[axis], axis):
+            output, *states = session.run(None, dict(zip(names, [frame, *states], strict=True)))
+            outputs.append(output)
+        return np.concatenate(outputs, axis)
+
+    network, noisy = ENHANCERS[name](), mixture[1] * (10 ** (-25 / 20) / mixture[1].std())
+    stages = [
+        functools.partial(
+            frame_by_frame, each.fetch(os.environ["DSENSE_MODELS"]), network.time_axis
+        )
+        for each in network.weights
+    ]
+    [ours] = network.enhance([Segment("", 0, 0, noisy)])
+    assert snr_db(network.stream(noisy, *stages), ours) > 80
+
+
+def test_best_beats_each_network_on_a_held_out_speaker(tmp_path, shared, models, on):
+    speech = read(min((shared / "corpus/speech/train").glob("3112_*")))
+    noise = np.resize(read(shared / "corpus/noise/train/dishes_sc-0.flac"), len(speech))
+    write(tmp_path / "in/a.wav", speech + noise * speech.std() / noise.std(), subtype="FLOAT")
+    scores = {}
+    for name in [*NETWORKS, "best"]:
+        chosen = {"model" if name == "best" else "enhancer": name}
+        assert not dsense.enhance(tmp_path / "in", tmp_path / name, **chosen, **on).failures
+        scores[name] = snr_db(speech, read(tmp_path / name / "a.wav"))
+    assert scores.pop("best") > max(scores.values()) + 0.5

@@ -5,6 +5,7 @@ import dask
 import numpy as np
 import pytest
 from helpers import SMALL_PIPELINE, load, wait_until, write_pairs
+from mir_eval.separation import bss_eval_sources
 from sklearn.svm import LinearSVC
 
 import dsense
@@ -23,7 +24,6 @@ def test_the_papers_svm_is_liblinears_on_the_masks_that_xarray_shows(tmp_path, s
     dsense.train(store, tmp_path / "model", pipeline=tmp_path / "plain.toml", **on)
     trained = Model.load(tmp_path / "model")
     weights = trained.arrays["weights"]
-    assert not trained.training["held_out"]
     frames = load(store)[["mask", "oracle"]].stack(example=["utterance", "frame"]).dropna("example")
     features = frames.mask.values.reshape(2 * 129, -1).T
     for bin in (3, 20, 70):
@@ -39,7 +39,7 @@ def test_the_papers_svm_is_liblinears_on_the_masks_that_xarray_shows(tmp_path, s
 def test_c_is_the_best_on_held_out_speakers(model):
     training = Model.load(model).training
     scores = training["held_out_sdr_by_c"]
-    assert training["held_out"] == {"unit": "speakers", "count": 1, "rows": 5}
+    assert training["held_out"] == {"speakers": 1, "rows": 5}
     assert len(set(scores.values())) == 2
     assert scores[f"{training['c']:g}"] == max(scores.values()) > 8
 
@@ -60,9 +60,44 @@ def test_a_soft_output_scores_higher_than_the_binary_one(tmp_path, store, model,
 )
 def test_whole_groups_are_held_out(columns, unit):
     rows = [Row(f"{n}", f"{n}", 0, 0, 1, "", columns=columns(f"g{n % 10}")) for n in range(50)]
-    is_held, found, groups = hold_out(rows)
-    assert (found, len(groups)) == (unit, 2)
-    assert is_held == [f"g{n % 10}" in groups for n in range(50)]
+    held = hold_out(rows)
+    assert held.counts == {unit: 2}
+    assert sum(held.is_held) == 10 and held.is_held == held.is_held[:10] * 5
+
+
+@pytest.mark.parametrize(
+    ("column", "unit"), [("noise", "noise recordings"), ("noise_type", "noise types")]
+)
+def test_training_hears_neither_a_held_out_speaker_nor_a_held_out_noise(column, unit):
+    grid = [{"speaker": f"s{a}", column: f"n{b}"} for a in range(20) for b in range(10)]
+    held = hold_out([Row("", "", 0, 0, 1, "", columns=each) for each in grid])
+    assert held.counts == {"speakers": 2, unit: 1}
+    fitted = [each for each, is_held in zip(grid, held.is_held, strict=True) if not is_held]
+    assert [len({each[name] for each in fitted}) for name in ("speaker", column)] == [18, 9]
+
+
+def test_a_few_noises_are_all_trained_on():
+    grid = [{"speaker": f"s{a}", "noise_type": f"n{b}"} for a in range(10) for b in range(4)]
+    assert hold_out([Row("", "", 0, 0, 1, "", columns=x) for x in grid]).counts == {"speakers": 2}
+
+
+def test_the_report_is_of_the_held_out_speaker_by_mir_eval(store, model, on):
+    outcome, data = dsense.train(store, model, **on), load(store)
+    is_held = hold_out([each.row for each in Store(store).stored_rows()]).is_held
+    expected = []
+    for _, row in data.isel(utterance=is_held).groupby("utterance"):
+        row = row.squeeze("utterance").isel(sample=slice(row.n_samples.item()))
+        outputs = [row.noisy_waveform, *row.waveform, row.waveform.mean("algorithm")]
+        clean = row.clean_waveform.values[None]
+        expected.append([bss_eval_sources(clean, each.values[None])[0][0] for each in outputs])
+    systems = outcome.systems
+    assert list(systems) == ["noisy", "logmmse", "omlsa", "average", "stacker"]
+    found = [line["sdr"] for line in systems.values()]
+    np.testing.assert_allclose(found[:-1], np.mean(expected, axis=0), atol=0.002)
+    # From the fit that had not heard them, not from the final one.
+    assert found[-1] == max(outcome.facts["held_out_sdr_by_c"].values())
+    assert all(systems[name]["seconds_per_hour"] > 0 for name in ("logmmse", "omlsa"))
+    assert systems["logmmse"]["adds"] != systems["omlsa"]["adds"]
 
 
 def test_one_pair_still_trains_and_says_that_nothing_was_held_out(tmp_path, small, on):

@@ -56,7 +56,7 @@ def impacts(rng: Generator, n_samples: int, rate_hz: int) -> NDArray:
         modes_hz = np.exp(rng.uniform(np.log(80), np.log(0.48 * rate_hz), (rng.integers(2, 9), 1)))
         ring = rng.choice([0, 1, 3]) * np.sin(2 * np.pi * modes_hz * age).mean(axis=0)
         jitter, layer = rng.choice([0.02, 0.3, 1]), np.zeros(n_samples)
-        start = int(rng.integers(min(n_samples, gap_seconds * rate_hz)))
+        start = int(rng.integers(min(n_samples, int(gap_seconds * rate_hz))))
         envelope, roughness = np.exp(-age / decay_seconds), log_uniform(rng, 0.05, 1)
         while start < n_samples:
             hit = (ring + roughness * rng.standard_normal(len(age))) * envelope

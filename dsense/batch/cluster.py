@@ -82,12 +82,23 @@ class Cluster:
         return client
 
     def submit(
-        self, function: Callable[..., Any], *args: object, given: Sequence[Future] = ()
+        self,
+        function: Callable[..., Any],
+        *args: object,
+        given: Sequence[Future] = (),
+        prefer: str | None = None,
     ) -> Future:
-        """Run `function(*args, *results)`, with the results of the `given` futures."""
+        """Run `function(*args, *results)`, with the results of the `given` futures, and
+        on the worker that we `prefer` if it is there."""
         # Inside a partial, Dask does not search the arguments for futures, nor rebuild them.
         key = f"{funcname(function).strip('_')}-{uuid.uuid4().hex}"
-        return self.client.submit(partial(function, *args), *given, key=key)
+        return self.client.submit(
+            partial(function, *args),
+            *given,
+            key=key,
+            workers=prefer,
+            allow_other_workers=bool(prefer),
+        )
 
     def share(self, value: object) -> Future:
         """Send a value once. Unlike scattered data, it outlives the workers that hold it."""

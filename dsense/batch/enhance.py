@@ -30,15 +30,23 @@ def enhance(
     enhancer: str | None = None,
     pipeline: str | os.PathLike[str] | Pipeline | None = None,
     store: str | os.PathLike[str] | None = None,
+    max_attenuation_db: float | None = None,
     overwrite: bool = False,
     **where: Unpack[ClusterOptions],
 ) -> Outcome:
-    """Enhance with a model, by default the bundled one, or with one enhancer alone.
+    """Enhance with a model, by default `fast`, or with one enhancer alone.
 
     Outputs keep their inputs' rate, channels, length and, if lossless, format. `pipeline` declares
-    the outside members that either one names. `store` also keeps the masks. `overwrite` allows
-    replacing files in `out` that dsense did not write, never inputs.
+    the outside members that either one names. `store` also keeps the masks.
+    `max_attenuation_db` is the most that any sound is turned down. `overwrite` allows replacing
+    files in `out` that dsense did not write, never inputs.
     """
+    if max_attenuation_db is not None and not max_attenuation_db >= 0:
+        raise DsenseError(
+            f"The most attenuation is a number of dB, 0 or more, such as 15; "
+            f"not {max_attenuation_db:g}."
+        )
+    floor = 0.0 if max_attenuation_db is None else 10 ** (-max_attenuation_db / 20)
     setup, notes = _setup(model, enhancer, pipeline)
     setup.pipeline.check()
     source, target = Path(input), Path(out)
@@ -50,10 +58,12 @@ def enhance(
     with Cluster(**where) as cluster:
         extraction = None
         if store is not None:
+            # Kept where the output is made of them, so that no member runs twice.
+            waveforms = not setup.model or setup.pipeline.stacker.fuses_waveforms
             extraction = fill_store(
-                cluster, corpus, Path(store), setup, keep_waveforms=not setup.model, only_add=True
+                cluster, corpus, Path(store), setup, keep_waveforms=waveforms, only_add=True
             )
-        outcome = write_outputs(cluster, corpus, destination, setup, extraction)
+        outcome = write_outputs(cluster, corpus, destination, setup, extraction, floor)
     return replace(outcome, notes=[*notes, *outcome.notes])
 
 
@@ -63,12 +73,14 @@ def write_outputs(
     destination: Destination,
     setup: Setup,
     extraction: Extraction | None = None,
+    floor: float = 0.0,
 ) -> Outcome:
+    """`floor` is the share of each input that is mixed back into its output."""
     folder, written = destination.folder, dict[str, Rendered]()
     with folder.writing():
         destination.refuse_collisions(ignore_case=folder.ignores_case())
         stored = extraction.rows if extraction else {}
-        orders, failures = _orders(cluster, corpus, destination, setup, stored)
+        orders, failures = _orders(cluster, corpus, destination, setup, stored, floor)
         due = [order for order in orders if not folder.is_current(order.name, order.key)]
         shared = (extraction.setup if extraction else setup, folder.root)
         for order, result in cluster.map_items(
@@ -132,6 +144,7 @@ def _orders(
     destination: Destination,
     setup: Setup,
     stored: Mapping[str, Rows],
+    floor: float,
 ) -> tuple[list[Order], list[Failure]]:
     recordings = [each for each in corpus.recordings if each.id in destination.names]
     paths = (each.noisy for each in recordings)
@@ -152,8 +165,8 @@ def _orders(
             continue
         rows = stored.get(id) or [(source, None) for source in sources.of(id, audio)]
         premade = [each.digest for source, _ in rows[:1] for each in source.premade.values()]
-        key = digest(recipe, audio.digest, vars(audio.encoding), premade)
-        orders.append(Order(id, audio, rows, destination.names[id], key))
+        key = digest(recipe, audio.digest, vars(audio.encoding), premade, floor)
+        orders.append(Order(id, audio, rows, destination.names[id], floor, key))
     return orders, failures
 
 

@@ -21,6 +21,7 @@ from dsense.outcome import Outcome, counted, tally
 from dsense.pipeline import DEFAULT_PIPELINE, Pipeline
 from dsense.store.catalogue import Store
 from dsense.store.cells import Shard, StoredRow
+from dsense.store.costs import record_costs
 from dsense.store.layout import (
     CLEAN_WAVEFORM,
     NOISY_WAVEFORM,
@@ -52,6 +53,7 @@ class _ShardTask:
 class _ShardResult:
     records: dict[tuple[int, Layer], Record]
     undone: dict[tuple[int, str], Misalignment]
+    timings: list[tuple[str, float]]
     worked_on: set[str]
     failures: list[Failure]
 
@@ -98,6 +100,7 @@ def fill_store(
         tasks = _shard_tasks(store, sources) if rows else []
         worked_on: set[str] = set()
         undone: list[tuple[str, Misalignment]] = []
+        timings: list[tuple[str, float]] = []
         shared = (setup, layers, store.description.recipes)
         for task, result in cluster.map_tasks("Extracting masks", _update_shard, tasks, *shared):
             if isinstance(result, Exception):
@@ -107,6 +110,8 @@ def fill_store(
                 undone += [(name, each) for (_, name), each in result.undone.items()]
                 worked_on |= result.worked_on
                 failures += result.failures
+                timings += result.timings
+        record_costs(store.path, timings)
 
     failed = {failure.id for failure in failures}
     stored = {each.row.label: each for each in store.stored_rows()}
@@ -215,6 +220,7 @@ def _update_shard(
     shard = Shard(setup.cells, task.rows, recipes)
     worked_on, failures = set(), []
     undone: dict[tuple[int, str], Misalignment] = {}
+    timings: list[tuple[str, float]] = []
     for stored, source in zip(shard.rows, task.sources, strict=True):
         if source is None:
             continue
@@ -230,5 +236,6 @@ def _update_shard(
                 if layer.variable != "stacker_mask" or signals.present.all():
                     shard.put(stored, layer, cell)
         undone |= {(stored.index, name): each for name, each in signals.undone.items()}
+        timings += signals.timings.items()
     shard.flush()
-    return _ShardResult(shard.records, undone, worked_on, failures)
+    return _ShardResult(shard.records, undone, timings, worked_on, failures)

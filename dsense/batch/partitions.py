@@ -1,15 +1,17 @@
 """Data that stays on the workers, and sums over it."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Self
+from typing import Any, Self
 
 import dask
 from distributed import Future
 
 from dsense.batch.cluster import Cluster
 from dsense.batch.waiting import Finishing, error_of, result_of
+from dsense.batch.worker_setup import keep_freed_memory
 
 _FAN_IN = 4
 
@@ -40,6 +42,26 @@ class Partitions:
         cluster.progress.end()
         return cls(cluster, futures)
 
+    def __len__(self) -> int:
+        return len(self.futures)
+
+    def each(
+        self, function: Callable[..., Any], turns: Sequence[tuple[int, object]], /, *args: object
+    ) -> list[Any]:
+        """For each (index, own), `function(partition, own, *args)`, on as many workers as can be.
+
+        Left to itself, Dask would queue two behind each other to save moving a partition.
+        """
+        client = self.cluster.client
+        workers = sorted(client.nthreads()) or [None]
+        futures = [
+            self.cluster.submit(
+                _turn, function, own, args, given=[self.futures[index]], prefer=worker
+            )
+            for (index, own), worker in zip(turns, itertools.cycle(workers))
+        ]
+        return [result_of(client, future) for future in futures]
+
     def sum(self, function: Callable[..., tuple], /, *args: object) -> tuple:
         """Add up `function(partition, *args)` in a fixed tree; the driver gets only the total."""
         shared = self.cluster.share(args)
@@ -54,6 +76,11 @@ class Partitions:
 
 def _term(function: Callable[..., tuple], partition: object, args: tuple) -> tuple:
     return function(partition, *args)
+
+
+def _turn(function: Callable[..., Any], own: object, args: tuple, partition: object) -> Any:
+    keep_freed_memory(512 << 20)  # a step of training frees and takes back about this much
+    return function(partition, own, *args)
 
 
 def _add(*terms: tuple) -> tuple:

@@ -18,19 +18,19 @@ from dsense.enhancers.runner import Source
 from dsense.errors import Failure
 from dsense.outputs import Draft, draft_path
 from dsense.store.cells import StoredRow
-from dsense.store.layout import NOISY_WAVEFORM
 
 Rows = Sequence[tuple[Source, StoredRow | None]]
 
 
 @dataclass(frozen=True)
 class Order:
-    """A file to make. `key` names all that it depends on."""
+    """A file to make, with `floor` of its input mixed back in. `key` names all that it needs."""
 
     id: str
     audio: AudioFile
     rows: Rows
     name: str
+    floor: float
     key: str
 
 
@@ -54,7 +54,7 @@ def render(order: Order, setup: Setup, root: Path) -> Rendered:
             channels = []
             for source, stored in rows:
                 signals = Signals(setup, source, stored)
-                channels.append(_at_own_rate(signals, source, setup))
+                channels.append(_at_own_rate(signals, source, order.floor))
                 failures.update(Failure.of(order.id, error) for error in signals.member_failures)
                 undone.extend(signals.undone.items())
             yield np.stack(channels, axis=1)
@@ -67,9 +67,10 @@ def render(order: Order, setup: Setup, root: Path) -> Rendered:
     return Rendered(Draft.of(path, "" if failures else order.key), clipped, failures, undone)
 
 
-def _at_own_rate(signals: Signals, source: Source, setup: Setup) -> NDArray:
-    own_hz, stft = source.noisy.audio.encoding.rate_hz, setup.pipeline.stft
-    if own_hz == stft.sample_rate_hz:
-        return signals.output()
-    original = source.noisy.read(source.channel, own_hz)
-    return restore_rate(signals.output(), signals[NOISY_WAVEFORM], stft, original, own_hz)
+def _at_own_rate(signals: Signals, source: Source, floor: float) -> NDArray:
+    own_hz, stft = source.noisy.audio.encoding.rate_hz, signals.stft
+    output, original = signals.output(), signals.noisy_waveform
+    if own_hz != stft.sample_rate_hz:
+        original = source.noisy.read(source.channel, own_hz)
+        output = restore_rate(output, signals.noisy_waveform, stft, original, own_hz)
+    return (1 - floor) * output + floor * original if floor else output

@@ -21,7 +21,7 @@ from dsense.batch.extract import Extraction, fill_store
 from dsense.batch.score import measure, scored_outcome, unscored
 from dsense.batch.signals import Setup, Signals
 from dsense.batch.sources import member_files
-from dsense.batch.train import fit_model
+from dsense.batch.train import check_trainable, fit_model
 from dsense.enhancers.runner import Source
 from dsense.errors import DsenseError
 from dsense.masks import speech_dominates
@@ -29,7 +29,7 @@ from dsense.outcome import Outcome, counted
 from dsense.outputs import OutputFolder
 from dsense.pipeline import Pipeline
 from dsense.report.files import REPORT_FILES, write_reports
-from dsense.scores.summary import NOISY, ORACLE, STACKER, Score
+from dsense.scores.summary import NOISY, ORACLE, STACKER, Score, margin
 from dsense.store import description
 from dsense.store.catalogue import Store
 from dsense.store.cells import StoredRow
@@ -61,6 +61,7 @@ def run(
     training.require_pairs()
     testing.require_pairs()
     pipeline.check()
+    check_trainable(pipeline)
     inputs = [
         path
         for each in (training, testing)
@@ -109,7 +110,11 @@ def run(
             *dict.fromkeys(note for step in steps for note in step.notes),
             *_leakage(extracted, tested),
         ],
-        facts={**_margin(outcome, pipeline), "pipeline": pipeline.name, "training": trained.facts},
+        facts={
+            **margin(outcome.systems, pipeline.enhancers),
+            "pipeline": pipeline.name,
+            "training": trained.facts,
+        },
     )
     write_reports(reports, outcome, scores, testing)
     return outcome
@@ -117,14 +122,6 @@ def run(
 
 def _systems(pipeline: Pipeline) -> list[str]:
     return [NOISY, *pipeline.enhancers, STACKER, ORACLE]
-
-
-def _margin(outcome: Outcome, pipeline: Pipeline) -> dict[str, object]:
-    if not outcome.systems:
-        return {}
-    sdrs = {name: line["sdr"] for name, line in outcome.systems.items()}
-    best = max(pipeline.enhancers, key=sdrs.__getitem__)
-    return {"best_member": best, "sdr_over_best_member": sdrs[STACKER] - sdrs[best]}
 
 
 def _leakage(training: Extraction, testing: Extraction) -> list[str]:

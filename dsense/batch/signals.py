@@ -1,6 +1,6 @@
 """Everything that can be known of one row: read from a store where it is there, else computed."""
 
-from contextlib import suppress
+import copy
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -13,6 +13,7 @@ from dsense.errors import MemberError
 from dsense.masks import PowerRatio, power_ratio
 from dsense.model import Model
 from dsense.pipeline import Pipeline
+from dsense.stackers.base import Arrays
 from dsense.store.cells import Cells, StoredRow
 from dsense.store.layout import CLEAN_WAVEFORM, NOISY_WAVEFORM, ORACLE, Layer
 from dsense.synthesis.masking import apply_mask
@@ -32,8 +33,9 @@ class Signals:
 
     def __init__(self, setup: Setup, source: Source | None, stored: StoredRow | None) -> None:
         self._setup, self._source, self._stored = setup, source, stored
-        self._stft = setup.pipeline.stft
+        self.stft = setup.pipeline.stft
         self._cells: dict[Layer, NDArray] = {}
+        self._left_out = ""
 
     def __getitem__(self, layer: Layer) -> NDArray:
         if layer not in self._cells:
@@ -43,24 +45,43 @@ class Signals:
                 self._cells[layer] = self._compute(layer)
         return self._cells[layer]
 
-    @cached_property
-    def noisy(self) -> NDArray:
-        return self._stft.analyse(self[NOISY_WAVEFORM])
+    @property
+    def noisy_waveform(self) -> NDArray:
+        return self[NOISY_WAVEFORM]
+
+    @property
+    def clean_waveform(self) -> NDArray:
+        return self[CLEAN_WAVEFORM]
 
     @cached_property
-    def masks(self) -> PowerRatio:
-        names, found = list(self._setup.pipeline.enhancers), {}
-        for name in names:
-            with suppress(MemberError):
-                found[name] = self[Layer("mask", name)]
-        if not found:
-            raise MemberError(" ".join(map(str, self.member_failures)))
-        absent = np.full_like(next(iter(found.values())), np.nan)
-        return PowerRatio(np.stack([found.get(name, absent) for name in names]))
+    def noisy(self) -> NDArray:
+        return self.stft.analyse(self.noisy_waveform)
 
     @property
     def present(self) -> NDArray:
-        return ~np.isnan(self.masks[:, 0, 0])
+        present = np.array([self._works(name) for name in self._setup.pipeline.enhancers])
+        if not present.any():
+            raise MemberError(" ".join(map(str, self.member_failures)))
+        return present
+
+    @property
+    def masks(self) -> PowerRatio:
+        return PowerRatio(self._of_each_member("mask"))
+
+    @property
+    def waveforms(self) -> NDArray:
+        return self._of_each_member("waveform")
+
+    def without(self, member: str) -> "Signals":
+        """As if that member had failed."""
+        other = copy.copy(self)
+        other._left_out = member
+        return other
+
+    @property
+    def timings(self) -> dict[str, float]:
+        """Seconds for an hour of audio, of each member that has run here."""
+        return self._runner.timings
 
     @property
     def member_failures(self) -> list[MemberError]:
@@ -77,21 +98,46 @@ class Signals:
 
     def masked(self, mask: NDArray) -> NDArray:
         """Map a (frame, frequency) power ratio to the (sample,) that it leaves of the input."""
-        return apply_mask(PowerRatio(mask), self.noisy, self._stft, len(self[NOISY_WAVEFORM]))
+        return apply_mask(PowerRatio(mask), self.noisy, self.stft, len(self[NOISY_WAVEFORM]))
+
+    def stacked(self, arrays: Arrays) -> NDArray:
+        """(sample,) from the pipeline's stacker, with what it has learned."""
+        stacker = self._setup.pipeline.stacker
+        predicted = stacker.predict(arrays, self)
+        if stacker.fuses_waveforms:
+            return self.stft.synthesise(predicted, len(self.noisy_waveform))
+        return self.masked(predicted)
 
     def output(self) -> NDArray:
         """(sample,) from the model or, with none, from the only enhancer."""
-        pipeline = self._setup.pipeline
         if self._setup.model:
-            return self.masked(self[Layer("stacker_mask", pipeline.name)])
-        [name] = pipeline.enhancers
+            return self.stacked(self._setup.model.arrays)
+        [name] = self._setup.pipeline.enhancers
         return self[Layer("waveform", name)]
+
+    def _works(self, member: str) -> bool:
+        if member == self._left_out:
+            return False
+        if self._stored and Layer("mask", member) in self._stored.checksums:
+            return True
+        try:
+            self[Layer("waveform", member)]
+        except MemberError:
+            return False
+        return True
+
+    def _of_each_member(self, variable: str) -> NDArray:
+        names = self._setup.pipeline.enhancers
+        working = (name for name, works in zip(names, self.present, strict=True) if works)
+        found = {name: self[Layer(variable, name)] for name in working}
+        absent = np.full_like(next(iter(found.values())), np.nan)
+        return np.stack([found.get(name, absent) for name in names])
 
     @cached_property
     def _runner(self) -> Runner:
         source = self._source
         assert source, "a row with no audio must have every cell that is asked of it"
-        return Runner(source, self._stft.sample_rate_hz)
+        return Runner(source, self.stft.sample_rate_hz)
 
     def _compute(self, layer: Layer) -> NDArray:
         pipeline, model, source = self._setup.pipeline, self._setup.model, self._source
@@ -99,13 +145,15 @@ class Signals:
             case Layer("noisy_waveform"):
                 return self._runner.noisy()
             case Layer("clean_waveform") if source and source.clean:
-                return source.clean.read(source.channel, self._stft.sample_rate_hz)
+                return source.clean.read(source.channel, self.stft.sample_rate_hz)
             case Layer("waveform", str(name)):
                 return self._runner.enhanced(name, pipeline.enhancers[name])
             case Layer("mask", name):
-                return power_ratio(self._stft.analyse(self[Layer("waveform", name)]), self.noisy)
+                return power_ratio(self.stft.analyse(self[Layer("waveform", name)]), self.noisy)
             case Layer("oracle"):
-                return power_ratio(self._stft.analyse(self[CLEAN_WAVEFORM]), self.noisy)
+                return power_ratio(self.stft.analyse(self[CLEAN_WAVEFORM]), self.noisy)
             case Layer("stacker_mask") if model:
-                return pipeline.stacker.predict(model.arrays, self)
+                predicted = pipeline.stacker.predict(model.arrays, self)
+                is_spectrum = pipeline.stacker.fuses_waveforms
+                return power_ratio(predicted, self.noisy) if is_spectrum else predicted
         raise KeyError(layer)

@@ -1,27 +1,27 @@
 """`train`: fit a pipeline's stacker to a store, on the workers."""
 
-import math
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Unpack
 
-from dsense.batch.cluster import Cluster, ClusterOptions, batched
+from dsense.batch.cluster import Cluster, ClusterOptions
 from dsense.batch.extract import unlisted_notes
 from dsense.batch.holdout import hold_out
-from dsense.batch.partitions import Partitions, frames_per_partition
-from dsense.batch.signals import Setup, Signals
+from dsense.batch.signals import Setup
+from dsense.batch.training_data import CheckpointFile, StoreData
 from dsense.errors import DsenseError, Failure, StoreError
-from dsense.model import Model, check_destination
+from dsense.model import Model, bundled, check_destination
 from dsense.outcome import Outcome, counted
 from dsense.pipeline import Pipeline
-from dsense.scores.distortion import SilentReferenceError, sdr
-from dsense.stackers.base import Arrays, Split, SumOver
+from dsense.scores.summary import margin
+from dsense.stackers.base import Parent
 from dsense.storage import digest
 from dsense.store.catalogue import Store
 from dsense.store.cells import StoredRow
+from dsense.store.costs import read_costs
 from dsense.store.layout import CLEAN_WAVEFORM, NOISY_WAVEFORM, ORACLE, Layer
 
 
@@ -53,45 +53,66 @@ def fit_model(cluster: Cluster, store: Store, folder: Path, pipeline: Pipeline |
         described.pipeline_name, described.pipeline, store.path
     )
     rows, failures = _usable_rows(store, pipeline)
-    is_held, unit, held = hold_out([each.row for each in rows])
-    key = _training_key(pipeline, rows, is_held)
+    held, parent = hold_out([each.row for each in rows]), check_trainable(pipeline)
+    key = _training_key(pipeline, rows, held.is_held, parent)
     with suppress(DsenseError):
         if folder.exists() and (existing := Model.load(folder)).training.get("key") == key:
-            message = f"{folder} is up to date."
-            return Outcome(
-                message=message,
-                output=folder.absolute(),
-                reused=len(rows),
-                failures=failures,
-                facts=existing.training,
-            )
+            outcome = _outcome(f"{folder} is up to date.", folder, existing, failures)
+            return replace(outcome, reused=len(rows))
 
-    data = _StoreData(cluster, Setup(pipeline, None, store.cells()), rows, is_held)
+    setup, checkpoint = Setup(pipeline, None, store.cells()), CheckpointFile(folder, key)
+    data = StoreData(cluster, setup, rows, held.is_held, _as_parent(parent), checkpoint)
     fit = pipeline.stacker.fit(data)
-    cluster.progress.end()
     seconds = sum(each.row.n_samples for each in rows) / pipeline.stft.sample_rate_hz
-    held_out = {"unit": unit, "count": len(held), "rows": sum(is_held)}
-    facts: dict[str, Any] = {
-        "rows": len(rows),
-        "hours": round(seconds / 3600, 3),
-        "held_out": held_out if data.has_validated else {},
-        **fit.facts,
-        "key": key,
-    }
-    Model(pipeline, fit.arrays, facts).save(folder)
+    facts: dict[str, Any] = {"rows": len(rows), "hours": round(seconds / 3600, 3), "held_out": {}}
+    if data.can_validate and fit.without_held_out:
+        data.step("Comparing on held-out speech")
+        systems = data.validation.compare(fit.without_held_out)
+        for name, cost in read_costs(store.path).items():
+            if name in pipeline.enhancers and name in systems:
+                systems[name]["seconds_per_hour"] = cost
+        facts |= {"held_out": {**held.counts, "rows": sum(held.is_held)}, "systems": systems}
+    cluster.progress.end()
+    model = Model(pipeline, fit.arrays, {**facts, **fit.facts, "key": key})
+    model.save(folder)
+    checkpoint.path.unlink(missing_ok=True)
+    outcome = _outcome(f"Trained {folder} on {counted(len(rows), 'row')}.", folder, model, failures)
+    return replace(outcome, done=len(rows), notes=[*unlisted_notes(store), *fit.notes])
+
+
+def check_trainable(pipeline: Pipeline) -> Model | None:
+    """Refuse, before any work, a stacker that cannot train. Gives the model that it starts from."""
+    pipeline.stacker.check()
+    if not (parent := pipeline.stacker.parent):
+        return None
+    try:
+        return Model.load(parent if "/" in parent else bundled(parent))
+    except DsenseError as error:
+        raise DsenseError(f"The pipeline {pipeline.name} starts from {parent}: {error}") from None
+
+
+def _as_parent(model: Model | None) -> Parent | None:
+    if model is None:
+        return None
+    its = model.pipeline
+    return Parent(its.name, its.stacker, its.stft, list(its.enhancers), model.arrays)
+
+
+def _outcome(message: str, folder: Path, model: Model, failures: Sequence[Failure]) -> Outcome:
+    facts = dict(model.training)
+    systems: Mapping[str, Mapping[str, float]] = facts.pop("systems", {})
     return Outcome(
-        message=f"Trained {folder} on {counted(len(rows), 'row')}.",
+        message=message,
         output=folder.absolute(),
-        done=len(rows),
         failures=failures,
-        notes=[*unlisted_notes(store), *fit.notes],
-        facts=facts,
+        systems=systems,
+        facts=facts | margin(systems, model.pipeline.enhancers),
     )
 
 
 def _needed_layers(pipeline: Pipeline) -> list[Layer]:
     return [
-        *(Layer("mask", name) for name in pipeline.enhancers),
+        *(Layer(kind, name) for name in pipeline.enhancers for kind in ("mask", "waveform")),
         ORACLE,
         NOISY_WAVEFORM,
         CLEAN_WAVEFORM,
@@ -111,7 +132,7 @@ def _usable_rows(store: Store, pipeline: Pipeline) -> tuple[list[StoredRow], lis
         if not (each.row.listed and each.row.clean_digest):
             continue
         if missing := [layer for layer in needed if layer not in each.checksums]:
-            names = ", ".join(layer.label or layer.variable for layer in missing)
+            names = ", ".join(dict.fromkeys(layer.label or layer.variable for layer in missing))
             cause = (
                 f"{store.path}: {names} not yet extracted with these settings, or failed. "
                 f"Run `dsense extract` with this pipeline."
@@ -124,67 +145,9 @@ def _usable_rows(store: Store, pipeline: Pipeline) -> tuple[list[StoredRow], lis
     return rows, failures
 
 
-def _training_key(pipeline: Pipeline, rows: Sequence[StoredRow], is_held: Sequence[bool]) -> str:
+def _training_key(
+    pipeline: Pipeline, rows: Sequence[StoredRow], is_held: Sequence[bool], parent: Model | None
+) -> str:
     cells = [list(each.checksums.values()) for each in rows]
     settings = [pipeline.name, pipeline.tables()["stacker"], list(pipeline.recipes().items())]
-    return digest(settings, pipeline.stacker.version, cells, is_held)
-
-
-class _StoreData:
-    """A stacker's `TrainingData`, read from the store by the workers that keep it."""
-
-    def __init__(
-        self, cluster: Cluster, setup: Setup, rows: Sequence[StoredRow], is_held: Sequence[bool]
-    ) -> None:
-        def frames(each: StoredRow) -> int:
-            return setup.pipeline.stft.count_frames(each.row.n_samples)
-
-        limit = frames_per_partition(sum(map(frames, rows)))
-        fitted, self._held = (
-            batched(
-                [each for each, held in zip(rows, is_held, strict=True) if held is wanted],
-                frames,
-                limit,
-            )
-            for wanted in (False, True)
-        )
-        parts = [(setup, batch) for batch in fitted + self._held]
-        everything = Partitions.load(cluster, "Loading masks", _load_partition, parts)
-        self._splits = {
-            "all": everything,
-            "fit": Partitions(cluster, everything.futures[: len(fitted)]),
-            "held": Partitions(cluster, everything.futures[len(fitted) :]),
-        }
-        self._cluster, self._setup = cluster, setup
-        self.has_validated = False
-
-    @property
-    def can_validate(self) -> bool:
-        return bool(self._held)
-
-    def over(self, split: Split) -> SumOver:
-        return self._splits[split].sum
-
-    def validate(self, candidate: Arrays) -> float:
-        self.has_validated = True
-        held = Partitions(self._cluster, [self._cluster.share(batch) for batch in self._held])
-        total, count = held.sum(_total_sdr, self._setup, candidate)
-        return total / count if count else -math.inf
-
-    def step(self, title: str) -> Callable[[float], None]:
-        self._cluster.progress.start(title)
-        return self._cluster.progress.update
-
-
-def _load_partition(setup: Setup, rows: list[StoredRow]) -> object:
-    return setup.pipeline.stacker.partition(Signals(setup, None, each) for each in rows)
-
-
-def _total_sdr(rows: list[StoredRow], setup: Setup, candidate: Arrays) -> tuple[float, int]:
-    scores = []
-    for each in rows:
-        signals = Signals(setup, None, each)
-        output = signals.masked(setup.pipeline.stacker.predict(candidate, signals))
-        with suppress(SilentReferenceError):
-            scores.append(sdr(signals[CLEAN_WAVEFORM], output[None])[0])
-    return math.fsum(scores), len(scores)
+    return digest(settings, pipeline.stacker.version, cells, is_held, parent and parent.recipe())

@@ -28,12 +28,16 @@ class WorkerSetup(WorkerPlugin):
             sampler := worker.periodic_callbacks.pop("profile", None)
         ):
             sampler.stop()
-        # Dask has malloc hand memory back at once, so every temporary array starts with a page
-        # fault for each 4 kB. Keeping some back costs a worker at most the second figure.
-        if platform.libc_ver()[0] == "glibc":
-            libc = ctypes.CDLL(None)
-            libc.mallopt(_M_MMAP_THRESHOLD, 16 << 20)
-            libc.mallopt(_M_TRIM_THRESHOLD, 64 << 20)
+        keep_freed_memory(64 << 20)
 
     def teardown(self, worker: Worker) -> None:
         kill_all()
+
+
+def keep_freed_memory(most_bytes: int) -> None:
+    """Dask has malloc hand memory back at once, so every temporary array starts with a page fault
+    for each 4 kB."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_THRESHOLD, 16 << 20)
+        libc.mallopt(_M_TRIM_THRESHOLD, most_bytes)

@@ -1,5 +1,6 @@
 """Feeding one channel of a block to enhancers, each at its own rate and with its warm-up."""
 
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -33,6 +34,8 @@ class Runner:
         self.undone: dict[str, Misalignment] = {}
         """For each outside member that has run."""
         self.failures: dict[str, MemberError] = {}
+        self.timings: dict[str, float] = {}
+        """Seconds for an hour of audio, of each member that was not made elsewhere."""
 
     def noisy(self) -> NDArray:
         """(sample,) at the runner's rate."""
@@ -58,12 +61,15 @@ class Runner:
             return output
         own_hz, lead_seconds = enhancer.rate_hz, block.lead_within(enhancer.warm_up_seconds)
         segment = self._segment(own_hz, lead_seconds)
+        started = time.perf_counter()
         if isinstance(enhancer, BlackBox):
             output, self.undone[name] = enhancer.enhance_and_measure(segment.samples)
         else:
             [output] = enhancer.enhance([segment])
         if output.shape != segment.samples.shape or not np.isfinite(output).all():
             raise MemberError("it returned NaN or another length")
+        hours = max(len(output), 1) / own_hz / 3600
+        self.timings[name] = (time.perf_counter() - started) / hours
         block_only = output[lead_seconds * own_hz :].astype(np.float32)
         return resample(block_only, own_hz, rate_hz, block.count_samples(rate_hz))
 

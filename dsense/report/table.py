@@ -7,16 +7,21 @@ _COLUMNS = {
     "sdr_gain": ("gain", "+.2f"),
     "si_sdr": ("SI-SDR (dB)", ".2f"),
     "si_sdr_gain": ("gain", "+.2f"),
+    "adds": ("adds (dB)", "+.2f"),
+    "seconds_per_hour": ("seconds per audio hour", ".1f"),
     "files": ("files", ".0f"),
 }
 
 
 def table(outcome: Outcome) -> list[list[str]]:
     """A header, then a row for each system."""
-    first = next(iter(outcome.systems.values()), {})
-    shown = {key: column for key, column in _COLUMNS.items() if key in first}
+    known = {key for line in outcome.systems.values() for key in line}
+    shown = {key: column for key, column in _COLUMNS.items() if key in known}
     return [["system", *(title for title, _ in shown.values())]] + [
-        [system, *(format(line[key], spec) for key, (_, spec) in shown.items())]
+        [
+            system,
+            *(format(line[key], spec) if key in line else "" for key, (_, spec) in shown.items()),
+        ]
         for system, line in outcome.systems.items()
     ]
 

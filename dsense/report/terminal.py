@@ -16,7 +16,7 @@ def result_lines(outcome: Outcome, *, with_facts: bool) -> Iterator[str]:
         first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
         yield ""
         for name, *cells in rows:
-            yield "   ".join([name.ljust(first), *map(str.rjust, cells, widths)])
+            yield "   ".join([name.ljust(first), *map(str.rjust, cells, widths)]).rstrip()
         yield ""
     yield from filter(None, [verdict(outcome), *outcome.notes])
 

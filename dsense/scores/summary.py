@@ -2,12 +2,12 @@
 
 import statistics
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from dsense.scores.distortion import METRICS
 
-NOISY, STACKER, ORACLE = "noisy", "stacker", "oracle"
+NOISY, AVERAGE, STACKER, ORACLE = "noisy", "average", "stacker", "oracle"
 
 
 @dataclass(frozen=True)
@@ -48,3 +48,12 @@ def summarise(scores: Sequence[Score], systems: Sequence[str]) -> dict[str, dict
                 line[f"{metric}_gain"] = mean[metric] - means[NOISY][metric]
         summary[system] = line
     return summary
+
+
+def margin(systems: Mapping[str, Mapping[str, float]], members: Iterable[str]) -> dict[str, object]:
+    """The member with the highest SDR and the stacker's lead over it, if there are any scores."""
+    if STACKER not in systems:
+        return {}
+    best = max(members, key=lambda name: systems[name]["sdr"])
+    lead = systems[STACKER]["sdr"] - systems[best]["sdr"]
+    return {"best_member": best, "sdr_over_best_member": round(lead, 3)}

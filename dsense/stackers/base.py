@@ -3,12 +3,14 @@
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, Protocol
+from pathlib import Path
+from typing import Any, ClassVar, Literal, Protocol, Self
 
 from numpy.typing import NDArray
 
 from dsense.masks import PowerRatio
 from dsense.settings import Settings
+from dsense.stft import Stft
 
 Arrays = Mapping[str, NDArray]
 Split = Literal["fit", "held", "all"]
@@ -18,16 +20,31 @@ class Spectra(Protocol):
     """One stretch of one channel, in the common STFT. Only what is asked for is computed."""
 
     @property
+    def stft(self) -> Stft: ...
+
+    @property
+    def noisy_waveform(self) -> NDArray:
+        """(sample,)."""
+
+    @property
     def noisy(self) -> NDArray:
         """(frame, frequency) complex."""
+
+    @property
+    def present(self) -> NDArray:
+        """(algorithm,) whether each member worked. At least one did; in training, all did."""
 
     @property
     def masks(self) -> PowerRatio:
         """(algorithm, frame, frequency), in the pipeline's order; NaN for one not `present`."""
 
     @property
-    def present(self) -> NDArray:
-        """(algorithm,) whether each member worked. At least one did; in training, all did."""
+    def waveforms(self) -> NDArray:
+        """(algorithm, sample), likewise."""
+
+    @property
+    def clean_waveform(self) -> NDArray:
+        """(sample,); in training only."""
 
     @property
     def oracle(self) -> PowerRatio:
@@ -39,8 +56,43 @@ class SumOver(Protocol):
         """Add up the tuples that `function(partition, *args)` gives for each partition."""
 
 
-class TrainingData(Protocol):
+class Parts(Protocol):
     """Partitions made by `Stacker.partition`, wherever they are kept."""
+
+    @property
+    def sum(self) -> SumOver: ...
+
+    def __len__(self) -> int: ...
+
+    def each(
+        self, function: Callable[..., Any], turns: Sequence[tuple[int, object]], /, *args: object
+    ) -> list[Any]:
+        """For each (index, own) at once, `function(partitions[index], own, *args)`."""
+
+
+class Checkpoint(Protocol):
+    def load(self) -> Arrays | None:
+        """What an unfinished training on the same data and settings last saved."""
+
+    def save(self, arrays: Arrays) -> None: ...
+
+
+@dataclass(frozen=True)
+class Parent:
+    """A trained model to start from."""
+
+    name: str
+    stacker: "Stacker"
+    stft: Stft
+    members: Sequence[str]
+    arrays: Arrays
+
+
+class TrainingData(Protocol):
+    stft: Stft
+    members: Sequence[str]
+    parent: Parent | None
+    checkpoint: Checkpoint
 
     @property
     def can_validate(self) -> bool:
@@ -48,6 +100,9 @@ class TrainingData(Protocol):
 
     def over(self, split: Split) -> SumOver:
         """Sums over the partitions "held" out, the others to "fit" to, or "all" of them."""
+
+    def sample(self, most: int) -> Parts:
+        """Up to `most` partitions of random rows to fit to. No other rows are read."""
 
     def validate(self, candidate: Arrays) -> float:
         """Mean SDR in dB of a candidate's output, on the held-out speech."""
@@ -58,25 +113,42 @@ class TrainingData(Protocol):
 
 @dataclass(frozen=True)
 class Fit:
-    """What was learned, JSON `facts` on how, and `notes` that the user should read."""
+    """What was learned, JSON `facts` on how, and `notes` that the user should read.
+
+    `without_held_out` is what was learned before the held-out speech joined in, if it ever did.
+    """
 
     arrays: Arrays
     facts: Mapping[str, Any]
     notes: Sequence[str] = ()
+    without_held_out: Arrays | None = None
 
 
 class Stacker(Settings):
-    """A way to learn a mask from the members'. Raise `version` when training changes."""
+    """A way to learn to combine the members. Raise `version` when training changes."""
 
     version: ClassVar[int]
+    fuses_waveforms: ClassVar[bool] = False
+
+    @property
+    def parent(self) -> str:
+        """A model to start from: a bundled one's name, a path with a slash in it, or nothing."""
+        return ""
+
+    def located(self, folder: Path) -> Self:
+        """With its paths taken from `folder`."""
+        return self
+
+    def check(self) -> None:
+        """Raise `DsenseError`, before any work, if something that training needs is missing."""
 
     @abstractmethod
     def partition(self, rows: Iterable[Spectra]) -> Any:
-        """Turn some training rows into what `fit` sums over."""
+        """Turn some training rows into what `fit` works on."""
 
     @abstractmethod
     def fit(self, data: TrainingData) -> Fit: ...
 
     @abstractmethod
-    def predict(self, arrays: Arrays, spectra: Spectra) -> PowerRatio:
-        """(frame, frequency)."""
+    def predict(self, arrays: Arrays, spectra: Spectra) -> NDArray:
+        """(frame, frequency): the complex spectrum if it `fuses_waveforms`, else a `PowerRatio`."""

@@ -58,13 +58,12 @@ class LinearSvm(Stacker):
     def fit(self, data: TrainingData) -> Fit:
         candidates, notes = sorted(set(self.c)), []
         c, tried = candidates[len(candidates) // 2], {}
-        if len(candidates) > 1 or self.output == "soft":
-            if data.can_validate:
-                tried = self._search(data, candidates)
-                c = max(tried, key=lambda c: tried[c].sdr)
-            else:
-                notes.append(f"There is too little speech to hold any out, so C is {c:g}.")
-        on_pass, sums = data.step(f"Training on all, C = {c:g}"), data.over("all")
+        if data.can_validate:
+            tried = self._search(data, candidates)
+            c = max(tried, key=lambda c: tried[c].sdr)
+        else:
+            notes.append(f"There is too little speech to hold any out, so C is {c:g}.")
+        sums, on_pass = data.over("all"), data.step(f"Training on all, C = {c:g}")
         start = tried[c].solution.weights if tried else None
         curvature = Curvature.of(*sums(moments))
         solution = solve(sums, curvature, c, start=start, tolerance=self.tolerance, on_pass=on_pass)
@@ -78,8 +77,10 @@ class LinearSvm(Stacker):
             "held_out_sdr_by_c": {f"{c:g}": round(trial.sdr, 3) for c, trial in tried.items()},
             "passes": solution.passes + sum(trial.solution.passes for trial in tried.values()),
         }
-        curves = tried[c].curves if tried else self._curves(sums, solution)
-        return Fit(_arrays(solution, curves), facts, notes)
+        if not tried:
+            return Fit(_arrays(solution, self._curves(sums, solution)), facts, notes)
+        trial, curves, _ = tried[c]
+        return Fit(_arrays(solution, curves), facts, notes, _arrays(trial, curves))
 
     def predict(self, arrays: Arrays, spectra: Spectra) -> PowerRatio:
         masks, present = spectra.masks, spectra.present
@@ -99,13 +100,14 @@ class LinearSvm(Stacker):
 
     def _search(self, data: TrainingData, candidates: list[float]) -> dict[float, _Trial]:
         """Fit each C without the held-out speech, starting from the one before, and score it."""
-        sums, tried, start, curvature = data.over("fit"), {}, None, None
+        held, sums = data.over("held"), data.over("fit")
+        tried, start, curvature = {}, None, None
         for c in candidates:
             on_pass = data.step(f"Trying C = {c:g}")
             curvature = curvature or Curvature.of(*sums(moments))
             tolerance = max(self.tolerance, _SEARCH_TOLERANCE)
             solution = solve(sums, curvature, c, start=start, tolerance=tolerance, on_pass=on_pass)
-            curves, start = self._curves(data.over("held"), solution), solution.weights
+            curves, start = self._curves(held, solution), solution.weights
             tried[c] = _Trial(solution, curves, data.validate(_arrays(solution, curves)))
         return tried
 

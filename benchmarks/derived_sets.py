@@ -1,0 +1,45 @@
+"""Sets for the judge that are made from others.
+
+    python benchmarks/derived_sets.py average OUT FOLDER...
+    python benchmarks/derived_sets.py conditions OUT PAIRS
+
+`average` is the plain mean of some enhancers' outputs. `conditions` takes the first 120 of the
+benchmark's PAIRS and writes OUT/noisy/CONDITION/ and OUT/clean/: remixed at higher SNRs, with no
+noise, as they are, and 30 dB quieter. All are 16-bit.
+"""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+import soundfile
+
+RATE_HZ = 16_000
+N_PAIRS = 120
+SNRS_DB = (12, 15, 20, 25, 30)
+
+
+def write(path: Path, samples: np.ndarray) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    soundfile.write(path, samples, RATE_HZ, "PCM_16")
+
+
+def average(out: Path, *folders: Path) -> None:
+    for path in folders[0].glob("*.flac"):
+        outputs = [soundfile.read(folder / path.name)[0] for folder in folders]
+        write(out / path.name, np.mean(outputs, axis=0))
+
+
+def conditions(out: Path, pairs: Path) -> None:
+    for path in sorted((pairs / "clean").glob("*.flac"))[:N_PAIRS]:
+        clean, noisy = (soundfile.read(pairs / side / path.name)[0] for side in ("clean", "noisy"))
+        noise = (noisy - clean) * np.linalg.norm(clean) / np.linalg.norm(noisy - clean)
+        inputs = {f"snr{snr_db}": clean + noise * 10 ** (-snr_db / 20) for snr_db in SNRS_DB}
+        inputs |= {"clean": clean, "usual": noisy, "quiet": noisy * 10 ** (-30 / 20)}
+        write(out / "clean" / path.name, clean)
+        for condition, samples in inputs.items():
+            write(out / "noisy" / condition / path.name, samples)
+
+
+if __name__ == "__main__":
+    {"average": average, "conditions": conditions}[sys.argv[1]](*map(Path, sys.argv[2:]))

@@ -1,0 +1,96 @@
+"""A store's rows as a stacker's `TrainingData`, read by the workers that keep them."""
+
+import zipfile
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+from distributed import Future
+
+from dsense.batch.cluster import Cluster, batched
+from dsense.batch.partitions import Partitions, frames_per_partition
+from dsense.batch.signals import Setup, Signals
+from dsense.batch.validation import Validation
+from dsense.stackers.base import Arrays, Checkpoint, Parent, Split, SumOver
+from dsense.storage import digest, written_whole
+from dsense.store.cells import StoredRow
+
+
+class CheckpointFile:
+    """Hidden in the model's folder. `key` names the data and settings that it belongs to."""
+
+    def __init__(self, folder: Path, key: str) -> None:
+        self.path, self._key = folder / ".checkpoint.npz", key
+
+    def load(self) -> Arrays | None:
+        with (
+            suppress(OSError, EOFError, KeyError, ValueError, zipfile.BadZipFile),
+            np.load(self.path, allow_pickle=False) as archive,
+        ):
+            if str(archive["key"]) == self._key:
+                return dict(archive)
+        return None
+
+    def save(self, arrays: Arrays) -> None:
+        with written_whole(self.path) as partial, partial.open("wb") as file:
+            np.savez(file, allow_pickle=False, key=self._key, **arrays)
+
+
+class StoreData:
+    def __init__(
+        self,
+        cluster: Cluster,
+        setup: Setup,
+        rows: Sequence[StoredRow],
+        is_held: Sequence[bool],
+        parent: Parent | None,
+        checkpoint: Checkpoint,
+    ) -> None:
+        self.stft, self.parent, self.checkpoint = setup.pipeline.stft, parent, checkpoint
+        self.members: Sequence[str] = list(setup.pipeline.enhancers)
+        self._cluster, self._setup = cluster, setup
+        fitted, held = (
+            sorted(
+                (each for each, its in zip(rows, is_held, strict=True) if its is wanted),
+                key=lambda each: digest(each.row.label),  # a shuffle that is always the same
+            )
+            for wanted in (False, True)
+        )
+        limit = frames_per_partition(sum(map(self._frames, rows)))
+        self._batches = batched(fitted, self._frames, limit)
+        self._n_fitted = len(self._batches)
+        self._batches += batched(held, self._frames, limit)
+        self._loaded: list[Future] = []
+        self.validation = Validation(cluster, setup, held)
+
+    @property
+    def can_validate(self) -> bool:
+        return self._n_fitted < len(self._batches)
+
+    def over(self, split: Split) -> SumOver:
+        first = self._n_fitted if split == "held" else 0
+        return self._span(first, self._n_fitted if split == "fit" else len(self._batches)).sum
+
+    def sample(self, most: int) -> Partitions:
+        return self._span(0, min(most, self._n_fitted))
+
+    def validate(self, candidate: Arrays) -> float:
+        return self.validation.mean_sdr(candidate)
+
+    def step(self, title: str) -> Callable[[float], None]:
+        self._cluster.progress.start(title)
+        return self._cluster.progress.update
+
+    def _frames(self, each: StoredRow) -> int:
+        return self.stft.count_frames(each.row.n_samples)
+
+    def _span(self, first: int, stop: int) -> Partitions:
+        futures = self._loaded
+        if parts := [(self._setup, batch) for batch in self._batches[len(futures) : stop]]:
+            futures += Partitions.load(self._cluster, "Reading the store", _load, parts).futures
+        return Partitions(self._cluster, futures[first:stop])
+
+
+def _load(setup: Setup, rows: list[StoredRow]) -> object:
+    return setup.pipeline.stacker.partition(Signals(setup, None, each) for each in rows)

@@ -1,0 +1,94 @@
+"""Training audio as the workers keep it, and batches of clips drawn from it."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.random import Generator
+from numpy.typing import NDArray
+from scipy import optimize
+
+from dsense.audio.mixing import rms
+from dsense.stackers.base import Spectra
+from dsense.stackers.fusion.features import describe, grid_of
+from dsense.stackers.fusion.weights import CELLS_PER_BAND
+from dsense.stft import Stft
+
+_CLIP_SECONDS = 3
+_CLIPS_PER_BATCH = 6
+_SHARE_WITH_ABSENCES = 0.12
+_LEAST_TRUST = 1e-3
+_LARGEST_SAMPLE = 1e4  # times the mixture's RMS; float16 ends at 65,504
+
+
+class Batch(NamedTuple):
+    """By clip: `describe`'s two results, the noisy and clean spectra, and the clean samples."""
+
+    features: NDArray
+    ratios: NDArray
+    noisy: NDArray
+    clean: NDArray
+    clean_samples: NDArray
+
+
+@dataclass(frozen=True)
+class Clips:
+    """`samples` is float16 (signal, sample): the clean speech, the mixture, then each member.
+
+    Rows lie end to end, each scaled so that its mixture has unit power, and stop at `ends`.
+    """
+
+    samples: NDArray
+    ends: NDArray
+
+    @classmethod
+    def of(cls, rows: Iterable[Spectra]) -> "Clips":
+        pieces = []
+        for row in rows:
+            signals = np.vstack([row.clean_waveform, row.noisy_waveform, row.waveforms])
+            scaled = np.clip(signals / rms(row.noisy_waveform), -_LARGEST_SAMPLE, _LARGEST_SAMPLE)
+            pieces.append(scaled.astype(np.float16))
+        return cls(np.hstack(pieces), np.cumsum([each.shape[1] for each in pieces]))
+
+    def __sizeof__(self) -> int:  # so that workers know when to spill
+        return self.samples.nbytes
+
+    def batches(self, stft: Stft, trust: NDArray, rng: Generator) -> Iterator[Batch]:
+        """Without end. Some clips lack members, as files do when one fails."""
+        grid = grid_of(stft, CELLS_PER_BAND)
+        n_samples = round(_CLIP_SECONDS / stft.hop_seconds) * stft.hop_samples
+        while True:
+            clips = []
+            for _ in range(_CLIPS_PER_BATCH):
+                signals, present = self._draw(n_samples, rng), np.ones(len(trust), bool)
+                if rng.random() < _SHARE_WITH_ABSENCES:
+                    present = rng.random(len(trust)) < 0.6
+                    present[rng.choice(len(trust), p=trust / trust.sum())] = True
+                clean, noisy, *members = (stft.analyse(each) for each in signals)
+                seen = describe(noisy, np.stack(members), present, trust, grid)
+                clips.append((*seen, noisy, clean, signals[0]))
+            yield Batch(*map(np.stack, zip(*clips, strict=True)))
+
+    def _draw(self, n_samples: int, rng: Generator) -> NDArray:
+        """float32 (signal, n_samples) from one row. Its two ends come up as often as the rest."""
+        row = np.searchsorted(self.ends, rng.integers(self.ends[-1]), side="right")
+        first, stop = self.ends[row - 1] if row else 0, self.ends[row]
+        start = rng.integers(first - n_samples // 3, max(stop - 2 * n_samples // 3, first))
+        start = max(min(start, stop - n_samples), first)
+        clip = self.samples[:, start : min(start + n_samples, stop)].astype(np.float32)
+        return np.pad(clip, ((0, 0), (0, n_samples - clip.shape[1])))
+
+
+def error_products(clips: Clips) -> tuple[NDArray]:
+    """(algorithm, algorithm) sums of products of the members' errors."""
+    errors = clips.samples[2:].astype(np.float32) - clips.samples[0]
+    return ((errors @ errors.T).astype(np.float64),)
+
+
+def trust_from(products: NDArray) -> NDArray:
+    """(algorithm,) positive weights of the members' average that has the least error."""
+    ridge = (1e-3 * np.diag(products).min() + 1e-9) * np.eye(len(products))
+    root = np.linalg.cholesky(products + ridge)
+    weights, _ = optimize.nnls(root.T, np.linalg.solve(root, np.ones(len(products))))
+    return np.maximum(weights / weights.sum(), _LEAST_TRUST).astype(np.float32)

@@ -1,0 +1,107 @@
+"""One replica's steps of gradient descent, on PyTorch.
+
+Weights and the optimisers' state come and go as plain arrays, so any worker can take the next run.
+"""
+
+from collections.abc import Iterator, Sequence
+
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from dsense.stackers.base import Arrays
+from dsense.stackers.fusion.clips import Batch
+from dsense.stackers.fusion.features import complex_gain, grid_of
+from dsense.stackers.fusion.network import network
+from dsense.stackers.fusion.torch_layers import TorchLayers
+from dsense.stackers.fusion.weights import CELLS_PER_BAND, Size
+from dsense.stft import Stft
+
+_ADAM_RATE = 0.3  # of Muon's
+_NOT_HIDDEN = ("bands", "output.weight")  # Muon is for the matrices between
+_ERROR_EXPONENT = 0.25
+_SPECTRAL_EXPONENT = 0.3
+
+
+def descend(
+    state: Arrays,
+    batches: Iterator[Batch],
+    rates: Sequence[float],
+    size: Size,
+    stft: Stft,
+    spectral_weight: float,
+) -> dict[str, NDArray]:
+    """Take a step at each rate. In a state, "weight/slot" names what an optimiser remembers."""
+    torch.set_num_threads(1)  # Dask has the other cores
+    weights = {
+        name: torch.tensor(array, requires_grad=True)
+        for name, array in state.items()
+        if "/" not in name
+    }
+    hidden = {name for name, each in weights.items() if each.ndim == 2 and name not in _NOT_HIDDEN}
+    muon = torch.optim.Muon([weights[name] for name in sorted(hidden)], weight_decay=0.02)
+    others = [each for name, each in weights.items() if name not in hidden]
+    adam = torch.optim.Adam(others, betas=(0.9, 0.98), fused=True)
+    memories = {name: (muon if name in hidden else adam).state[w] for name, w in weights.items()}
+    for name, _, slot in (key.partition("/") for key in state if "/" in key):
+        memories[name][slot] = torch.tensor(state[f"{name}/{slot}"])
+
+    layers = TorchLayers(weights)
+    for rate, batch in zip(rates, batches, strict=False):
+        muon.param_groups[0]["lr"], adam.param_groups[0]["lr"] = rate, _ADAM_RATE * rate
+        loss(estimate(layers, batch, size, stft), batch, stft, spectral_weight).backward()
+        is_sound = torch.nn.utils.clip_grad_norm_(weights.values(), 5.0).isfinite()
+        for optimiser in (muon, adam):
+            if is_sound:
+                optimiser.step()
+            optimiser.zero_grad()
+    remembered = {f"{name}/{slot}": v for name, its in memories.items() for slot, v in its.items()}
+    return {name: each.detach().numpy() for name, each in (weights | remembered).items()}
+
+
+def estimate(layers: TorchLayers, batch: Batch, size: Size, stft: Stft) -> Tensor:
+    """(clip, frame, frequency) complex."""
+    has_bfloat16 = torch.cpu.get_capabilities().get("avx512_bf16", False)
+    features = torch.from_numpy(batch.features).to(
+        torch.bfloat16 if has_bfloat16 else torch.float32, memory_format=torch.channels_last
+    )
+    with torch.autocast("cpu", torch.bfloat16, enabled=has_bfloat16):
+        outputs = network(layers, features, size)
+    cell_of_bin = torch.from_numpy(grid_of(stft, CELLS_PER_BAND).cell_of_bin)
+    outputs = outputs.gather(-1, cell_of_bin.expand(*outputs.shape[:-1], -1))
+    ratios = batch.ratios.swapaxes(0, 1)
+    parts = (torch.from_numpy(part.copy()) for part in (ratios.real, ratios.imag))
+    return torch.from_numpy(batch.noisy) * torch.complex(*complex_gain(outputs, *parts))
+
+
+def loss(spectrum: Tensor, batch: Batch, stft: Stft, spectral_weight: float) -> Tensor:
+    """The waveform's error, which decides SDR, plus that of compressed magnitudes, which is
+    nearer to what is heard. Each is relative to its own clip.
+
+    A small power of each stands where decibels usually do. With decibels, clips that are almost
+    clean swamp the gradient; with plain power, they would not count at all.
+    """
+    clean = torch.from_numpy(batch.clean_samples)
+    error = (_synthesise(spectrum, stft) - clean).square().mean(1)
+    # Rows have unit power, so a clip with no speech is held to 20 dB below its row.
+    error = error / (clean.square().mean(1) + 0.01)
+    ours, theirs = (_compressed(each) for each in (spectrum, torch.from_numpy(batch.clean)))
+    spectral = (ours - theirs).square().mean((1, 2)) / (theirs.square().mean((1, 2)) + 0.05)
+    total = (error + 1e-4) ** _ERROR_EXPONENT + spectral_weight * (
+        spectral + 1e-3
+    ) ** _ERROR_EXPONENT
+    return 30 * total.mean()
+
+
+def _compressed(spectrum: Tensor) -> Tensor:
+    real, imaginary = torch.view_as_real(spectrum).unbind(-1)
+    return torch.exp(_SPECTRAL_EXPONENT / 2 * torch.log(real * real + imaginary * imaginary + 1e-5))
+
+
+def _synthesise(spectrum: Tensor, stft: Stft) -> Tensor:
+    """`Stft.synthesise` for (clip, frame, frequency) of a whole number of hops."""
+    taper = torch.from_numpy(stft.synthesis_taper).float()
+    pieces = torch.fft.irfft(spectrum, stft.frame_samples).unflatten(-1, taper.shape) * taper
+    overlap, n_hops = len(taper), spectrum.shape[1] - len(taper) + 1
+    hops = [pieces[:, overlap - 1 - shift :, shift][:, :n_hops] for shift in range(overlap)]
+    return torch.stack(hops).sum(0).flatten(1)

@@ -1,0 +1,108 @@
+"""Training the fusion by local SGD (Stich 2019).
+
+In each round, every replica takes some steps on a partition of its own, and their weights are
+averaged. A round is a set of ordinary tasks, so a lost worker costs only its share of one round.
+"""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from importlib.util import find_spec
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dsense.errors import DsenseError
+from dsense.stackers.base import Arrays, TrainingData
+from dsense.stackers.fusion.clips import Clips
+from dsense.stackers.fusion.schedule import Schedule
+from dsense.stackers.fusion.weights import Size
+from dsense.stft import Stft
+
+STEPS_PER_ROUND = 16
+
+_ROUNDS_PER_CHECKPOINT = 8
+
+
+@dataclass(frozen=True)
+class Job:
+    """What stays the same from round to round."""
+
+    size: Size
+    stft: Stft
+    trust: NDArray
+    steps: int
+    replicas: int
+    learning_rate: float
+    spectral_weight: float
+    patience: int
+    seed: int
+
+
+def train(job: Job, weights: Arrays, data: TrainingData) -> tuple[Arrays, Schedule]:
+    """The model's arrays that scored best on the held-out speech or, with none, the last."""
+    schedule, state, best = Schedule.of(job.steps, STEPS_PER_ROUND), weights, None
+    if saved := data.checkpoint.load():
+        schedule = Schedule(**json.loads(str(saved["schedule"])))
+        state, best = _part(saved, "state:"), _part(saved, "best:")
+    fitting = data.sample(-(-job.steps // STEPS_PER_ROUND) * job.replicas)
+    first, show = (
+        schedule.step,
+        data.step("Resuming the fusion" if saved else "Training the fusion"),
+    )
+
+    def check() -> None:
+        nonlocal schedule, best
+        candidate = {name: state[name] for name in weights} | {"trust": job.trust}
+        if data.can_validate:
+            schedule = schedule.scored(data.validate(candidate), job.patience)
+        if schedule.best_step == schedule.step or not data.can_validate:
+            best = candidate
+
+    if not saved:  # a model that it starts from may already be the best
+        check()
+    while schedule.step < schedule.end:
+        number = schedule.step // STEPS_PER_ROUND
+        rates = job.learning_rate * schedule.next_shares(STEPS_PER_ROUND)
+        draws = range(number * job.replicas, (number + 1) * job.replicas)
+        turns = [(_partition_for(draw, len(fitting), job.seed), draw) for draw in draws]
+        states = fitting.each(_take_steps, turns, state, rates.tolist(), job)
+        state = {name: np.mean([each[name] for each in states], axis=0) for name in states[0]}
+        schedule = replace(schedule, step=schedule.step + len(rates))
+        if schedule.is_check_due:
+            check()
+        if schedule.is_check_due or number % _ROUNDS_PER_CHECKPOINT == 0:
+            data.checkpoint.save(
+                {"schedule": np.array(json.dumps(asdict(schedule)))}
+                | {f"state:{name}": array for name, array in state.items()}
+                | {f"best:{name}": array for name, array in (best or {}).items()}
+            )
+        show((schedule.step - first) / (schedule.end - first))
+    assert best
+    return best, schedule
+
+
+def require_torch() -> None:
+    if find_spec("torch") is None:
+        raise DsenseError(
+            "Training the fusion needs PyTorch, on the workers too. Install dsense with its extra, "
+            """as in pip install ".[train]", or choose method = "linear-svm" under [stacker]."""
+        )
+
+
+def _partition_for(draw: int, n_partitions: int, seed: int) -> int:
+    """Each comes up once in every pass, in an order that depends on nothing else."""
+    passes, place = divmod(draw, n_partitions)
+    return int(np.random.default_rng([seed, passes]).permutation(n_partitions)[place])
+
+
+def _take_steps(clips: Clips, draw: int, state: Arrays, rates: Sequence[float], job: Job) -> Arrays:
+    require_torch()
+    from dsense.stackers.fusion.descent import descend
+
+    batches = clips.batches(job.stft, job.trust, np.random.default_rng([job.seed, draw, 1]))
+    return descend(state, batches, rates, job.size, job.stft, job.spectral_weight)
+
+
+def _part(arrays: Arrays, prefix: str) -> Arrays:
+    return {k.removeprefix(prefix): v for k, v in arrays.items() if k.startswith(prefix)}
