@@ -72,7 +72,7 @@ class Model:
     @classmethod
     def load(cls, name_or_path: str | os.PathLike[str] | None = None) -> "Model":
         """Open a model's folder, or a bundled model by name; by default, the default one."""
-        folder = bundled(DEFAULT_MODEL) if name_or_path is None else _find(Path(name_or_path))
+        folder = bundled(DEFAULT_MODEL) if name_or_path is None else _find(name_or_path)
         description = _describe(folder)
         try:
             with np.load(folder / description["arrays"], allow_pickle=False) as archive:
@@ -86,6 +86,9 @@ class Model:
             named = [path for each in pipeline.enhancers.values() for path in each.files().values()]
             if any(path.parent != folder for path in named):
                 raise ValueError("it names a file outside its folder")
+            shapes = pipeline.stacker.shapes(pipeline.stft, len(members))
+            if shapes != {name: array.shape for name, array in arrays.items()}:
+                raise ValueError("its arrays do not fit its settings")
             return cls(pipeline, arrays, description["training"])
         except (OSError, EOFError, KeyError, TypeError, ValueError, zipfile.BadZipFile) as error:
             raise DsenseError(
@@ -110,10 +113,11 @@ def bundled(name: str) -> Path:
     return folders[name.lower()]
 
 
-def _find(given: Path) -> Path:
+def _find(name_or_path: str | os.PathLike[str]) -> Path:
     """A folder that is no model, such as an output called "best", does not hide a bundled one."""
-    names = sorted(path.name for path in _BUNDLED.iterdir())
-    if str(given).lower() in names and not (given / DESCRIPTION).exists():
+    given, names = Path(name_or_path), sorted(path.name for path in _BUNDLED.iterdir())
+    is_name = isinstance(name_or_path, str) and name_or_path.lower() in names
+    if is_name and not (given / DESCRIPTION).exists():
         return bundled(str(given))
     if not given.exists():
         raise DsenseError(f"{given}: no such folder, and {unknown('model', str(given), names)}")

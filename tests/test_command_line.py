@@ -53,7 +53,7 @@ def test_run_on_a_cluster_started_by_hand(tmp_path, scheduler, pairs, small, on)
     assert rescored["enhanced"] == pytest.approx(systems["stacker"])
     assert load(out / "test.zarr").stacker_mask.count() == load(out / "test.zarr").oracle.count()
     assert dsense.inspect(out / "train.zarr").facts["finished_cells"]["mask of omlsa"] == 20
-    assert dsense.inspect(out / "model").facts["arrays"] == {"weights": [129, 259]}
+    assert dsense.inspect(out / "model").facts["learned_values"] == 129 * 259
 
     written = {path: path.stat().st_mtime_ns for path in out.glob("[em]*/[!.]*")}
     again = command(*words, "--json", cwd=tmp_path)

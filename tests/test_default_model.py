@@ -40,6 +40,14 @@ def test_clean_speech_passes(enhanced):
     assert snr_db(clean, enhanced(clean)) > 25
 
 
+def test_digital_silence_stays_silent_and_does_not_harm_the_speech_beside_it(enhanced):
+    clean = sentence(4)
+    noisy = with_noise(clean, 0)
+    padded = enhanced(np.pad(noisy, (0, 5 * RATE)))
+    assert not padded[len(clean) + RATE // 10 :].any()
+    assert snr_db(clean, padded[: len(clean)]) > snr_db(clean, enhanced(noisy)) - 0.3
+
+
 def test_a_quiet_stretch_of_a_long_file_is_cleaned_as_well_as_a_loud_one(enhanced):
     clean = np.concatenate([sentence(number) for number in range(12)])[: 22 * RATE]
     noisy = with_noise(clean, 0)
@@ -85,3 +93,5 @@ def test_an_output_folder_named_like_a_model_does_not_hide_it(tmp_path, monkeypa
     monkeypatch.chdir(tmp_path)
     (tmp_path / "fast").mkdir()
     assert Model.load("fast").pipeline.name == "fast"
+    with pytest.raises(dsense.DsenseError, match="not a model"):
+        Model.load("./fast")

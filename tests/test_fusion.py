@@ -99,6 +99,7 @@ def test_training_that_only_harms_keeps_the_model_it_started_from(tmp_path, adap
     chosen = pipeline(folder, OWN.format("wiener") + harmful)
     outcome = dsense.train(folder / "store", tmp_path / "model", pipeline=chosen, **on)
     assert (outcome.facts["started_from"], outcome.facts["kept_step"]) == ("mine", 0)
+    assert "keeps the weights" in outcome.notes[0]
     assert outcome.systems["stacker"] == older.systems["stacker"]
 
 
@@ -107,7 +108,7 @@ def test_a_parent_of_another_stft_is_left_aside_and_an_unknown_one_refused(
 ):
     text = MEMBERS + TINY.replace("64", "1")
     chosen = pipeline(tmp_path, text.replace('""', '"fast"'))
-    [note] = dsense.train(store, tmp_path / "model", pipeline=chosen, **on).notes
+    note, *_ = dsense.train(store, tmp_path / "model", pipeline=chosen, **on).notes
     assert "from scratch" in note
     with pytest.raises(dsense.DsenseError, match=r"starts from fats.*Did you mean 'fast'"):
         chosen = pipeline(tmp_path, text.replace('""', '"fats"'))

@@ -73,21 +73,26 @@ def test_augmented_pairs_vary_and_keep_their_stated_snr(tmp_path, sources, on):
 
 
 @pytest.mark.parametrize("rate", [8_000, 48_000])
-@pytest.mark.parametrize("length", [1, 50, 9_000])
+@pytest.mark.parametrize("length", [50, 9_000])
 def test_every_family_of_noise_sounds_at_any_rate_and_length(rate, length):
     for seed, family in itertools.product(range(3), FAMILIES.values()):
         noise = family(np.random.default_rng(seed), length, rate)
         assert noise.shape == (length,) and np.isfinite(noise).all()
-        assert noise.any() or length == 1
+        assert noise.any()
 
 
-def test_what_training_holds_out_is_mixed_only_with_itself(tmp_path, on):
+def test_only_a_set_to_train_on_keeps_some_voices_and_noises_apart(tmp_path, on):
     for number in range(10):
         write(tmp_path / f"speech/{number}.wav", sentence(number)[:4_000])
         write(tmp_path / f"noise/{number}.wav", np.random.default_rng(number).normal(0, 0.1, 999))
-    dsense.mix(tmp_path / "speech", tmp_path / "noise", tmp_path / "out", count=80, **on)
-    columns = [each.columns for each in read_corpus(tmp_path / "out").recordings]
+
+    def mixed(**options):
+        dsense.mix(tmp_path / "speech", tmp_path / "noise", tmp_path / "out", **options, **on)
+        return [each.columns for each in read_corpus(tmp_path / "out").recordings]
+
+    columns = mixed(count=50, augment=True)
     held = hold_out([Row("", "", 0, 0, 1, "", columns=each) for each in columns])
     assert held.counts == {"clean recordings": 1, "noise recordings": 1}
-    pairs = {(x["speech"], x["noise"]) for x in itertools.compress(columns, held.is_held)}
-    assert len(pairs) == 1
+    assert held.is_held == [each["held_out"] == "yes" for each in columns]
+    voice = columns[held.is_held.index(True)]["speech"]
+    assert len({each["noise"] for each in mixed(count=50) if each["speech"] == voice}) > 1

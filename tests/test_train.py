@@ -76,6 +76,13 @@ def test_training_hears_neither_a_held_out_speaker_nor_a_held_out_noise(column, 
     assert [len({each[name] for each in fitted}) for name in ("speaker", column)] == [18, 9]
 
 
+@pytest.mark.parametrize("sizes", [(995, 5), (5, 995), (500, 500)])
+def test_a_speaker_who_is_much_of_the_corpus_is_trained_on(sizes):
+    speakers = ["a"] * sizes[0] + ["b"] * sizes[1]
+    columns = [{"speaker": name, "speech": f"{n // 2}"} for n, name in enumerate(speakers)]
+    assert 0 < sum(hold_out([Row("", "", 0, 0, 1, "", columns=x) for x in columns]).is_held) < 350
+
+
 def test_a_few_noises_are_all_trained_on():
     grid = [{"speaker": f"s{a}", "noise_type": f"n{b}"} for a in range(10) for b in range(4)]
     assert hold_out([Row("", "", 0, 0, 1, "", columns=x) for x in grid]).counts == {"speakers": 2}
@@ -153,8 +160,12 @@ def test_partitions_may_outgrow_the_cluster_and_outlive_its_workers():
 def test_a_model_is_checked_when_opened_and_runs_no_code(tmp_path, model):
     folder = shutil.copytree(model, tmp_path / "model")
     description = json.loads((folder / "model.json").read_text())
+    fewer = description | {"members": description["members"][1:]}
+    (folder / "model.json").write_text(json.dumps(fewer))
+    with pytest.raises(dsense.DsenseError, match="do not fit"):
+        Model.load(folder)
     np.savez(folder / description["arrays"], weights=np.array([print], object))
-    with pytest.raises(dsense.DsenseError, match="damaged"):
+    with pytest.raises(dsense.DsenseError, match=r"damaged.*pickle"):
         Model.load(folder)
     (folder / "model.json").write_text(json.dumps(description | {"format_version": 99}))
     with pytest.raises(dsense.DsenseError, match="newer dsense"):

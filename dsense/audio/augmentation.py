@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import reduce
 
 import numpy as np
 from numpy.random import Generator
@@ -69,7 +70,7 @@ def _varied_noise(
     if kind in FAMILIES:
         noise = FAMILIES[kind](rng, n_samples, rate_hz)
     elif kind == BABBLE:
-        noise = np.sum([_excerpt(each, n_samples, rate_hz, rng, 1.15) for each in sounds], axis=0)
+        noise = reduce(np.add, (_excerpt(each, n_samples, rate_hz, rng, 1.15) for each in sounds))
     else:
         noise = _excerpt(sounds[0], n_samples, rate_hz, rng, rng.choice([1.1, 1.5, 2.2]))
         noise = coloured(noise[:: rng.choice([1, 1, 1, -1])], rate_hz, rng, rng.uniform(0, 12))

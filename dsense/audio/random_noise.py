@@ -1,6 +1,6 @@
 """Families of synthetic noise, drawn so widely that no two are alike, to train on.
 
-Each maps a generator, a length and a rate to a (sample,) signal of any level, never silent.
+Each maps a generator, a length and a rate to a (sample,) signal of any level.
 """
 
 from collections.abc import Callable

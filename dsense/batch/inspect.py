@@ -22,7 +22,7 @@ def inspect(path: str | os.PathLike[str], **where: Unpack[ClusterOptions]) -> Ou
     if (folder / SUMMARY).is_file():
         return _run(folder)
     if (folder / model.DESCRIPTION).is_file() or not folder.exists():
-        return _model(folder)
+        return _model(path)
     if describe(folder / "train.zarr"):
         raise DsenseError(f"{folder}: an unfinished run. Repeat its command to finish it.")
     raise DsenseError(f"{folder}: not a store, a model or a run. Give a folder that dsense wrote.")
@@ -52,13 +52,13 @@ def _store(store: Store) -> Outcome:
     return Outcome(message=f"{store.path} is a mask store.", facts=facts)
 
 
-def _model(folder: Path) -> Outcome:
+def _model(folder: str | os.PathLike[str]) -> Outcome:
     loaded = model.Model.load(folder)
     facts = {
         "kind": "model",
         "pipeline": loaded.pipeline.name,
         **loaded.pipeline.tables(),
-        "arrays": {name: list(array.shape) for name, array in loaded.arrays.items()},
+        "learned_values": sum(array.size for array in loaded.arrays.values()),
         "training": loaded.training,
     }
     return Outcome(message=f"{folder} is a model.", facts=facts)

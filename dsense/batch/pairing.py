@@ -9,7 +9,7 @@ import numpy as np
 from dsense.audio.augmentation import BABBLE, RECORDED, draw_kind
 from dsense.audio.corpus import SIDES, Recording
 from dsense.audio.files import AudioFile
-from dsense.batch.holdout import choose
+from dsense.batch import holdout
 from dsense.storage import digest
 
 Clip = tuple[Recording, AudioFile]
@@ -52,16 +52,19 @@ def draw_pairs(
 ) -> list[Pair]:
     """A smaller count gives a prefix of a larger one.
 
-    The voices that `train` will hold out meet only the noises that it will, and the reverse.
+    An augmented set is for training. Where it can spare some voices and some noises, those meet
+    only each other, and are marked to be held out.
     """
-    talkers = [each.columns.get("speaker", "") for each, _ in voices]
-    if len(set(talkers) - {""}) < 2:
-        talkers = [each.id for each, _ in voices]
-    held_talkers, held_noises = choose(talkers, (each.id for each, _ in noises))
+    talkers, held_talkers, held_noises = holdout.choose(
+        [each.columns.get("speaker", "") for each, _ in voices],
+        [each.id for each, _ in voices],
+        [each.id for each, _ in noises],
+    )
+    if not (augment and held_noises):
+        held_talkers = held_noises = set()
     is_held = [talker in held_talkers for talker in talkers]
     noises_for = [
-        [clip for clip in noises if (clip[0].id in held_noises) is held] or noises
-        for held in (False, True)
+        [clip for clip in noises if (clip[0].id in held_noises) is held] for held in (False, True)
     ]
     crowds = [
         [audio for (_, audio), its in zip(voices, is_held, strict=True) if its is held]
@@ -85,10 +88,14 @@ def draw_pairs(
             "noise": noise.id,
             "noise_type": noise.columns.get("noise_type", noise.id.rpartition("/")[0] or noise.id),
         }
+        if held_noises:
+            row[holdout.COLUMN] = "yes" if is_held[place] else "no"
         kind, sounds = draw_kind(rng) if augment else None, [sound]
+        if kind == BABBLE:
+            drawn = rng.integers(len(crowd), size=rng.integers(*_TALKERS))
+            sounds = [crowd[each] for each in drawn if crowd[each] is not audio]
+            kind = BABBLE if sounds else "surging"
         if kind not in (None, RECORDED):
             row |= {"noise": "", "noise_type": f"synthetic {kind}"}
-            n_talkers = rng.integers(*_TALKERS) if kind == BABBLE else 0
-            sounds = [crowd[each] for each in rng.integers(len(crowd), size=n_talkers)]
         pairs.append(Pair(audio, sounds, kind, snr_db, (seed, index), row))
     return pairs

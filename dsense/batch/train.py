@@ -76,7 +76,8 @@ def fit_model(cluster: Cluster, store: Store, folder: Path, pipeline: Pipeline |
     model = Model(pipeline, fit.arrays, {**facts, **fit.facts, "key": key})
     model.save(folder)
     checkpoint.path.unlink(missing_ok=True)
-    outcome = _outcome(f"Trained {folder} on {counted(len(rows), 'row')}.", folder, model, failures)
+    fitted = len(rows) - sum(held.is_held) * (fit.without_held_out is fit.arrays)
+    outcome = _outcome(f"Trained {folder} on {counted(fitted, 'row')}.", folder, model, failures)
     return replace(outcome, done=len(rows), notes=[*unlisted_notes(store), *fit.notes])
 
 
@@ -86,7 +87,7 @@ def check_trainable(pipeline: Pipeline) -> Model | None:
     if not (parent := pipeline.stacker.parent):
         return None
     try:
-        return Model.load(parent if "/" in parent else bundled(parent))
+        return Model.load(parent if isinstance(parent, Path) else bundled(parent))
     except DsenseError as error:
         raise DsenseError(f"The pipeline {pipeline.name} starts from {parent}: {error}") from None
 

@@ -5,8 +5,9 @@ the file's weights go into a graph with real LSTM nodes.
 """
 
 import numpy as np
-from numpy.typing import NDArray
 from onnx import ModelProto, numpy_helper, parser
+
+from dsense.onnx_session import in_onnx_gate_order
 
 _GRAPH = """
 <ir_version: 8, opset_import: ["" : 17]>
@@ -52,16 +53,10 @@ def second_stage(original: ModelProto) -> ModelProto:
         "decoder": stored["conv1d_3/kernel:0"][..., 0].T,
     }
     for layer, name in enumerate(("lstm_6", "lstm_7"), 1):
-        bias = _onnx_gates(stored[f"{name}/BiasAdd"])
-        weights[f"w{layer}"] = _onnx_gates(stored[f"{name}/MatMul"].T)
-        weights[f"r{layer}"] = _onnx_gates(stored[f"{name}/MatMul_1"].T)
+        bias = in_onnx_gate_order(stored[f"{name}/BiasAdd"][None])
+        weights[f"w{layer}"] = in_onnx_gate_order(stored[f"{name}/MatMul"].T[None])
+        weights[f"r{layer}"] = in_onnx_gate_order(stored[f"{name}/MatMul_1"].T[None])
         weights[f"b{layer}"] = np.hstack([bias, np.zeros_like(bias)])
     model = parser.parse_model(_GRAPH)
     model.graph.initializer.extend(numpy_helper.from_array(v, k) for k, v in weights.items())
     return model
-
-
-def _onnx_gates(keras: NDArray) -> NDArray:
-    """Map (4 * unit, ...) to (1, 4 * unit, ...), in ONNX's order of gates."""
-    entry, forget, cell, output = np.split(keras, 4)
-    return np.concatenate([entry, output, forget, cell])[None]

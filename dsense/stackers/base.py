@@ -131,8 +131,8 @@ class Stacker(Settings):
     fuses_waveforms: ClassVar[bool] = False
 
     @property
-    def parent(self) -> str:
-        """A model to start from: a bundled one's name, a path with a slash in it, or nothing."""
+    def parent(self) -> str | Path:
+        """A model to start from: a bundled one's name, a folder, or nothing."""
         return ""
 
     def located(self, folder: Path) -> Self:
@@ -141,6 +141,10 @@ class Stacker(Settings):
 
     def check(self) -> None:
         """Raise `DsenseError`, before any work, if something that training needs is missing."""
+
+    @abstractmethod
+    def shapes(self, stft: Stft, n_members: int) -> dict[str, tuple[int, ...]]:
+        """Of the arrays that `fit` gives."""
 
     @abstractmethod
     def partition(self, rows: Iterable[Spectra]) -> Any:

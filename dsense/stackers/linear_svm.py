@@ -13,7 +13,7 @@ from dsense.settings import ANY_CASE
 from dsense.stackers.base import Arrays, Fit, Spectra, Stacker, SumOver, TrainingData
 from dsense.stackers.calibration import logistic_curves, margin_histograms
 from dsense.stackers.svm_solver import Curvature, Examples, Solution, moments, solve
-from dsense.stft import power
+from dsense.stft import Stft, power
 
 # Candidates for C are only compared, which a looser fit does as well.
 _SEARCH_TOLERANCE = 1e-3
@@ -45,6 +45,11 @@ class LinearSvm(Stacker):
     @classmethod
     def _one_or_many(cls, value: object) -> object:
         return [value] if isinstance(value, int | float) else value
+
+    def shapes(self, stft: Stft, n_members: int) -> dict[str, tuple[int, ...]]:
+        n_bins = len(stft.frequencies_hz)
+        curves = {"curves": (n_bins, 2)} if self.output == "soft" else {}
+        return {"weights": (n_bins, n_members * n_bins + 1), **curves}
 
     def partition(self, rows: Iterable[Spectra]) -> Examples:
         features, targets = [], []

@@ -3,7 +3,7 @@
 import json
 import statistics
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,21 +11,25 @@ from dsense.storage import write_text
 from dsense.store.description import LEDGER
 
 _FILE = f"{LEDGER}/costs.json"
+_KEPT = 101
 
 
 def read_costs(store: Path) -> dict[str, float]:
     """By member, the seconds that one worker takes over an hour of audio."""
-    with suppress(OSError, AttributeError, TypeError, ValueError):
+    return {name: round(statistics.median(its), 1) for name, its in _read(store).items() if its}
+
+
+def record_costs(store: Path, timings: Sequence[tuple[str, float]]) -> None:
+    """Keep each member's latest timings, enough that their median leaves out start-ups."""
+    if timings:
+        by_member = defaultdict(list, _read(store))
+        for name, seconds_per_hour in timings:
+            by_member[name].append(round(seconds_per_hour, 2))
+        write_text(store / _FILE, json.dumps({k: its[-_KEPT:] for k, its in by_member.items()}))
+
+
+def _read(store: Path) -> dict[str, list[float]]:
+    with suppress(OSError, AttributeError, TypeError, ValueError):  # losing it costs one column
         listed = json.loads((store / _FILE).read_text(encoding="utf-8"))
-        return {name: float(cost) for name, cost in listed.items()}
+        return {name: list(map(float, timings)) for name, timings in listed.items()}
     return {}
-
-
-def record_costs(store: Path, timings: Iterable[tuple[str, float]]) -> None:
-    """Keep each member's median of `timings`, which leaves out its start-up."""
-    by_member = defaultdict(list)
-    for name, seconds_per_hour in timings:
-        by_member[name].append(seconds_per_hour)
-    if by_member:
-        medians = {name: round(statistics.median(its), 1) for name, its in by_member.items()}
-        write_text(store / _FILE, json.dumps(read_costs(store) | medians))

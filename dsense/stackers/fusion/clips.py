@@ -82,13 +82,13 @@ class Clips:
 
 def error_products(clips: Clips) -> tuple[NDArray]:
     """(algorithm, algorithm) sums of products of the members' errors."""
-    errors = clips.samples[2:].astype(np.float32) - clips.samples[0]
-    return ((errors @ errors.T).astype(np.float64),)
+    errors = clips.samples[2:].astype(np.float64) - clips.samples[0]
+    return (errors @ errors.T,)
 
 
 def trust_from(products: NDArray) -> NDArray:
     """(algorithm,) positive weights of the members' average that has the least error."""
-    ridge = (1e-3 * np.diag(products).min() + 1e-9) * np.eye(len(products))
+    ridge = np.diag(1e-3 * np.diag(products) + 1e-9)
     root = np.linalg.cholesky(products + ridge)
     weights, _ = optimize.nnls(root.T, np.linalg.solve(root, np.ones(len(products))))
     return np.maximum(weights / weights.sum(), _LEAST_TRUST).astype(np.float32)

@@ -78,7 +78,9 @@ def describe(
         Limited in size, so that no member can add much that the mixture does not have.
     """
     cells = power(noisy)
-    level = cells.mean() or np.float32(1)
+    has_sound = cells.any(axis=1)  # digital silence must not drag the averages down
+    sounding = has_sound if has_sound.any() and not has_sound.all() else slice(None)
+    level = cells[sounding].mean() or np.float32(1)
     ratios = members * (noisy.conj() * (1 / (cells + level * np.float32(1e-12))))
     ratios *= _LARGEST_RATIO / np.maximum(np.abs(ratios), _LARGEST_RATIO)
     shares = (trust * present / np.sum(trust * present)).astype(np.float32)
@@ -94,7 +96,7 @@ def describe(
 
     features = np.zeros((n_features(len(members)), *pooled.shape), np.float32)
     features[0] = logs / 4 + 1
-    features[1] = (logs - logs.mean(axis=0)) / 4
+    features[1] = (logs - logs[sounding].mean(axis=0)) / 4
     features[2] = np.exp(np.float32(0.15) * logs)
     features[3] = np.exp(np.float32(0.15) * np.log(average * pooled + _POWER_FLOOR))
     _write_phase_steps(noisy[:, : grid.n_fine], grid.advance, features[4:8, :, : grid.n_fine])

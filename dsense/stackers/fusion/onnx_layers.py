@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
-from dsense.onnx_session import open_session
+from dsense.onnx_session import in_onnx_gate_order, open_session
 from dsense.stackers.base import Arrays
 from dsense.stackers.fusion.network import network
 from dsense.stackers.fusion.weights import (
@@ -77,8 +77,7 @@ class _OnnxLayers:
             ways = np.stack(
                 [self._weights[f"{name}.{way}.{part}"] for way in ("forward", "backward")]
             )
-            entry, forget, cell, output = np.split(ways, 4, axis=1)
-            return np.concatenate([entry, output, forget, cell], axis=1)
+            return in_onnx_gate_order(ways)
 
         recurrent = both_ways("state.weight")
         states = self._node(

@@ -51,7 +51,7 @@ class Schedule:
 
     def scored(self, score: float, patience: int) -> Self:
         """After a check. Out of patience, it cools down before it stops, which still gains."""
-        if score > self.best_score:
+        if score >= self.best_score:  # equal where no held-out row can be scored
             return replace(self, best_step=self.step, best_score=score, stalled=0)
         stalled = replace(self, stalled=self.stalled + 1)
         end = self.step + math.ceil(_COOLING_SHARE * self.step)

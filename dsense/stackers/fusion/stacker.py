@@ -4,8 +4,9 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import ClassVar, Self
 
+import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field
+from pydantic import Field, PrivateAttr
 
 from dsense.stackers.base import Arrays, Fit, Spectra, Stacker, TrainingData
 from dsense.stackers.fusion.applying import fuse
@@ -35,14 +36,21 @@ class Fusion(Stacker):
     memory: int = Field(default=32, ge=4, le=512)
     blocks: int = Field(default=3, ge=1, le=16)
 
+    _folder: Path = PrivateAttr(default=Path())  # not a setting, so that models do not record it
+
     @property
-    def parent(self) -> str:
-        return self.start_from
+    def parent(self) -> str | Path:
+        return self._folder / self.start_from if "/" in self.start_from else self.start_from
 
     def located(self, folder: Path) -> Self:
-        if "/" not in self.start_from:
-            return self
-        return self.model_copy(update={"start_from": (folder / self.start_from).as_posix()})
+        located = self.model_copy()
+        located._folder = folder.absolute()
+        return located
+
+    def shapes(self, stft: Stft, n_members: int) -> dict[str, tuple[int, ...]]:
+        trust = np.ones(n_members)
+        weights = initial_weights(self._size(stft, n_members), trust, self.seed)
+        return {name: array.shape for name, array in (weights | {"trust": trust}).items()}
 
     def check(self) -> None:
         require_torch()
@@ -70,9 +78,13 @@ class Fusion(Stacker):
             notes.append("There is too little speech to hold any out, so nothing stopped it early.")
         settings = self.model_dump(include=set(Job.__annotations__))
         arrays, schedule = train(Job(size, data.stft, trust, **settings), weights, data)
+        if data.can_validate and not schedule.best_step:
+            notes.append(
+                "Training never raised the held-out SDR, so the model keeps the weights that it "
+                "started with. Try more data, more steps or a lower learning_rate."
+            )
         facts = {
             **started_from,
-            "weights": sum(each.size for each in weights.values()),
             "steps": schedule.step,
             "kept_step": schedule.best_step if data.can_validate else schedule.step,
         }
