@@ -21,7 +21,7 @@ MIXTURES = {"fast": {"count": 9000, "seed": 0}, "best": {"count": 4000, "seed": 
 # As they stand, the pipelines adapt the bundled models to a corpus in minutes.
 TRAINING = {
     "fast": {"start_from": "", "steps": 5_000, "learning_rate": 0.008},
-    "best": {"start_from": "fast", "steps": 5_000, "learning_rate": 0.006},
+    "best": {"start_from": "fast", "steps": 4_500, "learning_rate": 0.006},
 }
 
 
