@@ -86,8 +86,7 @@ class Model:
             named = [path for each in pipeline.enhancers.values() for path in each.files().values()]
             if any(path.parent != folder for path in named):
                 raise ValueError("it names a file outside its folder")
-            shapes = pipeline.stacker.shapes(pipeline.stft, len(members))
-            if shapes != {name: array.shape for name, array in arrays.items()}:
+            if not pipeline.stacker.accepts(arrays, pipeline.stft, len(members)):
                 raise ValueError("its arrays do not fit its settings")
             return cls(pipeline, arrays, description["training"])
         except (OSError, EOFError, KeyError, TypeError, ValueError, zipfile.BadZipFile) as error:

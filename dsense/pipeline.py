@@ -3,8 +3,8 @@
 import os
 import re
 import tomllib
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ from dsense.audio.blocks import BLOCK_SECONDS
 from dsense.enhancers import Enhancer, declarations
 from dsense.enhancers.outside import Absent
 from dsense.errors import DsenseError
-from dsense.scores.summary import AVERAGE, NOISY, ORACLE, STACKER
+from dsense.scores.summary import AVERAGE, NOISY, ORACLE, RATIO_ORACLE, STACKER
 from dsense.settings import unknown
 from dsense.stackers import STACKERS, Stacker
 from dsense.stft import Stft
@@ -23,15 +23,19 @@ DEFAULT_PIPELINE = "ensemble-2013"
 _PACKAGE = Path(__file__).parent
 # A wheel has the pipelines inside the package; a clone, beside it.
 _BUNDLED = [_PACKAGE / "pipelines", _PACKAGE.parent / "pipelines"]
-_TABLES = ("stft", "enhancers", "stacker")
+_TABLES = ("stft", "enhancers", "stacker", "variants")
+_SYSTEMS = (NOISY, AVERAGE, STACKER, ORACLE, RATIO_ORACLE)
 
 
 @dataclass(frozen=True)
 class Pipeline:
+    """`variants` are other stackers for `run` to compare. Stores and models do not keep them."""
+
     name: str
     stft: Stft
     enhancers: Mapping[str, Enhancer]
     stacker: Stacker
+    variants: Mapping[str, "Pipeline"] = field(default_factory=dict)
 
     @classmethod
     def load(cls, name_or_path: "str | os.PathLike[str] | Pipeline") -> "Pipeline":
@@ -69,7 +73,10 @@ class Pipeline:
         enhancers = {name: _member(name, table, origin, member) for name, table in members.items()}
         where = f"{origin}, [stacker]"
         stacker = _stacker(tables.get("stacker", {}), where).located(origin.parent)
-        return cls(name, stft, enhancers, stacker)
+        plain = cls(name, stft, enhancers, stacker)
+        listed = _table(tables.get("variants", {}), f"{origin}, [variants]")
+        variants = {name: _variant(plain, name, table, origin) for name, table in listed.items()}
+        return replace(plain, variants=variants)
 
     def with_only(self, name: str) -> "Pipeline":
         """This pipeline's framing with one member: its own of that name, or one at its defaults."""
@@ -136,12 +143,30 @@ def _table(value: object, where: str) -> dict[str, Any]:
 
 def _member(name: str, table: object, origin: Path, declare: Declare) -> Enhancer:
     where = f"{origin}, [enhancers.{name}]"
-    if name in (NOISY, AVERAGE, STACKER, ORACLE) or not re.fullmatch(r"\w[\w.+-]*", name):
+    _check_name(name, _SYSTEMS, where)
+    return declare(name, _table(table, where), origin.parent, where)
+
+
+def _variant(plain: Pipeline, name: str, table: object, origin: Path) -> Pipeline:
+    where = f"{origin}, [variants.{name}]"
+    _check_name(name, [*_SYSTEMS, *plain.enhancers], where)
+    settings = _table(table, where)
+    members = settings.pop("members", list(plain.enhancers))
+    if not isinstance(members, list) or not members:
+        raise DsenseError(f'{where}: members must be a list of names, such as ["logmmse"].')
+    members = [str(each).lower() for each in members]
+    if strangers := [each for each in members if each not in plain.enhancers]:
+        raise DsenseError(f"{where}: {unknown('member', strangers[0], plain.enhancers)}")
+    stacker = _stacker(settings, where).located(origin.parent)
+    return Pipeline(name, plain.stft, {each: plain.enhancers[each] for each in members}, stacker)
+
+
+def _check_name(name: str, taken: Sequence[str], where: str) -> None:
+    if name in taken or not re.fullmatch(r"\w[\w.+-]*", name):
         raise DsenseError(
             f"{where}: choose another name, of letters, digits and hyphens; "
-            f"{NOISY}, {AVERAGE}, {STACKER} and {ORACLE} are taken."
+            f"{', '.join(taken)} are taken."
         )
-    return declare(name, _table(table, where), origin.parent, where)
 
 
 def _stacker(table: object, where: str) -> Stacker:

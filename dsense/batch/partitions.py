@@ -30,10 +30,17 @@ class Partitions:
     futures: list[Future]
 
     @classmethod
-    def load(cls, cluster: Cluster, title: str, load: Callable, parts: Sequence[tuple]) -> Self:
-        """Each partition is `load(*part)`."""
+    def load(
+        cls,
+        cluster: Cluster,
+        title: str,
+        load: Callable,
+        parts: Sequence[tuple],
+        given: Sequence[Future] = (),
+    ) -> Self:
+        """Each partition is `load(*part, *results)`, with the results of the `given` futures."""
         finishing = Finishing(cluster.client)
-        futures = [finishing.add(cluster.submit(load, *part)) for part in parts]
+        futures = [finishing.add(cluster.submit(load, *part, given=given)) for part in parts]
         cluster.progress.start(title)
         for count in range(1, len(futures) + 1):
             if error := error_of(finishing.next()):
@@ -61,6 +68,14 @@ class Partitions:
             for (index, own), worker in zip(turns, itertools.cycle(workers))
         ]
         return [result_of(client, future) for future in futures]
+
+    def on_all(
+        self, title: str, function: Callable[..., Any], tasks: Sequence[Any], /, *args: object
+    ) -> list[Any]:
+        """For each task, `function(task, *args, *partitions)`."""
+        parts = [(task, *args) for task in tasks]
+        finished = Partitions.load(self.cluster, title, function, parts, self.futures)
+        return self.cluster.client.gather(finished.futures)
 
     def sum(self, function: Callable[..., tuple], /, *args: object) -> tuple:
         """Add up `function(partition, *args)` in a fixed tree; the driver gets only the total."""

@@ -1,24 +1,24 @@
 """`run`: extract, train, enhance, score and report."""
 
-import itertools
 import os
-from collections.abc import Iterator
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Unpack
 
-import numpy as np
 from numpy.typing import NDArray
 
 from dsense import model
-from dsense.audio.blocks import Block, join
+from dsense.audio.blocks import Block
 from dsense.audio.corpus import read_corpus
 from dsense.audio.files import AudioFile, probe
+from dsense.batch import variants
 from dsense.batch.cluster import Cluster, ClusterOptions
 from dsense.batch.destination import plan_outputs
 from dsense.batch.enhance import write_outputs
 from dsense.batch.extract import Extraction, fill_store
-from dsense.batch.score import measure, scored_outcome, unscored
+from dsense.batch.row_scores import score_recordings
+from dsense.batch.score import scored_outcome
 from dsense.batch.signals import Setup, Signals
 from dsense.batch.sources import member_files
 from dsense.batch.train import check_trainable, fit_model
@@ -29,18 +29,9 @@ from dsense.outcome import Outcome, counted
 from dsense.outputs import OutputFolder
 from dsense.pipeline import Pipeline
 from dsense.report.files import REPORT_FILES, write_reports
-from dsense.scores.summary import NOISY, ORACLE, STACKER, Score, margin
+from dsense.scores.summary import NOISY, ORACLE, STACKER, margin
 from dsense.store import description
 from dsense.store.catalogue import Store
-from dsense.store.cells import StoredRow
-from dsense.store.layout import CLEAN_WAVEFORM, NOISY_WAVEFORM, Layer
-
-
-@dataclass(frozen=True)
-class _ScoreTask:
-    id: str
-    rows: list[tuple[Source, StoredRow]]
-    enhanced: Path
 
 
 def run(
@@ -55,13 +46,17 @@ def run(
     """Train a pipeline on one paired corpus and score it on another.
 
     `out` gets train.zarr, test.zarr, model/, enhanced/, scores.csv, summary.json and report.html.
+    Each of the pipeline's variants is scored too, and leaves its model in variants/.
     """
     pipeline, root = Pipeline.load(pipeline), Path(out)
     training, testing = read_corpus(Path(train)), read_corpus(Path(test))
     training.require_pairs()
     testing.require_pairs()
     pipeline.check()
-    check_trainable(pipeline)
+    for each in (pipeline, *pipeline.variants.values()):
+        check_trainable(each)
+    for name in pipeline.variants:
+        model.check_destination(root / variants.FOLDER / name)
     inputs = [
         path
         for each in (training, testing)
@@ -90,24 +85,25 @@ def run(
             destination.folder.remove_all_but(destination.names.values(), inputs, "*")
 
         unwritten = {failure.id for failure in enhanced.failures}
-        tasks = [
-            _ScoreTask(id, rows, destination.folder.root / destination.names[id])
-            for id, rows in tested.rows.items()
-            if id not in unwritten
-        ]
-        scores: list[Score] = []
-        for task, result in cluster.map_items("Scoring", _score_recording, tasks, tested.setup):
-            if isinstance(result, Exception):
-                result = unscored(task.id, _systems(pipeline), result)
-            scores += result
+        delivered = {id: rows for id, rows in tested.rows.items() if id not in unwritten}
+        paths = {id: destination.folder.root / destination.names[id] for id in delivered}
+        scores = score_recordings(
+            cluster, delivered, tested.setup, _systems(pipeline), _Outputs(paths)
+        )
+        varied, variant_notes = variants.score_variants(
+            cluster, pipeline.variants, Store(root / "train.zarr"), tested, root
+        )
+        scores += varied
 
     steps = (extracted.outcome, trained, enhanced)
     failures = [failure for step in steps for failure in step.failures]
-    outcome = scored_outcome(scores, _systems(pipeline), failures, reports)
+    systems = [*_systems(pipeline), *variants.variant_systems(pipeline)]
+    outcome = scored_outcome(scores, systems, failures, reports)
     outcome = replace(
         outcome,
         notes=[
             *dict.fromkeys(note for step in steps for note in step.notes),
+            *variant_notes,
             *_leakage(extracted, tested),
         ],
         facts={
@@ -131,27 +127,17 @@ def _leakage(training: Extraction, testing: Extraction) -> list[str]:
     return [note] if count else []
 
 
-def _score_recording(task: _ScoreTask, setup: Setup) -> list[Score]:
-    reference = task.rows[0][0].clean
-    assert reference
-    blocks = _all_systems(task, probe(task.enhanced), setup)
-    pieces = join(blocks, setup.pipeline.stft.sample_rate_hz)
-    return measure(task.id, _systems(setup.pipeline), reference.audio, pieces)
+@dataclass
+class _Outputs:
+    """Those of the `_systems`. The stacker is scored by the files that it `delivered`, by id."""
 
+    delivered: Mapping[str, Path]
+    _last: AudioFile | None = None
 
-def _all_systems(task: _ScoreTask, enhanced: AudioFile, setup: Setup) -> Iterator[NDArray]:
-    """(sample, channel, 1 + system) blocks at the pipeline's rate, the clean speech first.
-
-    The stacker is scored by the file that it delivered.
-    """
-    pipeline = setup.pipeline
-    for index, rows in itertools.groupby(task.rows, lambda row: row[0].noisy.index):
-        channels = []
-        for source, stored in rows:
-            signals = Signals(setup, source, stored)
-            members = [signals[Layer("waveform", name)] for name in pipeline.enhancers]
-            stacked = Block(enhanced, index).read(source.channel, pipeline.stft.sample_rate_hz)
-            oracle = signals.masked(speech_dominates(signals.oracle))
-            given = [signals[CLEAN_WAVEFORM], signals[NOISY_WAVEFORM]]
-            channels.append(np.stack([*given, *members, stacked, oracle], axis=1))
-        yield np.stack(channels, axis=1)
+    def __call__(self, signals: Signals, source: Source) -> list[NDArray]:
+        audio, path = self._last, self.delivered[source.id]
+        if audio is None or audio.path != path:  # a long file has many rows
+            audio = self._last = probe(path)
+        stacked = Block(audio, source.noisy.index).read(source.channel, signals.stft.sample_rate_hz)
+        oracle = signals.masked(speech_dominates(signals.oracle))
+        return [signals.noisy_waveform, *signals.waveforms, stacked, oracle]

@@ -41,7 +41,10 @@ def train(
         return fit_model(cluster, Store(Path(store)), Path(model), chosen)
 
 
-def fit_model(cluster: Cluster, store: Store, folder: Path, pipeline: Pipeline | None) -> Outcome:
+def fit_model(
+    cluster: Cluster, store: Store, folder: Path, pipeline: Pipeline | None, *, compare: bool = True
+) -> Outcome:
+    """`compare` scores the stacker against its members, on the held-out rows."""
     check_destination(folder)
     if not any(row.listed and row.clean_digest for row in store.rows):
         raise StoreError(
@@ -65,7 +68,7 @@ def fit_model(cluster: Cluster, store: Store, folder: Path, pipeline: Pipeline |
     fit = pipeline.stacker.fit(data)
     seconds = sum(each.row.n_samples for each in rows) / pipeline.stft.sample_rate_hz
     facts: dict[str, Any] = {"rows": len(rows), "hours": round(seconds / 3600, 3), "held_out": {}}
-    if data.can_validate and fit.without_held_out:
+    if compare and data.can_validate and fit.without_held_out is not None:
         data.step("Comparing on held-out speech")
         systems = data.validation.compare(fit.without_held_out)
         for name, cost in read_costs(store.path).items():
@@ -76,7 +79,7 @@ def fit_model(cluster: Cluster, store: Store, folder: Path, pipeline: Pipeline |
     model = Model(pipeline, fit.arrays, {**facts, **fit.facts, "key": key})
     model.save(folder)
     checkpoint.path.unlink(missing_ok=True)
-    fitted = len(rows) - sum(held.is_held) * (fit.without_held_out is fit.arrays)
+    fitted = data.n_fitted_rows if fit.without_held_out is fit.arrays else data.n_rows
     outcome = _outcome(f"Trained {folder} on {counted(fitted, 'row')}.", folder, model, failures)
     return replace(outcome, done=len(rows), notes=[*unlisted_notes(store), *fit.notes])
 

@@ -1,5 +1,6 @@
 """A store's rows as a stacker's `TrainingData`, read by the workers that keep them."""
 
+import sys
 import zipfile
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -57,7 +58,12 @@ class StoreData:
             )
             for wanted in (False, True)
         )
-        limit = frames_per_partition(sum(map(self._frames, rows)))
+        most_rows = setup.pipeline.stacker.training_rows or len(rows)
+        self._spares_held = most_rows < len(rows)  # they would take it past its limit
+        fitted = fitted[:most_rows]
+        self.n_fitted_rows = len(fitted)
+        self.n_rows = len(fitted) if self._spares_held else len(rows)
+        limit = frames_per_partition(sum(map(self._frames, fitted + held)))
         self._batches = batched(fitted, self._frames, limit)
         self._n_fitted = len(self._batches)
         self._batches += batched(held, self._frames, limit)
@@ -69,10 +75,11 @@ class StoreData:
         return self._n_fitted < len(self._batches)
 
     def over(self, split: Split) -> SumOver:
-        first = self._n_fitted if split == "held" else 0
-        return self._span(first, self._n_fitted if split == "fit" else len(self._batches)).sum
+        if split == "fit" or (split == "all" and self._spares_held):
+            return self.sample().sum
+        return self._span(self._n_fitted if split == "held" else 0, len(self._batches)).sum
 
-    def sample(self, most: int) -> Partitions:
+    def sample(self, most: int = sys.maxsize) -> Partitions:
         return self._span(0, min(most, self._n_fitted))
 
     def validate(self, candidate: Arrays) -> float:

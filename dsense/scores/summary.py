@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from dsense.scores.distortion import METRICS
 
 NOISY, AVERAGE, STACKER, ORACLE = "noisy", "average", "stacker", "oracle"
+RATIO_ORACLE = "ratio-oracle"
 
 
 @dataclass(frozen=True)

@@ -3,10 +3,22 @@
 from dsense.stackers.base import Stacker
 from dsense.stackers.fusion import Fusion
 from dsense.stackers.linear_svm import LinearSvm
+from dsense.stackers.linear_svr import LinearSvr
+from dsense.stackers.patch_classifiers import NaiveBayes, PatchSvm
+from dsense.stackers.trees import DecisionTree, RandomForest
+from dsense.stackers.voting import Mean, Median, Vote
 
 __all__ = ["STACKERS", "Stacker"]
 
 STACKERS: dict[str, type[Stacker]] = {
     "linear-svm": LinearSvm,
     "fusion": Fusion,
+    "linear-svr": LinearSvr,
+    "patch-svm": PatchSvm,
+    "naive-bayes": NaiveBayes,
+    "decision-tree": DecisionTree,
+    "random-forest": RandomForest,
+    "mean": Mean,
+    "median": Median,
+    "vote": Vote,
 }

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Literal, Protocol, Self
 
 from numpy.typing import NDArray
+from pydantic import PositiveInt
 
 from dsense.masks import PowerRatio
 from dsense.settings import Settings
@@ -69,6 +70,11 @@ class Parts(Protocol):
     ) -> list[Any]:
         """For each (index, own) at once, `function(partitions[index], own, *args)`."""
 
+    def on_all(
+        self, title: str, function: Callable[..., Any], tasks: Sequence[Any], /, *args: object
+    ) -> list[Any]:
+        """For each task, `function(task, *args, *partitions)`. Every worker gets them all."""
+
 
 class Checkpoint(Protocol):
     def load(self) -> Arrays | None:
@@ -101,7 +107,7 @@ class TrainingData(Protocol):
     def over(self, split: Split) -> SumOver:
         """Sums over the partitions "held" out, the others to "fit" to, or "all" of them."""
 
-    def sample(self, most: int) -> Parts:
+    def sample(self, most: int = ...) -> Parts:
         """Up to `most` partitions of random rows to fit to. No other rows are read."""
 
     def validate(self, candidate: Arrays) -> float:
@@ -130,6 +136,9 @@ class Stacker(Settings):
     version: ClassVar[int]
     fuses_waveforms: ClassVar[bool] = False
 
+    training_rows: PositiveInt | None = None
+    """Train on only so many of the rows that are not held out, chosen at random."""
+
     @property
     def parent(self) -> str | Path:
         """A model to start from: a bundled one's name, a folder, or nothing."""
@@ -143,8 +152,8 @@ class Stacker(Settings):
         """Raise `DsenseError`, before any work, if something that training needs is missing."""
 
     @abstractmethod
-    def shapes(self, stft: Stft, n_members: int) -> dict[str, tuple[int, ...]]:
-        """Of the arrays that `fit` gives."""
+    def accepts(self, arrays: Arrays, stft: Stft, n_members: int) -> bool:
+        """Whether `fit` could have given such arrays. A missing one raises `KeyError`."""
 
     @abstractmethod
     def partition(self, rows: Iterable[Spectra]) -> Any:

@@ -35,7 +35,10 @@ class Examples(NamedTuple):
     features: NDArray
     """(frame, feature), the last feature being 1."""
     targets: NDArray
-    """(frame, output): the sign is the label, and the size is the cost of getting it wrong."""
+    """(frame, output). For `hinge`, the sign is the label, and the size is the cost of an error."""
+
+
+Loss = Callable[[Examples, NDArray, NDArray], tuple[NDArray, ...]]
 
 
 def blocks(examples: Examples, outputs: NDArray) -> Iterator[tuple[NDArray, NDArray]]:
@@ -137,6 +140,7 @@ def solve(
     curvature: Curvature,
     c: float,
     *,
+    loss: Loss = hinge,
     start: NDArray | None = None,
     tolerance: float = 1e-4,
     max_passes: int = 200,
@@ -149,9 +153,9 @@ def solve(
     basis, n_outputs = curvature.basis, len(curvature.means)
 
     def evaluate(outputs: NDArray, points: NDArray) -> tuple[NDArray, NDArray, NDArray]:
-        loss, gradient, active = sum_over(hinge, outputs, points @ basis.T)
+        total, gradient, active = sum_over(loss, outputs, points @ basis.T)
         scales = (2 * c * active).astype(np.float32)
-        return _dot(points, points) / 2 + c * loss, points + c * (gradient @ basis), scales
+        return _dot(points, points) / 2 + c * total, points + c * (gradient @ basis), scales
 
     # The search runs in the covariance's eigenbasis, where the guessed Hessians are cheap.
     points = np.zeros((n_outputs, len(basis)), np.float32) if start is None else start @ basis

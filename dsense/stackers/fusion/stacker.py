@@ -47,10 +47,11 @@ class Fusion(Stacker):
         located._folder = folder.absolute()
         return located
 
-    def shapes(self, stft: Stft, n_members: int) -> dict[str, tuple[int, ...]]:
+    def accepts(self, arrays: Arrays, stft: Stft, n_members: int) -> bool:
         trust = np.ones(n_members)
         weights = initial_weights(self._size(stft, n_members), trust, self.seed)
-        return {name: array.shape for name, array in (weights | {"trust": trust}).items()}
+        shapes = {name: array.shape for name, array in (weights | {"trust": trust}).items()}
+        return shapes == {name: array.shape for name, array in arrays.items()}
 
     def check(self) -> None:
         require_torch()
