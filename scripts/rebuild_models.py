@@ -20,8 +20,8 @@ BUNDLED = Path(dsense.__file__).parent / "data" / "models"
 MIXTURES = {"fast": {"count": 9000, "seed": 0}, "best": {"count": 4000, "seed": 1}}
 # As they stand, the pipelines adapt the bundled models to a corpus in minutes.
 TRAINING = {
-    "fast": {"start_from": "", "steps": 5_000, "learning_rate": 0.008},
-    "best": {"start_from": "fast", "steps": 4_500, "learning_rate": 0.006},
+    "fast": {"start_from": "", "steps": 5_000, "learning_rate": 0.008, "speed_jitter": 0.0},
+    "best": {"start_from": "fast", "steps": 5_600, "learning_rate": 0.005, "patience": 8},
 }
 
 

@@ -56,7 +56,7 @@ def test_training_and_applying_compute_the_same(torch, monkeypatch, stft):
     monkeypatch.setattr(torch.cpu, "get_capabilities", dict)  # so in float32
     size, samples = size_for(stft), signals() * 10
     clips = Clips(samples.astype(np.float16), np.array([samples.shape[1]]))
-    batch, weights = next(clips.batches(stft, TRUST, np.random.default_rng(0))), shaken(size)
+    batch, weights = next(clips.batches(stft, TRUST, 0.1, np.random.default_rng(0))), shaken(size)
     layers = descent.TorchLayers({name: torch.tensor(each) for name, each in weights.items()})
     trained = descent.estimate(layers, batch, size, stft)
 

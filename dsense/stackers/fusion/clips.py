@@ -1,10 +1,12 @@
 """Training audio as the workers keep it, and batches of clips drawn from it."""
 
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+import soxr
 from numpy.random import Generator
 from numpy.typing import NDArray
 from scipy import optimize
@@ -54,14 +56,23 @@ class Clips:
     def __sizeof__(self) -> int:  # so that workers know when to spill
         return self.samples.nbytes
 
-    def batches(self, stft: Stft, trust: NDArray, rng: Generator) -> Iterator[Batch]:
-        """Without end. Some clips lack members, as files do when one fails."""
+    def batches(
+        self, stft: Stft, trust: NDArray, speed_jitter: float, rng: Generator
+    ) -> Iterator[Batch]:
+        """Without end. Some clips lack members, as files do when one fails. Half are up to
+        `speed_jitter` faster or slower, which makes new voices without running a member again."""
         grid = grid_of(stft, CELLS_PER_BAND)
         n_samples = round(_CLIP_SECONDS / stft.hop_seconds) * stft.hop_samples
         while True:
             clips = []
             for _ in range(_CLIPS_PER_BATCH):
-                signals, present = self._draw(n_samples, rng), np.ones(len(trust), bool)
+                if speed_jitter and rng.random() < 0.5:
+                    speed = 1 + rng.uniform(-speed_jitter, speed_jitter)
+                    drawn = self._draw(math.ceil(speed * n_samples) + 2, rng)
+                    signals = soxr.resample(drawn.T, speed, 1, "MQ")[:n_samples].T
+                else:
+                    signals = self._draw(n_samples, rng)
+                present = np.ones(len(trust), bool)
                 if rng.random() < _SHARE_WITH_ABSENCES:
                     present = rng.random(len(trust)) < 0.6
                     present[rng.choice(len(trust), p=trust / trust.sum())] = True

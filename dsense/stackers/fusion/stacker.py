@@ -31,6 +31,7 @@ class Fusion(Stacker):
     learning_rate: float = Field(default=0.004, gt=0, le=0.1)
     patience: int = Field(default=4, ge=1)
     spectral_weight: float = Field(default=1.0, ge=0, le=100)
+    speed_jitter: float = Field(default=0.08, ge=0, le=0.3)
     seed: int = Field(default=0, ge=0)
     width: int = Field(default=72, ge=4, le=512)
     memory: int = Field(default=32, ge=4, le=512)

@@ -2,6 +2,9 @@
 
 In each round, every replica takes some steps on a partition of its own, and their weights are
 averaged. A round is a set of ordinary tasks, so a lost worker costs only its share of one round.
+
+What is checked on held-out speech is a running average of the rounds. The latest weights jitter
+with the learning rate, by enough to look like a stall.
 """
 
 import json
@@ -22,6 +25,7 @@ from dsense.stft import Stft
 STEPS_PER_ROUND = 16
 
 _ROUNDS_PER_CHECKPOINT = 8
+_SMOOTHING_ROUNDS = 10
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,7 @@ class Job:
     replicas: int
     learning_rate: float
     spectral_weight: float
+    speed_jitter: float
     patience: int
     seed: int
 
@@ -42,9 +47,10 @@ class Job:
 def train(job: Job, weights: Arrays, data: TrainingData) -> tuple[Arrays, Schedule]:
     """The model's arrays that scored best on the held-out speech or, with none, the last."""
     schedule, state, best = Schedule.of(job.steps, STEPS_PER_ROUND), weights, None
+    smooth = weights
     if saved := data.checkpoint.load():
         schedule = Schedule(**json.loads(str(saved["schedule"])))
-        state, best = _part(saved, "state:"), _part(saved, "best:")
+        state, smooth, best = (_part(saved, name) for name in ("state:", "smooth:", "best:"))
     fitting = data.sample(-(-job.steps // STEPS_PER_ROUND) * job.replicas)
     first, show = (
         schedule.step,
@@ -53,7 +59,8 @@ def train(job: Job, weights: Arrays, data: TrainingData) -> tuple[Arrays, Schedu
 
     def check() -> None:
         nonlocal schedule, best
-        candidate = {name: state[name] for name in weights} | {"trust": job.trust}
+        chosen = state if schedule.step == schedule.end else smooth
+        candidate = {name: chosen[name] for name in weights} | {"trust": job.trust}
         if data.can_validate:
             schedule = schedule.scored(data.validate(candidate), job.patience)
         if schedule.best_step == schedule.step or not data.can_validate:
@@ -68,6 +75,8 @@ def train(job: Job, weights: Arrays, data: TrainingData) -> tuple[Arrays, Schedu
         turns = [(_partition_for(draw, len(fitting), job.seed), draw) for draw in draws]
         states = fitting.each(_take_steps, turns, state, rates.tolist(), job)
         state = {name: np.mean([each[name] for each in states], axis=0) for name in states[0]}
+        share = max(1 / _SMOOTHING_ROUNDS, 2 / (number + 2))
+        smooth = {name: each + share * (state[name] - each) for name, each in smooth.items()}
         schedule = replace(schedule, step=schedule.step + len(rates))
         if schedule.is_check_due:
             check()
@@ -75,6 +84,7 @@ def train(job: Job, weights: Arrays, data: TrainingData) -> tuple[Arrays, Schedu
             data.checkpoint.save(
                 {"schedule": np.array(json.dumps(asdict(schedule)))}
                 | {f"state:{name}": array for name, array in state.items()}
+                | {f"smooth:{name}": array for name, array in smooth.items()}
                 | {f"best:{name}": array for name, array in (best or {}).items()}
             )
         show((schedule.step - first) / (schedule.end - first))
@@ -100,7 +110,8 @@ def _take_steps(clips: Clips, draw: int, state: Arrays, rates: Sequence[float], 
     require_torch()
     from dsense.stackers.fusion.descent import descend
 
-    batches = clips.batches(job.stft, job.trust, np.random.default_rng([job.seed, draw, 1]))
+    rng = np.random.default_rng([job.seed, draw, 1])
+    batches = clips.batches(job.stft, job.trust, job.speed_jitter, rng)
     return descend(state, batches, rates, job.size, job.stft, job.spectral_weight)
 
 
