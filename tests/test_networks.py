@@ -11,6 +11,7 @@ from helpers import read, snr_db, write
 
 import dsense
 from dsense.enhancers import ENHANCERS, Segment, weights
+from dsense.enhancers.alignment import gain_to_level
 
 NETWORKS = ["gtcrn", "ulunas", "dtln"]
 
@@ -89,7 +90,7 @@ def test_many_frames_a_call_equal_the_makers_file_frame_by_frame(models, mixture
             outputs.append(output)
         return np.concatenate(outputs, axis)
 
-    network, noisy = ENHANCERS[name](), mixture[1] * (10 ** (-25 / 20) / mixture[1].std())
+    network, noisy = ENHANCERS[name](), mixture[1] * gain_to_level(mixture[1], -25)
     stages = [
         functools.partial(
             frame_by_frame, each.fetch(os.environ["DSENSE_MODELS"]), network.time_axis
