@@ -23,7 +23,7 @@ class HoldOut:
     counts: dict[str, int]
 
 
-def hold_out(rows: Sequence[Row]) -> HoldOut:
+def hold_out(rows: Sequence[Row], *, with_noises: bool = True) -> HoldOut:
     """A row is held out if its voice or its noise is, so that training hears neither, unless the
     manifest has made the choice."""
     speakers = [row.columns.get("speaker", "") for row in rows]
@@ -32,7 +32,7 @@ def hold_out(rows: Sequence[Row]) -> HoldOut:
     noise_unit, noises = "noise recordings", [row.columns.get("noise", "") for row in rows]
     if not any(noises):
         noise_unit, noises = "noise types", [row.columns.get("noise_type", "") for row in rows]
-    voices, held_voices, held_noises = choose(speakers, recordings, noises)
+    voices, held_voices, held_noises = choose(speakers, recordings, noises if with_noises else [])
     is_held = [row.columns.get(COLUMN, "").lower() in ("yes", "true", "1") for row in rows]
     if 0 < sum(is_held) < len(rows):
         held_voices, held_noises = (

@@ -56,7 +56,8 @@ def fit_model(
         described.pipeline_name, described.pipeline, store.path
     )
     rows, failures = _usable_rows(store, pipeline)
-    held, parent = hold_out([each.row for each in rows]), check_trainable(pipeline)
+    held = hold_out([each.row for each in rows], with_noises=pipeline.stacker.holds_out_noises)
+    parent = check_trainable(pipeline)
     key = _training_key(pipeline, rows, held.is_held, parent)
     with suppress(DsenseError):
         if folder.exists() and (existing := Model.load(folder)).training.get("key") == key:

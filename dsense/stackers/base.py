@@ -135,6 +135,7 @@ class Stacker(Settings):
 
     version: ClassVar[int]
     fuses_waveforms: ClassVar[bool] = False
+    holds_out_noises: ClassVar[bool] = False
 
     training_rows: PositiveInt | None = None
     """Train on only so many of the rows that are not held out, chosen at random."""

@@ -24,6 +24,7 @@ class Fusion(Stacker):
 
     version: ClassVar[int] = 1
     fuses_waveforms: ClassVar[bool] = True
+    holds_out_noises: ClassVar[bool] = True  # it is large enough to learn them by heart
 
     steps: int = Field(default=2_000, ge=1, le=10_000_000)
     replicas: int = Field(default=2, ge=1, le=256)
