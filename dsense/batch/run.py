@@ -77,7 +77,8 @@ def run(
             raise DsenseError(
                 f"No training pair could be used. The first, {first.id}: {first.cause}"
             )
-        trained = fit_model(cluster, Store(root / "train.zarr"), root / "model", pipeline)
+        store = Store(root / "train.zarr")
+        trained = fit_model(cluster, store, root / "model", pipeline)
         stacker = model.Model.load(root / "model").with_outside_members_of(pipeline)
         tested = fill_store(cluster, testing, root / "test.zarr", Setup(stacker.pipeline, stacker))
         enhanced = write_outputs(cluster, testing, destination, tested.setup, tested)
@@ -91,7 +92,7 @@ def run(
             cluster, delivered, tested.setup, _systems(pipeline), _Outputs(paths)
         )
         varied, variant_notes = variants.score_variants(
-            cluster, pipeline.variants, Store(root / "train.zarr"), tested, root
+            cluster, pipeline.variants, store, tested, root
         )
         scores += varied
 

@@ -65,7 +65,8 @@ def _total_sdrs(
         signals = Signals(setup, None, each)
         outputs = [signals.stacked(candidate)]
         if in_full:
-            outputs += [signals.noisy_waveform, signals.waveforms.mean(axis=0), *signals.waveforms]
+            members = signals.waveforms
+            outputs += [signals.noisy_waveform, members.mean(axis=0), *members]
             if len(names) > 1:
                 outputs += [signals.without(name).stacked(candidate) for name in names]
         with suppress(SilentReferenceError):
