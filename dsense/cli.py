@@ -23,6 +23,9 @@ _EVERYWHERE = [
 _OVERWRITE = click.option(
     "--overwrite", is_flag=True, help="Replace outputs that dsense did not write; never inputs."
 )
+_SPEECH = click.option(
+    "--speech", metavar="INPUT", help="Clean speech for a gmm synthesis.  [default: the training's]"
+)
 _SEED = click.option("--seed", type=int, help="For the random draws.  [default: 0]")
 
 
@@ -107,6 +110,7 @@ _command(
     click.argument("store"),
     click.argument("model"),
     click.option("--pipeline", metavar="NAME|PATH", help="[default: the one that filled STORE]"),
+    _SPEECH,
     with_facts=True,
 )
 _command(
@@ -124,6 +128,7 @@ _command(
     click.argument("out"),
     click.option("--train", metavar="INPUT", required=True, help="Paired data to learn from."),
     click.option("--test", metavar="INPUT", required=True, help="Paired data to score on."),
+    _SPEECH,
     _OVERWRITE,
 )
 _command(
@@ -141,6 +146,15 @@ _command(
         multiple=True,
         help="Repeat for several.  [default: -6 to 9 in steps of 3]",
     ),
+    click.option(
+        "--synthetic",
+        metavar="NAME",
+        multiple=True,
+        help="Also use white, pink or speech-shaped noise. Repeat for several.",
+    ),
+    click.option("--rooms", metavar="INPUT", help="Impulse responses to put the speech through."),
+    click.option("--rate", "rate_hz", metavar="HZ", type=int, help="[default: the speech's own]"),
+    click.option("--crossed", is_flag=True, help="Every speech file, type of noise and SNR."),
     click.option(
         "--augment", is_flag=True, help="Vary voices, rooms, channels and noises, to train on."
     ),

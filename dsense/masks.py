@@ -43,6 +43,11 @@ def speech_dominates(mask: PowerRatio) -> NDArray:
     return mask > 0.5
 
 
+def speech_exceeds_noise(clean: NDArray, noisy: NDArray) -> NDArray:
+    """Weiss & Ellis's binary mask, for two complex spectra of the same shape."""
+    return power(clean) > power(noisy - clean)
+
+
 def amplitude_gain(mask: PowerRatio) -> AmplitudeGain:
     return AmplitudeGain(np.sqrt(mask, dtype=np.float32))
 

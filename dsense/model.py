@@ -6,39 +6,51 @@ import json
 import os
 import zipfile
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dsense.errors import DsenseError
 from dsense.pipeline import Pipeline
 from dsense.settings import unknown
+from dsense.speech_prior import Mixture
 from dsense.stackers.base import Arrays
 from dsense.storage import write_text, written_whole
+from dsense.synthesis import Reconstruction
 
 FORMAT_VERSION = 1
 DEFAULT_MODEL = "fast"
 DESCRIPTION = "model.json"
+_SPEECH = "speech_"
 _BUNDLED = Path(__file__).parent / "data" / "models"
 
 
 @dataclass(frozen=True)
 class Model:
-    """`training` holds JSON facts on how the stacker's `arrays` were learned."""
+    """`training` holds JSON facts on how the stacker's `arrays` were learned. `speech` is for a
+    synthesis that reconstructs."""
 
     pipeline: Pipeline
     arrays: Arrays
     training: Mapping[str, Any]
+    speech: Mixture | None = None
 
     def recipe(self) -> dict[str, Any]:
         """All but the audio that the model's output depends on, as JSON values."""
         arrays = {
-            name: hashlib.sha256(array.tobytes()).hexdigest() for name, array in self.arrays.items()
+            name: hashlib.sha256(array.tobytes()).hexdigest()
+            for name, array in self._all_arrays().items()
         }
         tables, members = self.pipeline.tables(), list(self.pipeline.recipes().values())
-        return {**tables["stacker"], "stft": tables["stft"], "members": members, "arrays": arrays}
+        recipe = {**tables["stacker"], "stft": tables["stft"], "members": members, "arrays": arrays}
+        return recipe | ({"synthesis": tables["synthesis"]} if self.speech else {})
+
+    def _all_arrays(self) -> Arrays:
+        speech = vars(self.speech) if self.speech else {}
+        return {**self.arrays, **{_SPEECH + name: array for name, array in speech.items()}}
 
     def with_outside_members_of(self, declared: Pipeline) -> "Model":
         return replace(self, pipeline=self.pipeline.with_outside_members_of(declared))
@@ -47,7 +59,7 @@ class Model:
         """Files are named by their content and listed last, so a crash leaves the older model."""
         older = _listed_files(folder)
         archive = io.BytesIO()
-        np.savez(archive, allow_pickle=False, **self.arrays)
+        np.savez(archive, allow_pickle=False, **self._all_arrays())
         arrays = _keep(folder, "arrays.npz", archive.getvalue())
         tables, files = self.pipeline.tables(), {arrays}
         for name, enhancer in self.pipeline.enhancers.items():
@@ -86,9 +98,10 @@ class Model:
             named = [path for each in pipeline.enhancers.values() for path in each.files().values()]
             if any(path.parent != folder for path in named):
                 raise ValueError("it names a file outside its folder")
+            speech = _take_speech(arrays, pipeline)
             if not pipeline.stacker.accepts(arrays, pipeline.stft, len(members)):
                 raise ValueError("its arrays do not fit its settings")
-            return cls(pipeline, arrays, description["training"])
+            return cls(pipeline, arrays, description["training"], speech)
         except (OSError, EOFError, KeyError, TypeError, ValueError, zipfile.BadZipFile) as error:
             raise DsenseError(
                 f"{folder}: the model is damaged ({error}). Copy or train it again."
@@ -137,6 +150,16 @@ def _describe(folder: Path) -> dict[str, Any]:
     if newer:
         raise DsenseError(f"{folder}: this model was written by a newer dsense. Upgrade dsense.")
     return description
+
+
+def _take_speech(arrays: dict[str, NDArray], pipeline: Pipeline) -> Mixture | None:
+    if not isinstance(pipeline.synthesis, Reconstruction):
+        return None
+    speech = Mixture(*(arrays.pop(_SPEECH + each.name) for each in fields(Mixture)))
+    shape = (pipeline.synthesis.components, len(pipeline.stft.frequencies_hz))
+    if [each.shape for each in vars(speech).values()] != [shape[:1], shape, shape]:
+        raise ValueError("its mixture does not fit its settings")
+    return speech
 
 
 def _listed_files(folder: Path) -> set[str]:

@@ -107,6 +107,10 @@ class OutputFolder:
         write_text(path := draft_path(self.root), text)
         self.publish(name, Draft.of(path))
 
+    def write_bytes(self, name: str, content: bytes) -> None:
+        (path := draft_path(self.root)).write_bytes(content)
+        self.publish(name, Draft.of(path))
+
     def remove_all_but(self, names: Iterable[str], inputs: Iterable[Path], among: str) -> None:
         """Delete earlier outputs that match the pattern `among`, unless changed or now inputs."""
         others = fnmatch.filter(self._receipts.keys() - set(names), among)

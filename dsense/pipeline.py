@@ -1,4 +1,4 @@
-"""Pipelines: an STFT, some enhancers and a stacker, from a TOML file."""
+"""Pipelines: an STFT, some enhancers, a stacker and a synthesis, from a TOML file."""
 
 import os
 import re
@@ -6,36 +6,49 @@ import tomllib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, TypeVar
 
 from dsense.audio.blocks import BLOCK_SECONDS
 from dsense.enhancers import Enhancer, declarations
 from dsense.enhancers.outside import Absent
 from dsense.errors import DsenseError
 from dsense.scores.summary import AVERAGE, NOISY, ORACLE, RATIO_ORACLE, STACKER
-from dsense.settings import unknown
+from dsense.settings import ANY_CASE, Settings, unknown
 from dsense.stackers import STACKERS, Stacker
 from dsense.stft import Stft
+from dsense.synthesis import SYNTHESES, Masking, Synthesis
 
 Declare = Callable[[str, dict[str, Any], Path, str], Enhancer]
+Part = TypeVar("Part", bound=Settings)
 
 DEFAULT_PIPELINE = "ensemble-2013"
 _PACKAGE = Path(__file__).parent
 # A wheel has the pipelines inside the package; a clone, beside it.
 _BUNDLED = [_PACKAGE / "pipelines", _PACKAGE.parent / "pipelines"]
-_TABLES = ("stft", "enhancers", "stacker", "variants")
+_TABLES = ("stft", "enhancers", "stacker", "synthesis", "variants", "figures")
 _SYSTEMS = (NOISY, AVERAGE, STACKER, ORACLE, RATIO_ORACLE)
+
+
+class Figures(Settings):
+    """The variants that Weiss & Ellis's figures set beside the stacker: another `classifier`, and a
+    `rival` kind of mask. `example` is the id of the test recording to draw."""
+
+    classifier: Annotated[str, ANY_CASE] = ""
+    rival: Annotated[str, ANY_CASE] = ""
+    example: str = ""
 
 
 @dataclass(frozen=True)
 class Pipeline:
-    """`variants` are other stackers for `run` to compare. Stores and models do not keep them."""
+    """`variants` and `figures` are for `run` alone. Stores and models do not keep them."""
 
     name: str
     stft: Stft
     enhancers: Mapping[str, Enhancer]
     stacker: Stacker
+    synthesis: Synthesis = field(default_factory=Masking)
     variants: Mapping[str, "Pipeline"] = field(default_factory=dict)
+    figures: Figures | None = None
 
     @classmethod
     def load(cls, name_or_path: "str | os.PathLike[str] | Pipeline") -> "Pipeline":
@@ -68,15 +81,17 @@ class Pipeline:
         if BLOCK_SECONDS * stft.sample_rate_hz % stft.hop_samples:
             raise DsenseError(f"{where}: hop_samples must divide {BLOCK_SECONDS} s of samples.")
         members = _table(tables.get("enhancers", {}), f"{origin}, [enhancers]")
-        if not members:
-            raise DsenseError(f"{origin}: no enhancers. Add a table such as [enhancers.logmmse].")
         enhancers = {name: _member(name, table, origin, member) for name, table in members.items()}
-        where = f"{origin}, [stacker]"
-        stacker = _stacker(tables.get("stacker", {}), where).located(origin.parent)
-        plain = cls(name, stft, enhancers, stacker)
+        stacker = _part(STACKERS, "stacker", tables.get("stacker", {}), f"{origin}, [stacker]")
+        if stacker.needs_members and not members:
+            raise DsenseError(f"{origin}: no enhancers. Add a table such as [enhancers.logmmse].")
+        where = f"{origin}, [synthesis]"
+        synthesis = _part(SYNTHESES, "synthesis", tables.get("synthesis", {}), where)
+        plain = cls(name, stft, enhancers, stacker.located(origin.parent), synthesis)
         listed = _table(tables.get("variants", {}), f"{origin}, [variants]")
         variants = {name: _variant(plain, name, table, origin) for name, table in listed.items()}
-        return replace(plain, variants=variants)
+        figures = _figures(tables["figures"], variants, origin) if "figures" in tables else None
+        return replace(plain, variants=variants, figures=figures)
 
     def with_only(self, name: str) -> "Pipeline":
         """This pipeline's framing with one member: its own of that name, or one at its defaults."""
@@ -104,13 +119,13 @@ class Pipeline:
 
     def tables(self) -> dict[str, Any]:
         """JSON values that `from_tables` reads back, with every default filled in."""
-        method = next(method for method, kind in STACKERS.items() if kind is type(self.stacker))
         return {
             "stft": self.stft.model_dump(),
             "enhancers": {
                 name: declarations.table_of(each) for name, each in self.enhancers.items()
             },
-            "stacker": {"method": method, **self.stacker.model_dump(mode="json")},
+            "stacker": _table_of(self.stacker, STACKERS),
+            "synthesis": _table_of(self.synthesis, SYNTHESES),
         }
 
     def recipes(self) -> dict[str, dict[str, Any]]:
@@ -152,13 +167,27 @@ def _variant(plain: Pipeline, name: str, table: object, origin: Path) -> Pipelin
     _check_name(name, [*_SYSTEMS, *plain.enhancers], where)
     settings = _table(table, where)
     members = settings.pop("members", list(plain.enhancers))
-    if not isinstance(members, list) or not members:
+    if not isinstance(members, list):
         raise DsenseError(f'{where}: members must be a list of names, such as ["logmmse"].')
     members = [str(each).lower() for each in members]
     if strangers := [each for each in members if each not in plain.enhancers]:
         raise DsenseError(f"{where}: {unknown('member', strangers[0], plain.enhancers)}")
-    stacker = _stacker(settings, where).located(origin.parent)
-    return Pipeline(name, plain.stft, {each: plain.enhancers[each] for each in members}, stacker)
+    synthesis = plain.synthesis
+    if "synthesis" in settings:
+        synthesis = _part(SYNTHESES, "synthesis", settings.pop("synthesis"), where)
+    stacker = _part(STACKERS, "stacker", settings, where).located(origin.parent)
+    if stacker.needs_members and not members:
+        raise DsenseError(f"{where}: no members. Add a table such as [enhancers.logmmse].")
+    enhancers = {each: plain.enhancers[each] for each in members}
+    return Pipeline(name, plain.stft, enhancers, stacker, synthesis)
+
+
+def _figures(table: object, variants: Mapping[str, Pipeline], origin: Path) -> Figures:
+    where = f"{origin}, [figures]"
+    figures = Figures.parse(_table(table, where), where)
+    if strangers := sorted({figures.classifier, figures.rival} - {"", *variants}):
+        raise DsenseError(f"{where}: {unknown('variant', strangers[0], variants)}")
+    return figures
 
 
 def _check_name(name: str, taken: Sequence[str], where: str) -> None:
@@ -169,9 +198,15 @@ def _check_name(name: str, taken: Sequence[str], where: str) -> None:
         )
 
 
-def _stacker(table: object, where: str) -> Stacker:
+def _part(kinds: Mapping[str, type[Part]], noun: str, table: object, where: str) -> Part:
+    """The first of the `kinds` is the default."""
     settings = _table(table, where)
-    method = str(settings.pop("method", "linear-svm")).lower()
-    if method not in STACKERS:
-        raise DsenseError(f"{where}: {unknown('stacker', method, STACKERS)}")
-    return STACKERS[method].parse(settings, where)
+    method = str(settings.pop("method", next(iter(kinds)))).lower()
+    if method not in kinds:
+        raise DsenseError(f"{where}: {unknown(noun, method, kinds)}")
+    return kinds[method].parse(settings, where)
+
+
+def _table_of(part: Settings, kinds: Mapping[str, type[Settings]]) -> dict[str, Any]:
+    method = next(method for method, kind in kinds.items() if kind is type(part))
+    return {"method": method, **part.model_dump(mode="json")}

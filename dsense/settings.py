@@ -1,6 +1,7 @@
 """Frozen, checked settings, and messages for the ones that users get wrong."""
 
 import difflib
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
@@ -9,6 +10,16 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 from dsense.errors import DsenseError
 
 ANY_CASE = BeforeValidator(lambda word: word.lower() if isinstance(word, str) else word)
+
+
+def _listed(value: object) -> list[object]:
+    items = value if isinstance(value, list | tuple) else [value]
+    if not items:
+        raise ValueError("give one or more")
+    return [each.lower() if isinstance(each, str) else each for each in items]
+
+
+ONE_OR_MORE = BeforeValidator(_listed)
 
 
 def unknown(kind: str, name: object, known: Iterable[str]) -> str:
@@ -37,6 +48,9 @@ class Settings(BaseModel):
         key = ".".join(map(str, problem["loc"]))
         if problem["type"] == "extra_forbidden":
             return unknown("setting", key, cls.model_fields)
+        if problem["type"] == "literal_error":
+            known = re.findall(r"'(.*?)'", problem["ctx"]["expected"])
+            return unknown(problem["loc"][0], problem["input"], known)
         message = problem["msg"].removeprefix("Value error, ")
         if problem["type"] == "missing":
             return f"{key} is missing"

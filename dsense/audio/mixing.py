@@ -2,6 +2,7 @@
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import signal
 
 from dsense.audio.files import AudioFile
 from dsense.audio.resampling import resample, resampled_length
@@ -39,11 +40,24 @@ def noise_excerpt(
     return np.resize(np.roll(excerpt, shift), n_samples)
 
 
+def whole(audio: AudioFile, rate_hz: int) -> NDArray:
+    """(sample,): all of a file's loudest channel."""
+    samples = loudest_channel(audio.read(0, audio.n_samples))
+    return resample(samples, audio.encoding.rate_hz, rate_hz)
+
+
+def in_room(speech: NDArray, response: NDArray) -> NDArray:
+    """Convolve two (sample,), keeping the speech's length and level. The response's peak, which is
+    the direct sound, comes with no delay."""
+    heard = signal.oaconvolve(speech, response)[np.abs(response).argmax() :][: len(speech)]
+    return heard * (rms(speech) / rms(heard))
+
+
 def loudest_channel(samples: NDArray) -> NDArray:
     """Map (sample, channel) to (sample,). An average of the channels could cancel."""
     return np.ascontiguousarray(samples[:, np.square(samples).sum(axis=0).argmax()])
 
 
-def rms(signal: NDArray) -> float:
+def rms(samples: NDArray) -> float:
     """Never quite zero, so that it can be divided by."""
-    return max(float(np.sqrt(np.mean(np.square(signal, dtype=np.float64)))), 1e-20)
+    return max(float(np.sqrt(np.mean(np.square(samples, dtype=np.float64)))), 1e-20)

@@ -11,18 +11,21 @@ import numpy as np
 from dsense.audio import augmentation, files
 from dsense.audio.corpus import MANIFEST_NAME, SIDES, Corpus, read_corpus
 from dsense.audio.files import Encoding
-from dsense.audio.mixing import loudest_channel, mix_at_snr, noise_excerpt
+from dsense.audio.mixing import in_room, mix_at_snr, noise_excerpt, whole
+from dsense.audio.steady_noise import STEADY
 from dsense.batch.cluster import Cluster, ClusterOptions
-from dsense.batch.pairing import Clip, Pair, draw_pairs, pair_names
+from dsense.batch.pairing import Clip, Ingredients, Pair, crossed_pairs, drawn_pairs, pair_names
 from dsense.batch.probing import Probed
 from dsense.errors import AudioError, DsenseError, Failure
 from dsense.outcome import Outcome, tally
 from dsense.outputs import Draft, OutputFolder, draft_path
+from dsense.settings import unknown
 from dsense.tables import csv_text
 
 PAPER_SNRS_DB = (-6.0, -3.0, 0.0, 3.0, 6.0, 9.0)
 _NAMES = "*/mix_*.flac"
-_LONGEST_SPEECH_SECONDS = 600
+_LONGEST_SPEECH_SECONDS, _LONGEST_ROOM_SECONDS = 600, 30
+_RATES_HZ = range(4_000, 192_001)
 
 
 def mix(
@@ -32,6 +35,10 @@ def mix(
     *,
     count: int | None = None,
     snrs_db: Sequence[float] | None = None,
+    synthetic: Sequence[str] = (),
+    rooms: str | os.PathLike[str] | None = None,
+    rate_hz: int | None = None,
+    crossed: bool = False,
     augment: bool = False,
     seed: int = 0,
     overwrite: bool = False,
@@ -41,7 +48,11 @@ def mix(
 
     Speech files and SNRs are used in equal shares; each pair's noise is drawn at random. `augment`
     also varies the voice, room, channel and level, adds synthetic noises, and by default takes
-    SNRs up to none at all, which is `math.inf`.
+    SNRs up to none at all, which is `math.inf`. `crossed` instead pairs every speech file with
+    every type of noise at every SNR.
+
+    `synthetic` adds "white", "pink" or "speech-shaped" noise to the recorded ones. `rooms` are
+    impulse responses, one of which each pair's speech goes through, on both sides.
     """
     if snrs_db is None:
         snrs_db = augmentation.SNRS_DB if augment else PAPER_SNRS_DB
@@ -49,22 +60,30 @@ def mix(
         raise DsenseError("The count must be 1 or more, and the seed 0 or more.")
     if not snrs_db or not all(snr == math.inf or abs(snr) <= 100 for snr in snrs_db):
         raise DsenseError("Give one or more SNRs between -100 and 100 dB, or inf for no noise.")
+    if rate_hz is not None and rate_hz not in _RATES_HZ:
+        raise DsenseError(f"Give a rate from {_RATES_HZ[0]:,} to {_RATES_HZ[-1]:,} Hz.")
+    if crossed and (count or augment):
+        raise DsenseError("A crossed set has each pairing once, so takes no count or augmenting.")
+    steady = _steady_noises(synthetic)
     folder = OutputFolder(Path(out), overwrite=overwrite)
-    speeches, noises = (
+    corpora = [
         read_corpus(Path(each), side="clean", skip=folder.written_within(Path(each)))
-        for each in (speech, noise)
-    )
-    inputs = [*speeches.files(), *noises.files()]
-    most = range(count or len(speeches.recordings))
-    folder.check([MANIFEST_NAME, *(name for index in most for name in pair_names(index))], inputs)
+        for each in ([speech, noise] if rooms is None else [speech, noise, rooms])
+    ]
+    inputs = [path for each in corpora for path in each.files()]
+    folder.check([MANIFEST_NAME, *pair_names(0)], inputs)
 
     with Cluster(**where) as cluster, folder.writing():
-        paths = (each.clean for each in speeches.recordings + noises.recordings if each.clean)
-        probed = Probed(cluster, paths, folder.probe_cache)
-        voices, failures = _usable(speeches, probed, _LONGEST_SPEECH_SECONDS)
-        sounds, noise_failures = _usable(noises, probed, math.inf)
-        failures += noise_failures
-        pairs = draw_pairs(voices, sounds, count or len(voices), snrs_db, seed, augment)
+        paths = (each.clean for corpus in corpora for each in corpus.recordings if each.clean)
+        probed, failures = Probed(cluster, paths, folder.probe_cache), list[Failure]()
+        voices = _usable(corpora[0], probed, _LONGEST_SPEECH_SECONDS, failures)
+        sounds = _usable(corpora[1], probed, math.inf, failures)
+        responses = _usable(corpora[2], probed, _LONGEST_ROOM_SECONDS, failures) if rooms else []
+        given = Ingredients(voices, sounds, steady, responses, snrs_db, rate_hz, seed)
+        pairs = list(
+            crossed_pairs(given) if crossed else drawn_pairs(given, count or len(voices), augment)
+        )
+        folder.check((name for pair in pairs for name in pair.names), inputs)
         tasks = [
             pair
             for pair in pairs
@@ -91,10 +110,19 @@ def mix(
     )
 
 
+def _steady_noises(given: Sequence[str]) -> list[str]:
+    names = [name.lower() for name in ([given] if isinstance(given, str) else given)]
+    if strangers := [name for name in names if name not in STEADY]:
+        raise DsenseError(unknown("synthetic noise", strangers[0], STEADY))
+    return list(dict.fromkeys(names))
+
+
 def _usable(
-    corpus: Corpus, probed: Probed, longest_seconds: float
-) -> tuple[list[Clip], list[Failure]]:
-    usable, failures = [], list(corpus.rejected)
+    corpus: Corpus, probed: Probed, longest_seconds: float, failures: list[Failure]
+) -> list[Clip]:
+    """The others are added to `failures`."""
+    usable = []
+    failures += corpus.rejected
     for recording in corpus.recordings:
         if recording.clean is None:
             continue
@@ -102,21 +130,25 @@ def _usable(
             audio = probed[recording.clean]
             audio.require_samples()
             if not audio.peak:
-                raise AudioError(f"{audio.path}: silent, so it has no SNR. Remove it.")
+                raise AudioError(f"{audio.path}: silent, so it cannot be mixed. Remove it.")
             if audio.seconds > longest_seconds:
                 raise AudioError(f"{audio.path}: longer than {longest_seconds} s. Cut it up.")
             usable.append((recording, audio))
         except Exception as error:
             failures.append(Failure.of(recording.id, error))
     if not usable:
-        raise DsenseError(f"{corpus.source}: has nothing to mix. {failures[0].cause}")
-    return usable, failures
+        raise DsenseError(f"{corpus.source}: has nothing to mix. {failures[-1].cause}")
+    return usable
 
 
 def _write_pair(pair: Pair, root: Path) -> list[Draft]:
-    rate_hz, rng = pair.speech.encoding.rate_hz, np.random.default_rng(pair.seed)
-    speech = loudest_channel(pair.speech.read(0, pair.speech.n_samples))
-    if pair.kind:
+    rate_hz, rng = pair.rate_hz, np.random.default_rng(pair.seed)
+    speech = whole(pair.speech, rate_hz)
+    if pair.room:
+        speech = in_room(speech, whole(pair.room, rate_hz))
+    if pair.kind in STEADY:
+        sides = mix_at_snr(speech, STEADY[pair.kind](speech, rate_hz, rng), pair.snr_db)
+    elif pair.kind:
         sides = augmentation.augmented_pair(
             speech, rate_hz, pair.kind, pair.sounds, pair.snr_db, rng
         )

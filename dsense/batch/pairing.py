@@ -1,8 +1,11 @@
 """Drawing which speech meets which noise, at what SNR, for `mix`."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
@@ -13,18 +16,34 @@ from dsense.batch import holdout
 from dsense.storage import digest
 
 Clip = tuple[Recording, AudioFile]
+T = TypeVar("T")
 
 _TALKERS = (4, 13)
 
 
 @dataclass(frozen=True)
+class Ingredients:
+    """`steady` names noises that are made in code."""
+
+    voices: Sequence[Clip]
+    noises: Sequence[Clip]
+    steady: Sequence[str]
+    rooms: Sequence[Clip]
+    snrs_db: Sequence[float]
+    rate_hz: int | None
+    seed: int
+
+
+@dataclass(frozen=True)
 class Pair:
-    """`kind` is that of an augmented pair's noise, and None for a plain pair."""
+    """`kind` is that of a steady or an augmented pair's noise, and None for a plain recording."""
 
     speech: AudioFile
     sounds: list[AudioFile]
     kind: str | None
+    room: AudioFile | None
     snr_db: float
+    rate_hz: int
     seed: tuple[int, int]
     row: dict[str, object]
 
@@ -34,27 +53,39 @@ class Pair:
 
     @property
     def key(self) -> str:
-        sources = [each.digest for each in (self.speech, *self.sounds)]
-        return digest(sources, self.kind, str(self.snr_db), self.seed)
+        sources = [each and each.digest for each in (self.speech, self.room, *self.sounds)]
+        return digest(sources, self.kind, str(self.snr_db), self.rate_hz, self.seed)
 
 
 def pair_names(index: int) -> list[str]:
     return [f"{side}/mix_{index:06d}.flac" for side in SIDES]
 
 
-def draw_pairs(
-    voices: Sequence[Clip],
-    noises: Sequence[Clip],
-    count: int,
-    snrs_db: Sequence[float],
-    seed: int,
-    augment: bool,
-) -> list[Pair]:
-    """A smaller count gives a prefix of a larger one.
+def noise_type(noise: Recording) -> str:
+    return noise.columns.get("noise_type", noise.id.rpartition("/")[0] or noise.id)
+
+
+def crossed_pairs(given: Ingredients) -> Iterator[Pair]:
+    """Each voice with each type of noise, in a random recording of it, at each SNR."""
+    by_type = defaultdict(list)
+    for clip in given.noises:
+        by_type[noise_type(clip[0])].append(clip)
+    choices: list[Sequence[Clip | str]] = [*by_type.values(), *([each] for each in given.steady)]
+    rng = np.random.default_rng(given.seed)
+    for index, (voice, noises, snr_db) in enumerate(
+        itertools.product(given.voices, choices, given.snrs_db)
+    ):
+        yield _pair(given, index, voice, _any_of(noises, rng), snr_db, rng)
+
+
+def drawn_pairs(given: Ingredients, count: int, augment: bool) -> Iterator[Pair]:
+    """A smaller count gives a prefix of a larger one. A steady noise is drawn as often as the
+    average type of recorded noise.
 
     An augmented set is for training. Where it can spare some voices and some noises, those meet
     only each other, and are marked to be held out.
     """
+    voices, noises, steady = given.voices, given.noises, given.steady
     talkers, held_talkers, held_noises = holdout.choose(
         [each.columns.get("speaker", "") for each, _ in voices],
         [each.id for each, _ in voices],
@@ -70,32 +101,62 @@ def draw_pairs(
         [audio for (_, audio), its in zip(voices, is_held, strict=True) if its is held]
         for held in (False, True)
     ]
-    rng, pairs = np.random.default_rng(seed), []
+    n_types = len(steady) + len({noise_type(each) for each, _ in noises})
+    rng = np.random.default_rng(given.seed)
     for index in range(count):
         if index % len(voices) == 0:  # a new order each round, so that a file's SNR varies
             order = rng.permutation(len(voices))
         place = order[index % len(voices)]
-        (speech, audio), crowd = voices[place], crowds[is_held[place]]
-        noise, sound = (choices := noises_for[is_held[place]])[rng.integers(len(choices))]
-        snr_db, (noisy, clean) = float(snrs_db[index % len(snrs_db)]), pair_names(index)
-        row: dict[str, object] = {
-            **speech.columns,
-            "id": Path(noisy).stem,
-            "noisy": noisy,
-            "clean": clean,
-            "snr_db": f"{snr_db:g}",
-            "speech": speech.id,
-            "noise": noise.id,
-            "noise_type": noise.columns.get("noise_type", noise.id.rpartition("/")[0] or noise.id),
-        }
+        noise: Clip | str = _any_of(noises_for[is_held[place]], rng)
+        if steady and (drawn := int(rng.integers(n_types))) < len(steady):
+            noise = steady[drawn]
+        snr_db = given.snrs_db[index % len(given.snrs_db)]
+        pair = _pair(given, index, voices[place], noise, snr_db, rng)
         if held_noises:
-            row[holdout.COLUMN] = "yes" if is_held[place] else "no"
-        kind, sounds = draw_kind(rng) if augment else None, [sound]
-        if kind == BABBLE:
-            drawn = rng.integers(len(crowd), size=rng.integers(*_TALKERS))
-            sounds = [crowd[each] for each in drawn if crowd[each] is not audio]
-            kind = BABBLE if sounds else "surging"
-        if kind not in (None, RECORDED):
-            row |= {"noise": "", "noise_type": f"synthetic {kind}"}
-        pairs.append(Pair(audio, sounds, kind, snr_db, (seed, index), row))
-    return pairs
+            pair.row[holdout.COLUMN] = "yes" if is_held[place] else "no"
+        yield _augmented(pair, crowds[is_held[place]], rng) if augment else pair
+
+
+def _any_of(choices: Sequence[T], rng: np.random.Generator) -> T:
+    return choices[int(rng.integers(len(choices)))]
+
+
+def _pair(
+    given: Ingredients,
+    index: int,
+    voice: Clip,
+    noise: Clip | str,
+    snr_db: float,
+    rng: np.random.Generator,
+) -> Pair:
+    (speech, audio), (noisy, clean) = voice, pair_names(index)
+    row: dict[str, object] = {
+        **speech.columns,
+        "id": Path(noisy).stem,
+        "noisy": noisy,
+        "clean": clean,
+        "snr_db": f"{snr_db:g}",
+        "speech": speech.id,
+        "noise": "" if isinstance(noise, str) else noise[0].id,
+        "noise_type": noise if isinstance(noise, str) else noise_type(noise[0]),
+    }
+    room = None
+    if given.rooms:
+        recording, room = _any_of(given.rooms, rng)
+        row["room"] = recording.id
+    sounds, kind = ([], noise) if isinstance(noise, str) else ([noise[1]], None)
+    rate_hz = given.rate_hz or audio.encoding.rate_hz
+    return Pair(audio, sounds, kind, room, float(snr_db), rate_hz, (given.seed, index), row)
+
+
+def _augmented(pair: Pair, crowd: Sequence[AudioFile], rng: np.random.Generator) -> Pair:
+    if pair.kind:
+        return pair
+    kind, sounds, row = draw_kind(rng), pair.sounds, pair.row
+    if kind == BABBLE:
+        drawn = rng.integers(len(crowd), size=rng.integers(*_TALKERS))
+        sounds = [crowd[each] for each in drawn if crowd[each] is not pair.speech]
+        kind = BABBLE if sounds else "surging"
+    if kind != RECORDED:
+        row = row | {"noise": "", "noise_type": f"synthetic {kind}"}
+    return replace(pair, sounds=sounds, kind=kind, row=row)

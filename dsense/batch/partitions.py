@@ -84,7 +84,7 @@ class Partitions:
         terms = [term(future, shared) for future in self.futures]
         while len(terms) > 1:
             groups = range(0, len(terms), _FAN_IN)
-            terms = [dask.delayed(_add)(*terms[start : start + _FAN_IN]) for start in groups]
+            terms = [dask.delayed(add_up)(*terms[start : start + _FAN_IN]) for start in groups]
         client = self.cluster.client
         return result_of(client, client.compute(terms[0], optimize_graph=False))
 
@@ -98,5 +98,5 @@ def _turn(function: Callable[..., Any], own: object, args: tuple, partition: obj
     return function(partition, own, *args)
 
 
-def _add(*terms: tuple) -> tuple:
+def add_up(*terms: tuple) -> tuple:
     return tuple(sum(parts[1:], parts[0]) for parts in zip(*terms, strict=True))

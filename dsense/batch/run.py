@@ -12,7 +12,7 @@ from dsense import model
 from dsense.audio.blocks import Block
 from dsense.audio.corpus import read_corpus
 from dsense.audio.files import AudioFile, probe
-from dsense.batch import variants
+from dsense.batch import study, variants
 from dsense.batch.cluster import Cluster, ClusterOptions
 from dsense.batch.destination import plan_outputs
 from dsense.batch.enhance import write_outputs
@@ -21,14 +21,14 @@ from dsense.batch.row_scores import score_recordings
 from dsense.batch.score import scored_outcome
 from dsense.batch.signals import Setup, Signals
 from dsense.batch.sources import member_files
-from dsense.batch.train import check_trainable, fit_model
+from dsense.batch.train import check_trainable, fit_model, given_speech
 from dsense.enhancers.runner import Source
 from dsense.errors import DsenseError
 from dsense.masks import speech_dominates
 from dsense.outcome import Outcome, counted
 from dsense.outputs import OutputFolder
 from dsense.pipeline import Pipeline
-from dsense.report.files import REPORT_FILES, write_reports
+from dsense.report.files import REPORT_FILES, STUDY_FILES, write_reports
 from dsense.scores.summary import NOISY, ORACLE, STACKER, margin
 from dsense.store import description
 from dsense.store.catalogue import Store
@@ -40,21 +40,25 @@ def run(
     *,
     train: str | os.PathLike[str],
     test: str | os.PathLike[str],
+    speech: str | os.PathLike[str] | None = None,
     overwrite: bool = False,
     **where: Unpack[ClusterOptions],
 ) -> Outcome:
     """Train a pipeline on one paired corpus and score it on another.
 
     `out` gets train.zarr, test.zarr, model/, enhanced/, scores.csv, summary.json and report.html.
-    Each of the pipeline's variants is scored too, and leaves its model in variants/.
+    Each of the pipeline's variants is scored too, and leaves its model in variants/. Its figures
+    go in figures/. `speech` is clean speech for a synthesis that reconstructs, in place of the
+    training set's.
     """
     pipeline, root = Pipeline.load(pipeline), Path(out)
     training, testing = read_corpus(Path(train)), read_corpus(Path(test))
     training.require_pairs()
     testing.require_pairs()
     pipeline.check()
-    for each in (pipeline, *pipeline.variants.values()):
+    for each in (trainees := [pipeline, *pipeline.variants.values()]):
         check_trainable(each)
+    study.check_example(pipeline, testing)
     for name in pipeline.variants:
         model.check_destination(root / variants.FOLDER / name)
     inputs = [
@@ -63,7 +67,7 @@ def run(
         for path in each.files() + member_files(pipeline, each.source)
     ]
     reports = OutputFolder(root, overwrite=overwrite)
-    reports.check(REPORT_FILES, inputs)
+    reports.check([*REPORT_FILES, *(STUDY_FILES if pipeline.figures else ())], inputs)
     destination = plan_outputs(
         testing, OutputFolder(root / "enhanced", overwrite=overwrite), inputs
     )
@@ -71,6 +75,7 @@ def run(
     description.check_destination(root / "test.zarr", pipeline.stft)
 
     with Cluster(**where) as cluster:
+        clean = given_speech(cluster, speech, trainees)
         extracted = fill_store(cluster, training, root / "train.zarr", Setup(pipeline))
         if not extracted.rows:
             first = extracted.outcome.failures[0]
@@ -78,7 +83,7 @@ def run(
                 f"No training pair could be used. The first, {first.id}: {first.cause}"
             )
         store = Store(root / "train.zarr")
-        trained = fit_model(cluster, store, root / "model", pipeline)
+        trained = fit_model(cluster, store, root / "model", pipeline, clean)
         stacker = model.Model.load(root / "model").with_outside_members_of(pipeline)
         tested = fill_store(cluster, testing, root / "test.zarr", Setup(stacker.pipeline, stacker))
         enhanced = write_outputs(cluster, testing, destination, tested.setup, tested)
@@ -92,9 +97,14 @@ def run(
             cluster, delivered, tested.setup, _systems(pipeline), _Outputs(paths)
         )
         varied, variant_notes = variants.score_variants(
-            cluster, pipeline.variants, store, tested, root
+            cluster, pipeline.variants, store, clean, tested, root
         )
         scores += varied
+        studied = None
+        if pipeline.figures:
+            others = {name: variants.load_variant(root, x) for name, x in pipeline.variants.items()}
+            models = {STACKER: stacker, **others}
+            studied = study.study_masks(cluster, pipeline.figures, models, extracted, tested)
 
     steps = (extracted.outcome, trained, enhanced)
     failures = [failure for step in steps for failure in step.failures]
@@ -111,9 +121,10 @@ def run(
             **margin(outcome.systems, pipeline.enhancers),
             "pipeline": pipeline.name,
             "training": trained.facts,
+            **({"masks": studied.summary()} if studied else {}),
         },
     )
-    write_reports(reports, outcome, scores, testing)
+    write_reports(reports, outcome, scores, testing, studied)
     return outcome
 
 
@@ -141,4 +152,5 @@ class _Outputs:
             audio = self._last = probe(path)
         stacked = Block(audio, source.noisy.index).read(source.channel, signals.stft.sample_rate_hz)
         oracle = signals.masked(speech_dominates(signals.oracle))
-        return [signals.noisy_waveform, *signals.waveforms, stacked, oracle]
+        members = signals.waveforms if len(signals.present) else ()
+        return [signals.noisy_waveform, *members, stacked, oracle]

@@ -10,22 +10,25 @@ from numpy.typing import NDArray
 from dsense.enhancers.alignment import Misalignment
 from dsense.enhancers.runner import Runner, Source
 from dsense.errors import MemberError
-from dsense.masks import PowerRatio, power_ratio
+from dsense.masks import PowerRatio, amplitude_gain, power_ratio
 from dsense.model import Model
 from dsense.pipeline import Pipeline
-from dsense.stackers.base import Arrays
+from dsense.speech_prior import Mixture
+from dsense.stackers.base import Arrays, Stacker
 from dsense.store.cells import Cells, StoredRow
 from dsense.store.layout import CLEAN_WAVEFORM, NOISY_WAVEFORM, ORACLE, Layer
+from dsense.synthesis import Reconstruction
 from dsense.synthesis.masking import apply_mask
 
 
 @dataclass(frozen=True)
 class Setup:
-    """What all the rows of a job share."""
+    """What all the rows of a job share. `speech` stands in for the model's until there is one."""
 
     pipeline: Pipeline
     model: Model | None = None
     cells: Cells | None = None
+    speech: Mixture | None = None
 
 
 class Signals:
@@ -60,7 +63,7 @@ class Signals:
     @property
     def present(self) -> NDArray:
         present = np.array([self._works(name) for name in self._setup.pipeline.enhancers])
-        if not present.any():
+        if len(present) and not present.any():
             raise MemberError(" ".join(map(str, self.member_failures)))
         return present
 
@@ -96,17 +99,36 @@ class Signals:
     def oracle(self) -> PowerRatio:
         return PowerRatio(self[ORACLE])
 
+    @property
+    def origin(self) -> tuple[str, str, str]:
+        assert self._stored
+        row = self._stored.row
+        return row.label, row.columns.get("speaker", ""), row.columns.get("speech") or row.speech
+
     def masked(self, mask: NDArray) -> NDArray:
         """Map a (frame, frequency) power ratio to the (sample,) that it leaves of the input."""
         return apply_mask(PowerRatio(mask), self.noisy, self.stft, len(self[NOISY_WAVEFORM]))
 
-    def stacked(self, arrays: Arrays) -> NDArray:
-        """(sample,) from the pipeline's stacker, with what it has learned."""
-        stacker = self._setup.pipeline.stacker
+    def mask_by(self, stacker: Stacker, arrays: Arrays) -> PowerRatio:
         predicted = stacker.predict(arrays, self)
-        if stacker.fuses_waveforms:
-            return self.stft.synthesise(predicted, len(self.noisy_waveform))
-        return self.masked(predicted)
+        return (
+            power_ratio(predicted, self.noisy) if stacker.fuses_waveforms else PowerRatio(predicted)
+        )
+
+    def stacked(self, arrays: Arrays) -> NDArray:
+        """(sample,) from the pipeline's stacker, with what it has learned, and its synthesis."""
+        setup = self._setup
+        stacker, synthesis = setup.pipeline.stacker, setup.pipeline.synthesis
+        if isinstance(synthesis, Reconstruction):
+            speech = setup.model.speech if setup.model else setup.speech
+            assert speech
+            reliability = amplitude_gain(self.mask_by(stacker, arrays))
+            spectrum = self.noisy * synthesis.gain(self.noisy, reliability, speech)
+        elif stacker.fuses_waveforms:
+            spectrum = stacker.predict(arrays, self)
+        else:
+            return self.masked(stacker.predict(arrays, self))
+        return self.stft.synthesise(spectrum, len(self.noisy_waveform))
 
     def output(self) -> NDArray:
         """(sample,) from the model or, with none, from the only enhancer."""
@@ -153,7 +175,5 @@ class Signals:
             case Layer("oracle"):
                 return power_ratio(self.stft.analyse(self[CLEAN_WAVEFORM]), self.noisy)
             case Layer("stacker_mask") if model:
-                predicted = pipeline.stacker.predict(model.arrays, self)
-                is_spectrum = pipeline.stacker.fuses_waveforms
-                return power_ratio(predicted, self.noisy) if is_spectrum else predicted
+                return self.mask_by(pipeline.stacker, model.arrays)
         raise KeyError(layer)

@@ -7,6 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Unpack
 
+from dsense.audio.corpus import read_corpus
+from dsense.batch.clean_speech import CleanSpeech
 from dsense.batch.cluster import Cluster, ClusterOptions
 from dsense.batch.extract import unlisted_notes
 from dsense.batch.holdout import hold_out
@@ -23,6 +25,7 @@ from dsense.store.catalogue import Store
 from dsense.store.cells import StoredRow
 from dsense.store.costs import read_costs
 from dsense.store.layout import CLEAN_WAVEFORM, NOISY_WAVEFORM, ORACLE, Layer
+from dsense.synthesis import Reconstruction
 
 
 def train(
@@ -30,45 +33,76 @@ def train(
     model: str | os.PathLike[str],
     *,
     pipeline: str | os.PathLike[str] | Pipeline | None = None,
+    speech: str | os.PathLike[str] | None = None,
     **where: Unpack[ClusterOptions],
 ) -> Outcome:
     """Train on a store's paired rows, by default with the pipeline that extracted them.
 
-    A model that was already trained on the same cells and settings is left as it is.
+    A model that was already trained on the same cells and settings is left as it is. `speech` is
+    clean speech for a synthesis that reconstructs, in place of the store's.
     """
     chosen = None if pipeline is None else Pipeline.load(pipeline)
+    opened = Store(Path(store))
+    check_destination(Path(model))
+    _require_pairs(opened)
+    described = opened.description
+    chosen = chosen or Pipeline.from_tables(
+        described.pipeline_name, described.pipeline, opened.path
+    )
     with Cluster(**where) as cluster:
-        return fit_model(cluster, Store(Path(store)), Path(model), chosen)
+        clean = given_speech(cluster, speech, [chosen])
+        return fit_model(cluster, opened, Path(model), chosen, clean)
+
+
+def given_speech(
+    cluster: Cluster, speech: str | os.PathLike[str] | None, pipelines: Sequence[Pipeline]
+) -> CleanSpeech | None:
+    """For `pipelines` that share an STFT."""
+    if speech is None:
+        return None
+    if not any(isinstance(each.synthesis, Reconstruction) for each in pipelines):
+        raise DsenseError(
+            f'--speech is for a [synthesis] with method = "gmm", which the pipeline '
+            f"{pipelines[0].name} does not have. Leave it out."
+        )
+    return CleanSpeech.of_files(cluster, read_corpus(Path(speech), side="clean"), pipelines[0].stft)
 
 
 def fit_model(
-    cluster: Cluster, store: Store, folder: Path, pipeline: Pipeline | None, *, compare: bool = True
+    cluster: Cluster,
+    store: Store,
+    folder: Path,
+    pipeline: Pipeline,
+    speech: CleanSpeech | None = None,
+    *,
+    compare: bool = True,
 ) -> Outcome:
     """`compare` scores the stacker against its members, on the held-out rows."""
-    check_destination(folder)
-    if not any(row.listed and row.clean_digest for row in store.rows):
-        raise StoreError(
-            f"{store.path}: has no clean speech to learn from. Extract a folder that holds noisy/ "
-            f"and clean/, or a manifest with a clean column; `dsense mix` makes both."
-        )
-    described = store.description
-    pipeline = pipeline or Pipeline.from_tables(
-        described.pipeline_name, described.pipeline, store.path
-    )
     rows, failures = _usable_rows(store, pipeline)
     held = hold_out([each.row for each in rows], with_noises=pipeline.stacker.holds_out_noises)
     parent = check_trainable(pipeline)
-    key = _training_key(pipeline, rows, held.is_held, parent)
+    key, synthesis = _training_key(pipeline, rows, held.is_held, parent), pipeline.synthesis
+    if isinstance(synthesis, Reconstruction):
+        fitted_rows = [
+            each for each, is_held in zip(rows, held.is_held, strict=True) if not is_held
+        ]
+        speech = speech or CleanSpeech.of_rows(store.cells(), fitted_rows)
+        key = digest(key, synthesis.model_dump(), speech.key)
+        failures += speech.failures
     with suppress(DsenseError):
         if folder.exists() and (existing := Model.load(folder)).training.get("key") == key:
             outcome = _outcome(f"{folder} is up to date.", folder, existing, failures)
             return replace(outcome, reused=len(rows))
 
-    setup, checkpoint = Setup(pipeline, None, store.cells()), CheckpointFile(folder, key)
+    mixture, facts = None, dict[str, Any]()
+    if speech and isinstance(synthesis, Reconstruction):  # first, since it may be refused
+        fitted_speech = speech.fit(cluster, synthesis.components, synthesis.passes, synthesis.seed)
+        mixture, facts["speech_frames"] = fitted_speech.mixture, fitted_speech.n_frames
+    setup, checkpoint = Setup(pipeline, None, store.cells(), mixture), CheckpointFile(folder, key)
     data = StoreData(cluster, setup, rows, held.is_held, _as_parent(parent), checkpoint)
     fit = pipeline.stacker.fit(data)
     seconds = sum(each.row.n_samples for each in rows) / pipeline.stft.sample_rate_hz
-    facts: dict[str, Any] = {"rows": len(rows), "hours": round(seconds / 3600, 3), "held_out": {}}
+    facts |= {"rows": len(rows), "hours": round(seconds / 3600, 3), "held_out": {}}
     if compare and data.can_validate and fit.without_held_out is not None:
         data.step("Comparing on held-out speech")
         systems = data.validation.compare(fit.without_held_out)
@@ -77,7 +111,7 @@ def fit_model(
                 systems[name]["seconds_per_hour"] = cost
         facts |= {"held_out": {**held.counts, "rows": sum(held.is_held)}, "systems": systems}
     cluster.progress.end()
-    model = Model(pipeline, fit.arrays, {**facts, **fit.facts, "key": key})
+    model = Model(pipeline, fit.arrays, {**facts, **fit.facts, "key": key}, mixture)
     model.save(folder)
     checkpoint.path.unlink(missing_ok=True)
     fitted = data.n_fitted_rows if fit.without_held_out is fit.arrays else data.n_rows
@@ -94,6 +128,14 @@ def check_trainable(pipeline: Pipeline) -> Model | None:
         return Model.load(parent if isinstance(parent, Path) else bundled(parent))
     except DsenseError as error:
         raise DsenseError(f"The pipeline {pipeline.name} starts from {parent}: {error}") from None
+
+
+def _require_pairs(store: Store) -> None:
+    if not any(row.listed and row.clean_digest for row in store.rows):
+        raise StoreError(
+            f"{store.path}: has no clean speech to learn from. Extract a folder that holds noisy/ "
+            f"and clean/, or a manifest with a clean column; `dsense mix` makes both."
+        )
 
 
 def _as_parent(model: Model | None) -> Parent | None:

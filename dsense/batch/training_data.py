@@ -10,7 +10,7 @@ import numpy as np
 from distributed import Future
 
 from dsense.batch.cluster import Cluster, batched
-from dsense.batch.partitions import Partitions, frames_per_partition
+from dsense.batch.partitions import Partitions, add_up, frames_per_partition
 from dsense.batch.signals import Setup, Signals
 from dsense.batch.validation import Validation
 from dsense.stackers.base import Arrays, Checkpoint, Parent, Split, SumOver
@@ -82,6 +82,24 @@ class StoreData:
     def sample(self, most: int = sys.maxsize) -> Partitions:
         return self._span(0, min(most, self._n_fitted))
 
+    def scan(self, title: str, function: Callable[..., tuple], /, *args: object) -> tuple:
+        tasks = list(enumerate(self._batches[: self._n_fitted]))
+        total, early, due = None, {}, 0
+        for (number, _), result in self._cluster.map_tasks(
+            title, _scan, tasks, self._setup, function, args
+        ):
+            if isinstance(result, Exception):
+                raise result
+            early[number] = result
+            while due in early:  # in order, so that rounding does not depend on the cluster
+                total = add_up(total, early.pop(due)) if total else early.pop(due)
+                due += 1
+        assert total
+        return total
+
+    def made(self, function: Callable[..., object], /, *args: object) -> Partitions:
+        return Partitions(self._cluster, [self._cluster.submit(function, *args)])
+
     def validate(self, candidate: Arrays) -> float:
         return self.validation.mean_sdr(candidate)
 
@@ -101,3 +119,9 @@ class StoreData:
 
 def _load(setup: Setup, rows: list[StoredRow]) -> object:
     return setup.pipeline.stacker.partition(Signals(setup, None, each) for each in rows)
+
+
+def _scan(
+    task: tuple[int, list[StoredRow]], setup: Setup, function: Callable[..., tuple], args: tuple
+) -> tuple:
+    return function((Signals(setup, None, each) for each in task[1]), *args)

@@ -42,11 +42,11 @@ class Validation:
         if not count:
             return {}
         members = list(self._setup.pipeline.enhancers)
-        stacked, noisy, average, *others = (total / count).tolist()
-        alone = dict(zip(members, others, strict=False))
-        sdrs = {NOISY: noisy, **alone, AVERAGE: average, STACKER: stacked}
+        stacked, noisy, *others = (total / count).tolist()
+        alone = dict(zip([*members, AVERAGE], others, strict=False))
+        sdrs = {NOISY: noisy, **alone, STACKER: stacked}
         systems = {name: {"sdr": value, "sdr_gain": value - noisy} for name, value in sdrs.items()}
-        for name, without in zip(members, others[len(members) :], strict=False):
+        for name, without in zip(members, others[len(members) + 1 :], strict=False):
             systems[name]["adds"] = stacked - without
         return {name: {k: round(v, 3) for k, v in line.items()} for name, line in systems.items()}
 
@@ -58,16 +58,17 @@ class Validation:
 def _total_sdrs(
     rows: list[StoredRow], setup: Setup, candidate: Arrays, in_full: bool
 ) -> tuple[NDArray, int]:
-    """The stacker's. `in_full`, also the input's, the average's, each member's, and the stacker's
+    """The stacker's. `in_full`, also the input's, each member's, their average's, and the stacker's
     without each."""
     names, total, count = list(setup.pipeline.enhancers), np.zeros(1), 0
     for each in rows:
         signals = Signals(setup, None, each)
         outputs = [signals.stacked(candidate)]
         if in_full:
-            members = signals.waveforms
-            outputs += [signals.noisy_waveform, members.mean(axis=0), *members]
-            if len(names) > 1:
+            outputs.append(signals.noisy_waveform)
+            if names:
+                outputs += [*(members := signals.waveforms), members.mean(axis=0)]
+            if len(names) > 1 and setup.pipeline.stacker.needs_members:
                 outputs += [signals.without(name).stacked(candidate) for name in names]
         with suppress(SilentReferenceError):
             total = total + np.minimum(sdr(signals.clean_waveform, np.array(outputs)), _CEILING_DB)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from numpy.typing import NDArray
 
+from dsense.batch.clean_speech import CleanSpeech
 from dsense.batch.cluster import Cluster
 from dsense.batch.extract import Extraction
 from dsense.batch.row_scores import score_recordings
@@ -25,7 +26,12 @@ def variant_systems(pipeline: Pipeline) -> list[str]:
 
 
 def score_variants(
-    cluster: Cluster, variants: Mapping[str, Pipeline], store: Store, tested: Extraction, root: Path
+    cluster: Cluster,
+    variants: Mapping[str, Pipeline],
+    store: Store,
+    speech: CleanSpeech | None,
+    tested: Extraction,
+    root: Path,
 ) -> tuple[list[Score], list[str]]:
     """The scores of all the `variant_systems`, and notes from training.
 
@@ -37,12 +43,16 @@ def score_variants(
     notes = []
     for number, (name, variant) in enumerate(variants.items(), 1):
         cluster.progress.say(f"Variant {number} of {len(variants)}: {name}")
-        trained = fit_model(cluster, store, root / FOLDER / name, variant, compare=False)
+        trained = fit_model(cluster, store, root / FOLDER / name, variant, speech, compare=False)
         notes += [f"{name}: {note}" for note in trained.notes]
-        model = Model.load(root / FOLDER / name).with_outside_members_of(variant)
+        model = load_variant(root, variant)
         setup = replace(tested.setup, pipeline=model.pipeline, model=model)
         scores += score_recordings(cluster, tested.rows, setup, [name], _output)
     return scores, notes
+
+
+def load_variant(root: Path, variant: Pipeline) -> Model:
+    return Model.load(root / FOLDER / variant.name).with_outside_members_of(variant)
 
 
 def _ratio_oracle(signals: Signals, source: Source) -> list[NDArray]:

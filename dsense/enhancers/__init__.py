@@ -1,6 +1,7 @@
 """dsense's own enhancers, by the names that pipelines use."""
 
 from dsense.enhancers.base import Enhancer, Segment
+from dsense.enhancers.mask_members import Pitch, TrainedRvm
 from dsense.enhancers.mmse import LogMmse, Mmse
 from dsense.enhancers.networks import Dtln, Gtcrn, UlUnas
 from dsense.enhancers.omlsa import OmLsa
@@ -14,6 +15,8 @@ ENHANCERS: dict[str, type[Enhancer]] = {
     "omlsa": OmLsa,
     "vts": Vts,
     "indirect-vts": IndirectVts,
+    "pitch": Pitch,
+    "rvm": TrainedRvm,
     "gtcrn": Gtcrn,
     "ulunas": UlUnas,
     "dtln": Dtln,

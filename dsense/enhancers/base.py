@@ -64,12 +64,20 @@ class Enhancer(Settings):
         return {"version": self.version, **self.model_dump(mode="json")}
 
 
-class GainEnhancer(Enhancer):
+class SpectralEnhancer(Enhancer):
     """An enhancer that scales each cell of an STFT of its own."""
 
     @property
     @abstractmethod
     def stft(self) -> Stft: ...
+
+    @property
+    def rate_hz(self) -> int:
+        return self.stft.sample_rate_hz
+
+
+class GainEnhancer(SpectralEnhancer):
+    """One that needs only the noisy power."""
 
     @abstractmethod
     def gain(self, noisy_power: NDArray, segment: Segment) -> NDArray:
@@ -78,10 +86,6 @@ class GainEnhancer(Enhancer):
         The power is float32, positive, averages 1 whatever the input's level, and has no
         frames of digital silence, which would collapse a noise estimate.
         """
-
-    @property
-    def rate_hz(self) -> int:
-        return self.stft.sample_rate_hz
 
     def enhance(self, segments: Sequence[Segment]) -> list[NDArray]:
         return [self._enhance_one(segment) for segment in segments]

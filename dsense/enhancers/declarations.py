@@ -48,7 +48,7 @@ def saved(name: str, table: dict[str, Any], folder: Path, where: str) -> Enhance
         raise DsenseError(f"{where}: {unknown('enhancer', method, ENHANCERS)}")
     enhancer = kinds[method].parse(settings, where)
     return enhancer.model_copy(
-        update={key: folder / path for key, path in enhancer.files().items()}
+        update={key: folder / path for key, path in enhancer if isinstance(path, Path)}
     )
 
 

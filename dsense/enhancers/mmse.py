@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
+from dsense.elementary import kernel
 from dsense.enhancers import gains
 from dsense.enhancers.base import GainEnhancer, Segment
-from dsense.enhancers.elementary import kernel
 from dsense.enhancers.gains import Curve, decision_directed, estimator_gain
 from dsense.enhancers.noise import track_noise
 from dsense.stft import Stft

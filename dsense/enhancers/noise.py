@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from dsense.enhancers.elementary import ONE, decay, kernel
+from dsense.elementary import ONE, decay, kernel
 
 _START_SECONDS = 1.5
 _START_QUANTILE = 0.2

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dsense.audio.blocks import Block
-from dsense.audio.resampling import resample
+from dsense.audio.resampling import resample, restore_rate
 from dsense.enhancers.alignment import Misalignment
-from dsense.enhancers.base import Enhancer, Segment
+from dsense.enhancers.base import Enhancer, Segment, SpectralEnhancer
 from dsense.enhancers.folder import Premade
 from dsense.enhancers.outside import BlackBox
 from dsense.errors import AudioError, Failure, MemberError
@@ -71,6 +71,9 @@ class Runner:
         hours = max(len(output), 1) / own_hz / 3600
         self.timings[name] = (time.perf_counter() - started) / hours
         block_only = output[lead_seconds * own_hz :].astype(np.float32)
+        if isinstance(enhancer, SpectralEnhancer) and own_hz < rate_hz:
+            heard = segment.samples[lead_seconds * own_hz :]
+            return restore_rate(block_only, heard, enhancer.stft, self.noisy(), rate_hz)
         return resample(block_only, own_hz, rate_hz, block.count_samples(rate_hz))
 
     def _segment(self, rate_hz: int, lead_seconds: int) -> Segment:

@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from dsense import speech_prior
+from dsense.elementary import ONE, inline, kernel, log
 from dsense.enhancers.base import GainEnhancer, Segment
-from dsense.enhancers.elementary import ONE, inline, kernel, log
 from dsense.enhancers.noise import track_noise
 from dsense.speech_prior import Mixture, SpeechPrior
 from dsense.stft import Stft

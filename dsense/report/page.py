@@ -1,13 +1,13 @@
 """The HTML report: one file that opens offline."""
 
 import base64
-import io
 from collections.abc import Sequence
 from pathlib import Path
 
 import jinja2
 
 from dsense.outcome import Outcome
+from dsense.report.drawing import Drawing, new_figure, png, writable
 from dsense.report.table import table, verdict
 from dsense.scores.summary import STACKER, Score
 
@@ -15,26 +15,25 @@ _TEMPLATE = Path(__file__).with_name("page.html")
 _FAILURES_SHOWN = 200
 
 
-def page(outcome: Outcome, scores: Sequence[Score]) -> str:
+def page(outcome: Outcome, scores: Sequence[Score], figures: Sequence[Drawing] = ()) -> str:
     template = jinja2.Template(_TEMPLATE.read_text(encoding="utf-8"), autoescape=True)
     return template.render(
         outcome=outcome,
         verdict=verdict(outcome),
         table=table(outcome),
         figure=outcome.systems and base64.b64encode(_figure(outcome, scores)).decode(),
+        figures=[(base64.b64encode(each.png).decode(), each.caption) for each in figures],
         failures_shown=_FAILURES_SHOWN,
     )
 
 
 def _figure(outcome: Outcome, scores: Sequence[Score]) -> bytes:
     """A PNG of each system's spread of SDR."""
-    from matplotlib.figure import Figure  # slow to import, and no worker needs it
-
     sdrs: dict[str, list[float]] = {system: [] for system in outcome.systems}
     for score in scores:
         if score.metrics and score.system in sdrs:
             sdrs[score.system].append(score.metrics["sdr"])
-    figure = Figure(figsize=(7, 1 + 0.38 * len(sdrs)), layout="constrained")
+    figure = new_figure(7, 1 + 0.38 * len(sdrs))
     axes = figure.subplots()
     boxes = axes.boxplot(
         list(sdrs.values()),
@@ -47,12 +46,10 @@ def _figure(outcome: Outcome, scores: Sequence[Score]) -> bytes:
     )
     for system, box in zip(sdrs, boxes["boxes"], strict=True):
         box.set_facecolor("#2a7fb8" if system == STACKER else "#d5dbe0")
-    labels = [name.encode(errors="replace").decode() for name in sdrs]
-    axes.set_yticks(range(1, len(sdrs) + 1), labels, parse_math=False)
+    labels = [writable(name) for name in sdrs]
+    axes.set_yticks(range(1, len(sdrs) + 1), labels)
     axes.invert_yaxis()
     axes.set_xlabel("SDR (dB)")
     axes.grid(axis="x", color="#e8e8e8")
     axes.spines[["top", "right"]].set_visible(False)
-    image = io.BytesIO()
-    figure.savefig(image, format="png", dpi=160, metadata={"Software": None})
-    return image.getvalue()
+    return png(figure)

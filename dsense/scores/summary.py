@@ -2,7 +2,7 @@
 
 import statistics
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from dsense.scores.distortion import METRICS
@@ -51,9 +51,11 @@ def summarise(scores: Sequence[Score], systems: Sequence[str]) -> dict[str, dict
     return summary
 
 
-def margin(systems: Mapping[str, Mapping[str, float]], members: Iterable[str]) -> dict[str, object]:
+def margin(
+    systems: Mapping[str, Mapping[str, float]], members: Collection[str]
+) -> dict[str, object]:
     """The member with the highest SDR and the stacker's lead over it, if there are any scores."""
-    if STACKER not in systems:
+    if STACKER not in systems or not members:
         return {}
     best = max(members, key=lambda name: systems[name]["sdr"])
     lead = systems[STACKER]["sdr"] - systems[best]["sdr"]

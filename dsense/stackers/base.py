@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Protocol, Self
 
+import numpy as np
 from numpy.typing import NDArray
 from pydantic import PositiveInt
 
@@ -50,6 +51,18 @@ class Spectra(Protocol):
     @property
     def oracle(self) -> PowerRatio:
         """(frame, frequency); in training only."""
+
+    @property
+    def origin(self) -> tuple[str, str, str]:
+        """Names for the row, its speaker if known, and its clean recording; in training only."""
+
+
+def filled_masks(spectra: Spectra) -> PowerRatio:
+    """A failed member's is the others' mean: the nearest thing to what a stacker was trained on."""
+    masks, present = spectra.masks, spectra.present
+    if present.all():
+        return masks
+    return PowerRatio(np.where(present[:, None, None], masks, masks[present].mean(axis=0)))
 
 
 class SumOver(Protocol):
@@ -110,6 +123,12 @@ class TrainingData(Protocol):
     def sample(self, most: int = ...) -> Parts:
         """Up to `most` partitions of random rows to fit to. No other rows are read."""
 
+    def scan(self, title: str, function: Callable[..., tuple], /, *args: object) -> tuple:
+        """Add up `function(rows, *args)` over batches of the `Spectra` to fit to, keeping none."""
+
+    def made(self, function: Callable[..., object], /, *args: object) -> Parts:
+        """One partition, `function(*args)`, made once on a worker."""
+
     def validate(self, candidate: Arrays) -> float:
         """Mean SDR in dB of a candidate's output, on the held-out speech."""
 
@@ -145,6 +164,10 @@ class Stacker(Settings):
         """A model to start from: a bundled one's name, a folder, or nothing."""
         return ""
 
+    @property
+    def needs_members(self) -> bool:
+        return True
+
     def located(self, folder: Path) -> Self:
         """With its paths taken from `folder`."""
         return self
@@ -156,9 +179,8 @@ class Stacker(Settings):
     def accepts(self, arrays: Arrays, stft: Stft, n_members: int) -> bool:
         """Whether `fit` could have given such arrays. A missing one raises `KeyError`."""
 
-    @abstractmethod
     def partition(self, rows: Iterable[Spectra]) -> Any:
-        """Turn some training rows into what `fit` works on."""
+        """Turn some training rows into what `fit` works on, if it asks for partitions."""
 
     @abstractmethod
     def fit(self, data: TrainingData) -> Fit: ...

@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from dsense.masks import PowerRatio, speech_dominates
+from dsense.masks import speech_dominates
 from dsense.settings import ANY_CASE
-from dsense.stackers.base import Spectra, Stacker
+from dsense.stackers.base import Spectra, Stacker, filled_masks
 from dsense.stft import Stft
 
 
@@ -24,9 +24,7 @@ class FrameStacker(Stacker):
         Layers run through the members, then through the frames of context. A row's first and last
         frames stand in for those beyond them.
         """
-        masks, present = spectra.masks, spectra.present
-        if not present.all():  # the others' mean is the nearest thing to what it was trained on
-            masks = PowerRatio(np.where(present[:, None, None], masks, masks[present].mean(axis=0)))
+        masks = filled_masks(spectra)
         values = speech_dominates(masks) if self.features == "binary" else masks
         reach, n_frames = self.context_frames, masks.shape[1]
         padded = np.pad(values, ((0, 0), (reach, reach), (0, 0)), "edge") if reach else values

@@ -1,6 +1,5 @@
 """Combining the members' masks cell by cell, with nothing learned."""
 
-from collections.abc import Iterable
 from typing import ClassVar
 
 import numpy as np
@@ -15,9 +14,6 @@ class _Untrained(Stacker):
 
     def accepts(self, arrays: Arrays, stft: Stft, n_members: int) -> bool:
         return not arrays
-
-    def partition(self, rows: Iterable[Spectra]) -> None:
-        return None
 
     def fit(self, data: TrainingData) -> Fit:
         return Fit({}, {}, without_held_out={})

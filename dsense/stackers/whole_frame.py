@@ -6,8 +6,9 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field, PositiveFloat, field_validator
+from pydantic import Field, PositiveFloat
 
+from dsense.settings import ONE_OR_MORE
 from dsense.stackers.base import Arrays, Fit, SumOver, TrainingData
 from dsense.stackers.frames import FrameStacker
 from dsense.stackers.svm_solver import Curvature, Loss, Solution, solve
@@ -26,13 +27,8 @@ class _Trial(NamedTuple):
 class WholeFrame(FrameStacker):
     """`c` lists LIBLINEAR's C, to be chosen from on held-out speech."""
 
-    c: Annotated[tuple[PositiveFloat, ...], Field(min_length=1)] = (1e-4, 1e-3, 1e-2)
+    c: Annotated[tuple[PositiveFloat, ...], ONE_OR_MORE] = (1e-4, 1e-3, 1e-2)
     tolerance: float = Field(default=1e-4, gt=0, le=0.1)
-
-    @field_validator("c", mode="before")
-    @classmethod
-    def _one_or_many(cls, value: object) -> object:
-        return [value] if isinstance(value, int | float) else value
 
     @abstractmethod
     def objective(self) -> tuple[Loss, Callable[..., tuple]]:

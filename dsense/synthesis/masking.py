@@ -3,7 +3,12 @@
 from numpy.typing import NDArray
 
 from dsense.masks import PowerRatio, amplitude_gain
+from dsense.settings import Settings
 from dsense.stft import Stft
+
+
+class Masking(Settings):
+    """Also called refiltering."""
 
 
 def apply_mask(mask: PowerRatio, noisy: NDArray, stft: Stft, n_samples: int) -> NDArray:

@@ -1,0 +1,98 @@
+"""Weiss & Ellis's two masks, as members of an ensemble."""
+
+import functools
+import json
+import zipfile
+from abc import abstractmethod
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field
+
+from dsense import pitch
+from dsense.enhancers.base import Segment, SpectralEnhancer
+from dsense.errors import DsenseError
+from dsense.kernel_machines.bank import Bank
+from dsense.stft import Stft
+from dsense.storage import file_digest, stamp
+
+
+class _Refiltering(SpectralEnhancer):
+    warm_up_seconds: ClassVar[int] = 1
+
+    @abstractmethod
+    def mask(self, samples: NDArray) -> NDArray:
+        """Map (sample,) to a (frame, frequency) amplitude gain."""
+
+    def enhance(self, segments: Sequence[Segment]) -> list[NDArray]:
+        signals, stft = (each.samples for each in segments), self.stft
+        return [stft.synthesise(stft.analyse(x) * self.mask(x), len(x)) for x in signals]
+
+
+class Pitch(_Refiltering):
+    """Keeps the cells of voiced frames that agree with the pitch by more than a threshold."""
+
+    version: ClassVar[int] = 1
+
+    unvoiced_score: float = Field(default=0.3, ge=-1, le=1)
+    threshold: float = Field(default=0.5, ge=-1, le=1)
+    envelope_threshold: float = Field(default=0.2, ge=-1, le=1)
+
+    @property
+    def stft(self) -> Stft:
+        return Stft(sample_rate_hz=pitch.RATE_HZ, frame_samples=256, hop_samples=64, window="hann")
+
+    def mask(self, samples: NDArray) -> NDArray:
+        correlogram = pitch.Correlogram(samples, self.stft)
+        is_low = self.stft.frequencies_hz < pitch.ENVELOPES_FROM_HZ
+        thresholds = np.where(is_low, self.threshold, self.envelope_threshold)
+        return correlogram.agreement(correlogram.track(self.unvoiced_score)) > thresholds
+
+
+class TrainedRvm(_Refiltering):
+    """`model` is the folder of an rvm or kernel-svm stacker's model, or the arrays in it."""
+
+    version: ClassVar[int] = 1
+
+    model: Path
+
+    @property
+    def stft(self) -> Stft:
+        return self._loaded()[0].design.stft
+
+    def check(self) -> None:
+        self._loaded()
+
+    def files(self) -> dict[str, Path]:
+        if not self.model.is_dir():
+            return {"model": self.model}
+        description = json.loads((self.model / "model.json").read_text(encoding="utf-8"))
+        return {"model": self.model / description["arrays"]}
+
+    def identity(self) -> dict[str, Any]:
+        return super().identity() | {"model": self._loaded()[1]}
+
+    def mask(self, samples: NDArray) -> NDArray:
+        return self._loaded()[0].gain(samples)
+
+    def _loaded(self) -> tuple[Bank, str]:
+        try:
+            path = self.files()["model"]
+            bank, content = _load_bank(path, stamp(path))
+        except (OSError, EOFError, KeyError, TypeError, ValueError, zipfile.BadZipFile) as error:
+            raise DsenseError(
+                f"{self.model}: not the model of an rvm or kernel-svm stacker ({error}). "
+                f"Make one with `dsense run rvm-2006`."
+            ) from None
+        if bank.design.n_members:
+            raise DsenseError(f'{self.model}: it has members of its own. Train it without "masks".')
+        return bank, content
+
+
+@functools.lru_cache(maxsize=4)
+def _load_bank(path: Path, _stamp: str) -> tuple[Bank, str]:
+    with np.load(path, allow_pickle=False) as archive:
+        return Bank.of(archive), file_digest(path)

@@ -1,0 +1,161 @@
+"""Figures 1 to 7 of Weiss & Ellis (2006)."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from dsense.report.drawing import Drawing, new_figure, png, writable
+from dsense.scores.study import Condition, Study
+from dsense.scores.summary import ORACLE, STACKER
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_BLUE, _ORANGE, _GREEN, _GREY = "#2a7fb8", "#d9822b", "#3a9d6e", "#7a848d"
+_MOST_NOISES = 10
+_RANGE_DB = 60
+_INPUT, _OUTPUT = "Input SNR (dB)", "Gain in magnitude SNR (dB)"
+
+
+def draw_figures(study: Study) -> list[Drawing]:
+    noises = " On noise of the types met in training." if study.conditions(is_seen=True) else ""
+    rates = {"false_accepts": "Noise cells accepted", "false_rejects": "Speech cells rejected"}
+    energies = {"noise_added": "Noise energy added", "speech_deleted": "Speech energy deleted"}
+    return [
+        Drawing(_accuracy(study), "The accuracy of the hard mask at each frequency." + noises),
+        Drawing(
+            _syntheses(study), "Magnitude SNR over the input's, by mask and synthesis." + noises
+        ),
+        Drawing(_errors(study, rates), "The hard masks' false accepts and false rejects." + noises),
+        Drawing(_errors(study, energies), "The energy in those wrong cells." + noises),
+        Drawing(_noises(study), "The stacker by type of noise. Dashed ones are not in training."),
+        Drawing(_information(study), "Mutual information with the true mask." + noises),
+        Drawing(
+            _example(study), f"The start of {study.example.id}, with magnitude SNRs over all of it."
+        ),
+    ]
+
+
+def _accuracy(study: Study) -> bytes:
+    figure, hz = new_figure(7, 3.4), study.stft.frequencies_hz
+    axes = figure.subplots()
+    for system, colour in _compared(study.classifier, _GREEN).items():
+        total = study.total(system, study.main_conditions)
+        values = 100 * total.accuracy_by_frequency()
+        axes.plot(hz, values, color=colour, label=f"{system}: {values.mean():.1f}%")
+    speech = 100 * total.speech_by_frequency()
+    commoner = np.maximum(speech, 100 - speech)
+    axes.plot(hz, commoner, "--", color=_GREY, label=f"the commoner label: {commoner.mean():.1f}%")
+    axes.plot(hz, speech, ":", color=_GREY, label=f"all speech: {speech.mean():.1f}%")
+    _finish(axes, "Frequency (Hz)", "Accuracy (%)")
+    return png(figure)
+
+
+def _syntheses(study: Study) -> bytes:
+    masks = [(ORACLE, "hard", _GREY), (STACKER, "soft", _BLUE), (STACKER, "hard", _GREEN)]
+    figure = new_figure(7, 4.4)
+    axes = figure.subplots()
+    for system, kind, colour in [*masks, (study.rival, "soft", _ORANGE)][: 3 + bool(study.rival)]:
+        for synthesis, style in ("gmm", "-"), ("refiltering", "--"):
+            label = f"{system}{f' {kind}' if system == STACKER else ''}, {synthesis}"
+            gains = _gains(study, system, study.main_conditions, f"{synthesis}_{kind}_db")
+            _curve(axes, gains, color=colour, linestyle=style, label=label)
+    _finish(axes, _INPUT, _OUTPUT, ncols=2)
+    return png(figure)
+
+
+def _errors(study: Study, titles: Mapping[str, str]) -> bytes:
+    figure = new_figure(7, 3)
+    for axes, (measure, title) in zip(figure.subplots(1, 2), titles.items(), strict=True):
+        for system, colour in _compared(study.rival, _ORANGE).items():
+            lines = study.by_snr(system, study.main_conditions)
+            _curve(
+                axes, {x: 100 * y[measure] for x, y in lines.items()}, color=colour, label=system
+            )
+        axes.set_ylim(bottom=0)
+        _finish(axes, _INPUT, f"{title} (%)")
+    return png(figure)
+
+
+def _noises(study: Study) -> bytes:
+    types = sorted({(not each.is_seen, each.noise_type) for each in study.errors})
+    groups = {name or "all": study.conditions(noise_type=name) for _, name in types}
+    if len(groups) > _MOST_NOISES:
+        groups = {"seen": study.conditions(is_seen=True), "unseen": study.conditions(is_seen=False)}
+    figure = new_figure(7, 4)
+    axes = figure.subplots()
+    for name, conditions in groups.items():
+        if conditions:
+            gains = _gains(study, STACKER, conditions, "gmm_soft_db")
+            gains = gains or _gains(study, STACKER, conditions, "refiltering_soft_db")
+            style = "-" if conditions[0].is_seen else "--"
+            _curve(axes, gains, linestyle=style, label=writable(name[:40]))
+    axes.axhline(0, color=_GREY, linewidth=0.8)
+    _finish(axes, _INPUT, _OUTPUT, ncols=2)
+    return png(figure)
+
+
+def _information(study: Study) -> bytes:
+    curves = [(STACKER, "information_bits", _BLUE, STACKER)]
+    if study.rival:
+        curves.append((study.rival, "information_bits", _ORANGE, study.rival))
+        curves.append((study.rival, "joint_information_bits", _GREEN, "both"))
+    figure = new_figure(7, 3.2)
+    axes = figure.subplots()
+    for system, measure, colour, label in curves:
+        lines = study.by_snr(system, study.main_conditions)
+        _curve(axes, {x: y[measure] for x, y in lines.items()}, color=colour, label=label)
+    axes.set_ylim(bottom=0)
+    _finish(axes, _INPUT, "Mutual information (bits per cell)")
+    return png(figure)
+
+
+def _example(study: Study) -> bytes:
+    """A row for the truth, and one for each system: its mask, and then two spectra."""
+    masks, spectra = study.example.masks, study.example.spectra
+    figure = new_figure(9, 2 * len(masks))
+    grid = figure.subplots(len(masks), 3, sharex=True, sharey=True)
+    top = max(max(float(each.max()) for each in spectra.values()), 1e-30)
+    seconds = len(masks[ORACLE]) * study.stft.hop_seconds
+    placing = {
+        "origin": "lower",
+        "aspect": "auto",
+        "extent": (0, seconds, 0, study.stft.sample_rate_hz / 2_000),
+    }
+    for row, (system, mask) in zip(grid, masks.items(), strict=True):
+        row[0].imshow(mask.T, cmap="Greys", vmin=0, vmax=1, **placing)
+        row[0].set_title(f"{system}, mask", fontsize="medium")
+        row[0].set_ylabel("kHz")
+        own = [title for title in spectra if title.startswith(f"{system},")] or list(spectra)[:2]
+        for axes, title in zip(row[1:], own, strict=False):
+            levels = 20 * np.log10(np.maximum(spectra[title] / top, 1e-6))
+            axes.imshow(levels.T, cmap="magma", vmin=-_RANGE_DB, vmax=0, **placing)
+            axes.set_title(title, fontsize="medium")
+        row[2].set_visible(len(own) > 1)
+    grid[-1, 0].set_xlabel("Time (s)")
+    return png(figure)
+
+
+def _compared(other: str, colour: str) -> dict[str, str]:
+    return {STACKER: _BLUE} | ({other: colour} if other else {})
+
+
+def _gains(
+    study: Study, system: str, conditions: list[Condition], measure: str
+) -> dict[int, float]:
+    """Empty if the system has no such measure."""
+    lines = study.by_snr(system, conditions)
+    return {x: y[measure] - y["noisy_db"] for x, y in lines.items() if measure in y}
+
+
+def _curve(axes: "Axes", points: Mapping[int, float], **style: Any) -> None:
+    if points:
+        axes.plot(list(points), list(points.values()), marker="o", markersize=3, **style)
+
+
+def _finish(axes: "Axes", across: str, up: str, ncols: int = 1) -> None:
+    axes.set(xlabel=across, ylabel=up)
+    axes.grid(color="#e8e8e8")
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(frameon=False, fontsize="small", ncols=ncols)

@@ -1,0 +1,178 @@
+"""Filling in the cells that a mask hides, from a Gaussian mixture over clean log spectra.
+
+A cell's `reliability` is the probability that it holds speech. One that does not is an upper bound
+on the speech, which has a Gaussian's truncated mean under it.
+"""
+
+from typing import Annotated, Literal
+
+import numpy as np
+from numpy.polynomial import Chebyshev, Polynomial
+from numpy.typing import NDArray
+from pydantic import Field, PositiveInt
+from scipy.special import erfcx, softmax
+
+from dsense.elementary import ONE, decay, inline, kernel, log
+from dsense.settings import ANY_CASE, Settings
+from dsense.speech_prior import POWER_FLOOR, Mixture
+from dsense.stft import power
+
+Estimate = Literal["magnitude", "log", "unbounded"]
+
+_NEGLIGIBLE = 1e-5  # of a frame's posterior
+_FRAMES_AT_ONCE = 2_048
+_DENSITY = np.float32(1 / np.sqrt(2 * np.pi))
+_NATS_PER_DB = np.log(10) / 10
+
+
+class Reconstruction(Settings):
+    """The `estimate` has the least squared error in "magnitude" or in "log" power. An "unbounded"
+    one is in log power too, but learns nothing from hidden cells, which may come out louder."""
+
+    components: int = Field(default=512, ge=1, le=4_096)
+    passes: PositiveInt = 20
+    seed: int = Field(default=0, ge=0)
+    estimate: Annotated[Estimate, ANY_CASE] = "magnitude"
+
+    def gain(self, noisy: NDArray, reliability: NDArray, speech: Mixture) -> NDArray:
+        """Map complex `noisy` and `reliability`, both (frame, frequency), to an amplitude gain.
+
+        The mixture's speech has a mean cell power of 1; this one's is taken from the mask.
+        """
+        cells = power(noisy).astype(np.float64)
+        n_sounding = cells.any(axis=1).sum() * cells.shape[1]
+        if not (kept := np.sum(reliability * cells)):
+            return np.zeros(noisy.shape, np.float32)
+        observed = np.log(np.maximum(cells * (n_sounding / kept), POWER_FLOOR))
+        hidden = hidden_speech(observed, reliability, speech, self.estimate)
+        if self.estimate == "magnitude":
+            return reliability + (1 - reliability) * hidden
+        return np.exp((1 - reliability) * hidden / 2)
+
+
+def hidden_speech(
+    observed: NDArray, reliability: NDArray, speech: Mixture, estimate: Estimate
+) -> NDArray:
+    """What each cell's speech is expected to be, if it is hidden.
+
+    Parameters
+    ----------
+    observed : (frame, frequency)
+        Natural-log power, on the mixture's scale.
+    reliability : (frame, frequency)
+
+    Returns
+    -------
+    (frame, frequency) float32
+        The mean of the speech's magnitude over the observed one, or of ln of their powers' ratio.
+    """
+    means, spreads = speech.means.astype(np.float32), np.sqrt(speech.variances, dtype=np.float32)
+    weights, bounded = speech.weights.astype(np.float32), estimate != "unbounded"
+    by_bin = means.T.copy(), (1 / spreads).T.copy()
+    estimates = np.empty(observed.shape, np.float32)
+    for start in range(0, len(observed), _FRAMES_AT_ONCE):
+        block = slice(start, start + _FRAMES_AT_ONCE)
+        seen, trust = observed[block].astype(np.float32), reliability[block].astype(np.float32)
+        scores = _log_likelihoods(seen, trust, weights, *by_bin, bounded)
+        posterior = softmax(scores + np.log(speech.weights), axis=1).astype(np.float32)
+        if bounded:
+            estimates[block] = _truncated(seen, posterior, means, spreads, estimate == "log")
+        else:
+            estimates[block] = posterior @ means - seen
+    return estimates
+
+
+def _fit_mills_ratio() -> NDArray:
+    def ratio_over_t(t: NDArray) -> NDArray:
+        return np.sqrt(np.pi / 2) * erfcx(4 * (1 / t - 1) / np.sqrt(2)) / t
+
+    fitted = Chebyshev.interpolate(ratio_over_t, 8, domain=[0, 1]).convert(kind=Polynomial)
+    return fitted.coef.astype(np.float32)
+
+
+_MILLS = tuple(_fit_mills_ratio()[::-1])
+
+
+@inline
+def _mills_ratio(z: np.float32) -> np.float32:
+    """The standard normal's tail beyond |z|, over its density at z; within a relative 2e-5."""
+    t, total = np.float32(4) / (np.float32(4) + abs(z)), np.float32(0)
+    for coefficient in _MILLS:
+        total = total * t + coefficient
+    return total * t
+
+
+@kernel
+def _log_likelihoods(
+    observed: NDArray,
+    reliability: NDArray,
+    weights: NDArray,
+    means: NDArray,
+    precisions: NDArray,
+    bounded: bool,
+) -> NDArray:
+    """(frame, component), less a constant; `means` and `precisions`, which are 1 / standard
+    deviation, are (frequency, component).
+
+    Densities are relative to that of the cell's nearest component, and stop at exp(-50) of it.
+    """
+    scores = np.zeros((len(observed), len(weights)), np.float32)
+    densities, below = np.empty(len(weights), np.float32), np.empty(len(weights), np.float32)
+    half = np.float32(0.5)
+    for k in range(len(means)):
+        mean, precision = means[k], precisions[k]
+        for frame in range(len(observed)):
+            seen, trust, score = observed[frame, k], reliability[frame, k], scores[frame]
+            nearest, above = np.int32(2**31 - 1), np.int32(0)
+            for c in range(len(weights)):
+                z = (seen - mean[c]) * precision[c]
+                # Positive floats sort as their bits do, and a minimum of integers vectorises.
+                nearest = np.int32(min(nearest, np.float32(half * z * z).view(np.int32)))
+                above = np.int32(above | np.int32(z > 0))
+            least = np.int32(nearest).view(np.float32)
+            scale = decay(least) if above else ONE  # under every mean, the tails stay relative
+            mean_density = mean_below = np.float32(0)
+            for c in range(len(weights)):
+                z = (seen - mean[c]) * precision[c]
+                height = decay(half * z * z - least)
+                tail = _DENSITY * scale * height * _mills_ratio(z)
+                densities[c], below[c] = height * precision[c], ONE - tail if z > 0 else tail
+                mean_density += weights[c] * densities[c]
+                mean_below += weights[c] * below[c]
+            if bounded:  # each is divided by its mean, since one is a density and one is not
+                present, hidden, rest = trust / mean_density, (ONE - trust) / mean_below, 0.0
+            else:  # the density is per dB
+                absolute = decay(least) * _DENSITY * np.float32(_NATS_PER_DB)
+                present, hidden, rest = trust * absolute if trust < 1 else ONE, ONE - ONE, 1 - trust
+            floor = np.float32(rest + 1e-36)
+            for c in range(len(weights)):
+                score[c] += log(present * densities[c] + hidden * below[c] + floor)
+    return scores
+
+
+@inline
+def _log_below(z: np.float32) -> np.float32:
+    """ln of the standard normal's distribution function, plus z² / 2 where z is negative."""
+    tail = _DENSITY * _mills_ratio(z)
+    return log(ONE - tail * decay(np.float32(0.5) * z * z) if z > 0 else tail)
+
+
+@kernel
+def _truncated(
+    observed: NDArray, posterior: NDArray, means: NDArray, spreads: NDArray, in_log: bool
+) -> NDArray:
+    """`hidden_speech`, for (frame, component) `posterior` and (component, frequency) Gaussians."""
+    totals, half, zero = np.zeros(observed.shape, np.float32), np.float32(0.5), np.float32(0)
+    for frame in range(len(observed)):
+        for c in np.flatnonzero(posterior[frame] > _NEGLIGIBLE):
+            for k in range(observed.shape[1]):
+                spread = spreads[c, k]
+                z = (observed[frame, k] - means[c, k]) / spread
+                above = half * max(z, zero) ** 2 + _log_below(z)
+                if in_log:
+                    value = -spread * (z + _DENSITY * np.exp(-above))
+                else:  # a log-normal's partial mean
+                    shifted = z - half * spread
+                    value = np.exp(half * max(shifted, zero) ** 2 + _log_below(shifted) - above)
+                totals[frame, k] += posterior[frame, c] * value
+    return totals
