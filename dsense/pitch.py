@@ -18,10 +18,13 @@ LAGS = np.arange(16, 101)
 ENVELOPES_FROM_HZ = 800  # above this, several harmonics beat within one filter
 
 _WINDOW = 160
-_SPAN = _WINDOW + LAGS[-1]
+_FIRST_LAG, _N_LAGS = int(LAGS[0]), len(LAGS)
+_LANES = 96  # the lags, and spare ones to fill the last vector
+_SPAN = _WINDOW + _FIRST_LAG + _LANES
+_QUIET = np.float32(1e-9)  # an energy that is only the FFT's rounding error
 _OCTAVE_TILT, _VOICING_COST = 0.15, 0.2
 _ERB_PER_HZ = 0.00437
-_CHANNELS = 64
+_CHANNELS = 64  # twice as many gave the same masks
 
 
 class Correlogram:
@@ -87,24 +90,18 @@ def _auditory_channels(samples: NDArray, centres_hz: NDArray) -> NDArray:
     return channels
 
 
-_FIRST_LAG, _N_LAGS = int(LAGS[0]), len(LAGS)
-_QUIET = np.float32(1e-9)  # an energy that is only the FFT's rounding error
-
-
 @kernel
 def _summary(channels: NDArray, starts: NDArray) -> NDArray:
     summary, total = np.zeros((len(starts), _N_LAGS), np.float32), np.zeros(len(starts), np.float32)
-    products, energies = np.empty(_N_LAGS, np.float32), np.empty(_N_LAGS, np.float32)
+    products, energies = np.empty(_LANES, np.float32), np.empty(_N_LAGS, np.float32)
     for channel in channels:
+        squares = np.cumsum(channel.astype(np.float64) ** 2)
         for frame, start in enumerate(starts):
-            own, later = channel[start : start + _WINDOW], channel[start + _FIRST_LAG :]
-            energy, running = _dot(own, own, 0), 0.0
-            for n in range(_WINDOW):
-                running += np.float64(later[n]) ** 2
+            own = channel[start : start + _WINDOW]
+            _correlate(own, channel[start + _FIRST_LAG :], products)
+            energy, earlier = _dot(own, own), squares[start + _FIRST_LAG - 1 :]
             for lag in range(_N_LAGS):
-                products[lag], energies[lag] = _dot(own, later, lag), max(running, 0) + _QUIET
-                if lag + 1 < _N_LAGS:
-                    running += np.float64(later[lag + _WINDOW]) ** 2 - np.float64(later[lag]) ** 2
+                energies[lag] = earlier[lag + _WINDOW] - earlier[lag] + _QUIET
             for lag in range(_N_LAGS):
                 summary[frame, lag] += products[lag] * np.sqrt(energy / energies[lag])
             total[frame] += energy
@@ -118,16 +115,26 @@ def _at_periods(channels: NDArray, starts: NDArray, periods: NDArray) -> NDArray
         for frame in np.flatnonzero(periods):
             own = channel[starts[frame] :][:_WINDOW]
             later = channel[starts[frame] + periods[frame] :][:_WINDOW]
-            scale = np.sqrt((_dot(own, own, 0) + _QUIET) * (_dot(later, later, 0) + _QUIET))
-            agreement[frame, number] = _dot(own, later, 0) / scale
+            scale = np.sqrt((_dot(own, own) + _QUIET) * (_dot(later, later) + _QUIET))
+            agreement[frame, number] = _dot(own, later) / scale
     return agreement
 
 
+@kernel
+def _correlate(window: NDArray, later: NDArray, products: NDArray) -> None:
+    """Four samples at a time, which keeps the sums in registers for longer."""
+    products[:] = 0
+    for n in range(0, len(window), 4):
+        a, b, c, d, run = window[n], window[n + 1], window[n + 2], window[n + 3], later[n:]
+        for lag in range(len(products)):
+            products[lag] += a * run[lag] + b * run[lag + 1] + c * run[lag + 2] + d * run[lag + 3]
+
+
 @inline
-def _dot(window: NDArray, other: NDArray, lag: int) -> np.float32:
+def _dot(window: NDArray, other: NDArray) -> np.float32:
     total = np.float32(0)
     for n in range(_WINDOW):
-        total += window[n] * other[np.uint64(n + lag)]  # unsigned, so that it vectorises
+        total += window[n] * other[n]
     return total
 
 

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import softmax
 
 from dsense.errors import DsenseError
 from dsense.stft import Stft, power
@@ -17,8 +16,9 @@ from dsense.storage import written_whole
 FORMAT_VERSION = 1
 BUNDLED = Path(__file__).parent / "data" / "speech-prior.npz"
 POWER_FLOOR = 1e-8  # of the mean cell; keeps the logarithm of an empty band finite
-_VARIANCE_FLOOR = 0.05
-_FRAMES_AT_ONCE = 4_096
+VARIANCE_FLOOR = 0.05  # about 1 dB squared
+_FRAMES_AT_ONCE = 1_024
+_NEGLIGIBLE_NATS = 50  # any further, and products would be subnormal, which is slow
 
 Statistics = tuple[NDArray, NDArray, NDArray, float]
 
@@ -85,31 +85,34 @@ def expectation(frames: NDArray, mixture: Mixture) -> Statistics:
     log_likelihood
         Summed over frames, in nats.
     """
-    precisions = 1 / mixture.variances
-    slopes = np.hstack([mixture.means * precisions, -0.5 * precisions])
+    # Products are in the frames' precision, so they are taken about the middle, where less cancels.
+    centre = (mixture.weights @ mixture.means).astype(frames.dtype)
+    means, precisions = mixture.means - centre, 1 / mixture.variances
     offsets = np.log(mixture.weights) - 0.5 * np.sum(
-        np.log(2 * np.pi * mixture.variances) + mixture.means**2 * precisions, axis=1
+        np.log(2 * np.pi * mixture.variances) + means**2 * precisions, axis=1
     )
-    counts, moments, log_likelihood = np.zeros(len(slopes)), np.zeros(slopes.shape), 0.0
+    slopes = np.column_stack([means * precisions, -0.5 * precisions, offsets]).astype(frames.dtype)
+    moments, log_likelihood = np.zeros(slopes.shape), 0.0
     for start in range(0, len(frames), _FRAMES_AT_ONCE):
-        block = frames[start : start + _FRAMES_AT_ONCE].astype(np.float64)
-        terms = np.hstack([block, block**2])
-        joint = terms @ slopes.T + offsets
-        posterior = softmax(joint, axis=1)
-        # The likeliest component's joint and posterior give the evidence without a second exp.
-        log_likelihood += float(np.sum(joint.max(axis=1) - np.log(posterior.max(axis=1))))
-        posterior[posterior < 1e-30] = 0  # subnormal numbers slow the product below
-        counts += posterior.sum(axis=0)
-        moments += posterior.T @ terms
-    sums, squares = np.hsplit(moments, 2)
-    return counts, sums, squares, log_likelihood
+        block = frames[start : start + _FRAMES_AT_ONCE] - centre
+        terms = np.hstack([block, block**2, np.ones_like(block[:, :1])])
+        joint = terms @ slopes.T
+        highest = joint.max(axis=1, keepdims=True)
+        joint -= highest
+        odds = np.exp(np.maximum(joint, -_NEGLIGIBLE_NATS, out=joint), out=joint)
+        totals = odds.sum(axis=1, keepdims=True)
+        log_likelihood += float(np.sum(highest + np.log(totals), dtype=np.float64))
+        moments += odds.T @ (terms / totals)
+    (sums, squares), counts = np.hsplit(moments[:, :-1], 2), moments[:, -1]
+    shifted = sums + counts[:, None] * centre
+    return counts, shifted, squares + (sums + shifted) * centre, log_likelihood
 
 
 def maximisation(statistics: Statistics) -> Mixture:
     counts, sums, squares, _ = statistics
     counts = np.maximum(counts, 1e-10)
     means = sums / counts[:, None]
-    variances = np.maximum(squares / counts[:, None] - means**2, _VARIANCE_FLOOR)
+    variances = np.maximum(squares / counts[:, None] - means**2, VARIANCE_FLOOR)
     return Mixture(counts / counts.sum(), means, variances)
 
 

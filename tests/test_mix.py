@@ -96,3 +96,38 @@ def test_only_a_set_to_train_on_keeps_some_voices_and_noises_apart(tmp_path, on)
     assert held.is_held == [each["held_out"] == "yes" for each in columns]
     voice = columns[held.is_held.index(True)]["speech"]
     assert len({each["noise"] for each in mixed(count=50) if each["speech"] == voice}) > 1
+
+
+def test_a_crossed_set_has_every_pairing_and_synthetic_noise_its_colour(tmp_path, sources, on):
+    kinds = ["white", "Pink", "speech-shaped"]
+    options = {"snrs_db": [0, 5], "synthetic": kinds, "rate_hz": 8_000, "crossed": True, **on}
+    assert dsense.mix(*sources, tmp_path / "out", **options).done == 3 * 5 * 2
+    recordings = read_corpus(tmp_path / "out").recordings
+    by = {
+        tuple(x.columns[name] for name in ("speech", "noise_type", "snr_db")): x for x in recordings
+    }
+    assert len(by) == 30
+
+    def octaves_db(samples):
+        hz, power = signal.periodogram(samples, 8_000)
+        return 10 * np.log10(np.histogram(hz, [400, 800, 1_600, 3_200], weights=power)[0])
+
+    for kind in map(str.lower, kinds):
+        noisy, clean = read(by["0", kind, "5"].noisy), read(by["0", kind, "5"].clean)
+        assert len(clean) == -(-len(sentence(0)) // 2)
+        assert snr_db(clean, noisy) == pytest.approx(5, abs=0.01)
+        steps = {"white": 3, "pink": 0}.get(kind, np.diff(octaves_db(clean)))
+        np.testing.assert_allclose(np.diff(octaves_db(noisy - clean)), steps, atol=1.5)
+    with pytest.raises(dsense.DsenseError, match="Did you mean 'white'"):
+        dsense.mix(*sources, tmp_path / "out", synthetic=["wite"], **on)
+
+
+def test_a_room_stays_in_the_clean_side_without_delay(tmp_path, sources, on):
+    response = np.zeros(2_000)
+    response[[100, 900]] = 0.8, 0.4
+    write(tmp_path / "rooms/hall.wav", response)
+    dsense.mix(*sources, tmp_path / "out", count=1, rooms=tmp_path / "rooms", **on)
+    [pair] = read_corpus(tmp_path / "out").recordings
+    dry = sentence(int(pair.columns["speech"]))
+    assert np.corrcoef(read(pair.clean), dry + 0.5 * np.pad(dry, (800, 0))[:-800])[0, 1] > 0.9999
+    assert pair.columns["room"] == "hall"

@@ -64,6 +64,7 @@ class CleanSpeech:
         self._advice = advice
         self.key = digest([each.key for each in pieces])
         self.n_recordings = len({each.id for each in pieces})
+        self.n_frames = sum(map(self._count_frames, pieces))
         self._fitted: dict[tuple[int, int, int], FittedMixture] = {}
 
     @classmethod
@@ -113,20 +114,23 @@ class CleanSpeech:
             self._fitted[components, passes, seed] = self._fit(cluster, components, passes, seed)
         return self._fitted[components, passes, seed]
 
-    def _fit(self, cluster: Cluster, components: int, passes: int, seed: int) -> FittedMixture:
-        def count_frames(piece: _Piece) -> int:
-            return self._stft.count_frames(piece.n_samples)
-
-        size = frames_per_partition(sum(map(count_frames, self._pieces)))
-        parts = [(batch, self._stft) for batch in batched(self._pieces, count_frames, size)]
-        frames = Partitions.load(cluster, "Loading speech", _load, parts)
-        [sizes] = frames.sum(_size) if parts else [[]]
-        if sum(sizes) < (fewest := _FEWEST_FRAMES * components):
+    def require_enough(self, n_frames: int, components: int) -> None:
+        if n_frames < (fewest := _FEWEST_FRAMES * components):
             raise DsenseError(
-                f"{self._place}: {counted(sum(sizes), 'frame')} of clean speech are too few for "
+                f"{self._place}: {counted(n_frames, 'frame')} of clean speech are too few for "
                 f"{components} components, which need {fewest:,}, or "
                 f"{fewest * self._stft.hop_seconds:.0f} s. {self._advice}"
             )
+
+    def _count_frames(self, piece: _Piece) -> int:
+        return self._stft.count_frames(piece.n_samples)
+
+    def _fit(self, cluster: Cluster, components: int, passes: int, seed: int) -> FittedMixture:
+        size = frames_per_partition(self.n_frames)
+        parts = [(batch, self._stft) for batch in batched(self._pieces, self._count_frames, size)]
+        frames = Partitions.load(cluster, "Loading speech", _load, parts)
+        [sizes] = frames.sum(_size) if parts else [[]]
+        self.require_enough(sum(sizes), components)  # digital silence is left out by now
         seeds = _seeds(frames, sizes, components, seed)
         cluster.progress.start("Fitting the mixture")
         likelihoods, steps = [], refine(seeds, lambda mixture: frames.sum(expectation, mixture))

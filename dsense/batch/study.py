@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dsense.audio.corpus import Corpus
+from dsense.audio.mixing import rms
 from dsense.batch.cluster import Cluster
 from dsense.batch.extract import Extraction
 from dsense.batch.signals import Setup, Signals
@@ -17,7 +18,6 @@ from dsense.pipeline import Figures, Pipeline
 from dsense.scores.mask_errors import MaskErrors, magnitude_snr
 from dsense.scores.study import Condition, Example, Study
 from dsense.scores.summary import ORACLE, STACKER
-from dsense.stft import power
 from dsense.store.cells import StoredRow
 from dsense.synthesis import Reconstruction
 
@@ -88,6 +88,8 @@ class _Row:
     def __init__(self, stored: StoredRow, setup: Setup, models: Models) -> None:
         signals = Signals(setup, None, stored)
         self.noisy, self.clean = signals.noisy, signals.stft.analyse(signals.clean_waveform)
+        clean = signals.clean_waveform
+        self.snr_db = 20 * np.log10(rms(clean) / rms(signals.noisy_waveform - clean))
         self.gains = {ORACLE: speech_exceeds_noise(self.clean, self.noisy).astype(np.float32)}
         self._models = {ORACLE: models[STACKER], **models}
         for name, model in models.items():
@@ -116,16 +118,15 @@ def _measure(
 ) -> tuple[int, dict[str, MaskErrors]] | None:
     """The row's SNR in dB, and each system's errors; None if it has no speech."""
     row = _Row(stored, setup, models)
-    if not (speech := float(power(row.clean).sum())):
+    if not row.clean.any():
         return None
-    noise = max(float(power(row.noisy - row.clean).sum()), speech / 10 ** (_HIGHEST_SNR_DB / 10))
     errors = {}
     for system, gain in row.gains.items():
         estimates = {"noisy": row.noisy, **row.estimates(system)}
         snrs = {f"{name}_db": magnitude_snr(row.clean, each) for name, each in estimates.items()}
         masks = gain >= 0.5, row.gains[STACKER] >= 0.5
         errors[system] = MaskErrors.of(row.clean, row.noisy, *masks, snrs)
-    return round(10 * np.log10(speech / noise)), errors
+    return round(min(row.snr_db, _HIGHEST_SNR_DB)), errors
 
 
 def _example(stored: StoredRow, setup: Setup, models: Models) -> Example:

@@ -57,15 +57,20 @@ def train(
 def given_speech(
     cluster: Cluster, speech: str | os.PathLike[str] | None, pipelines: Sequence[Pipeline]
 ) -> CleanSpeech | None:
-    """For `pipelines` that share an STFT."""
+    """For `pipelines` that share an STFT. Too little is refused at once."""
     if speech is None:
         return None
-    if not any(isinstance(each.synthesis, Reconstruction) for each in pipelines):
+    syntheses = [each.synthesis for each in pipelines if isinstance(each.synthesis, Reconstruction)]
+    if not syntheses:
         raise DsenseError(
             f'--speech is for a [synthesis] with method = "gmm", which the pipeline '
             f"{pipelines[0].name} does not have. Leave it out."
         )
-    return CleanSpeech.of_files(cluster, read_corpus(Path(speech), side="clean"), pipelines[0].stft)
+    clean = CleanSpeech.of_files(
+        cluster, read_corpus(Path(speech), side="clean"), pipelines[0].stft
+    )
+    clean.require_enough(clean.n_frames, max(each.components for each in syntheses))
+    return clean
 
 
 def fit_model(

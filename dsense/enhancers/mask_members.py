@@ -38,8 +38,8 @@ class Pitch(_Refiltering):
     version: ClassVar[int] = 1
 
     unvoiced_score: float = Field(default=0.3, ge=-1, le=1)
-    threshold: float = Field(default=0.5, ge=-1, le=1)
-    envelope_threshold: float = Field(default=0.2, ge=-1, le=1)
+    threshold: float = Field(default=0.6, ge=-1, le=1)
+    envelope_threshold: float = Field(default=0.48, ge=-1, le=1)
 
     @property
     def stft(self) -> Stft:

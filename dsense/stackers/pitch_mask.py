@@ -13,6 +13,7 @@ from dsense.settings import ANY_CASE, ONE_OR_MORE
 from dsense.stackers.base import Arrays, Fit, Spectra, Stacker, TrainingData
 from dsense.stft import Stft, power
 
+_Score = Annotated[float, Field(ge=-1, le=1)]
 _THRESHOLDS = np.linspace(-1, 1, 101)
 
 
@@ -24,14 +25,7 @@ class PitchMask(Stacker):
     version: ClassVar[int] = 1
 
     tune_for: Annotated[Literal["accuracy", "magnitude"], ANY_CASE] = "accuracy"
-    unvoiced_score: Annotated[tuple[Annotated[float, Field(ge=-1, le=1)], ...], ONE_OR_MORE] = (
-        -1,
-        0.2,
-        0.3,
-        0.4,
-        0.5,
-        0.6,
-    )
+    unvoiced_score: Annotated[tuple[_Score, ...], ONE_OR_MORE] = (0.2, 0.25, 0.3, 0.35, 0.4, 0.5)
     training_rows: PositiveInt | None = 300
 
     @property
