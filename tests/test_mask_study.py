@@ -93,11 +93,15 @@ def test_the_figures_numbers_follow_from_the_store(study):
         row = rows.sel(utterance=name)
         noisy, clean = (row[f"{x}_waveform"].dropna("sample").values for x in ("noisy", "clean"))
         truth = np.abs(stft.analyse(clean)) > np.abs(stft.analyse(noisy - clean))
-        right.append(truth == (row.stacker_mask[0].dropna("frame").values >= 0.25))
+        right.append(truth == (row.stacker_mask[0].dropna("frame").values > 0.25))
     with (study.output / "figures/measures.csv").open() as file:
         lines = {(x["system"], x["noise_type"], x["snr_db"]): x for x in csv.DictReader(file)}
     line = lines["stacker", "pink", "10"]
-    assert (line["seen"], line["rows"], lines["svm", "white", "0"]["seen"]) == ("no", "3", "yes")
+    assert (line["novelty"], line["rows"], lines["svm", "white", "0"]["novelty"]) == (
+        "unseen",
+        "3",
+        "seen",
+    )
     assert float(line["accuracy"]) == pytest.approx(np.concatenate(right).mean(), abs=2e-4)
     assert len(list(study.output.glob("figures/figure-?.png"))) == 7
     assert (study.output / "report.html").read_text().count("<figure>") == 8
@@ -125,6 +129,8 @@ def test_both_masks_join_an_ensemble_whose_model_stands_alone(study, tmp_path, p
     text = '[enhancers.pitch]\n[enhancers.rvm]\nmodel = "first"\n[stacker]\nmethod = "mean"\n'
     outcome = dsense.run(pipeline(tmp_path, text), tmp_path / "out", train=pairs, test=pairs, **on)
     assert min(outcome.systems[name]["sdr_gain"] for name in ("pitch", "rvm", "stacker")) > 1
+    with pytest.raises(dsense.DsenseError, match="holds the member rvm"):
+        dsense.train(tmp_path / "out/train.zarr", tmp_path / "first", **on)
     shutil.rmtree(tmp_path / "first")
     clean = write(tmp_path / "clean.wav", sentence(1))
     assert dsense.enhance(clean, tmp_path / "a.wav", model=tmp_path / "out/model", **on).done == 1
@@ -137,12 +143,14 @@ def test_both_masks_join_an_ensemble_whose_model_stands_alone(study, tmp_path, p
 
 def test_any_stackers_mask_can_be_reconstructed_and_an_rvm_can_stack_masks(tmp_path, pairs, on):
     text = f"""{STFT}[enhancers.logmmse]\n[stacker]\nmethod = "vote"
-        [synthesis]\nmethod = "gmm"\ncomponents = 16\n[figures]\n[variants.rvm]\nmethod = "rvm"
+        [synthesis]\nmethod = "gmm"\ncomponents = 16\n[figures]
+        [variants.mean]\nmethod = "mean"\n[variants.rvm]\nmethod = "rvm"
         features = ["masks", "pitch", "flatness", "centroid", "mfcc"]
         frames = 300\nkernel = "cauchy"\nwidth = 1"""
     path, out = pipeline(tmp_path, text), tmp_path / "out"
     outcome = dsense.run(path, out, train=pairs, test=pairs, **on)
-    vote, rvm = (outcome.facts["masks"][name]["seen"] for name in ("stacker", "rvm"))
+    vote, rvm = (outcome.facts["masks"][name]["unknown"] for name in ("stacker", "rvm"))
+    assert outcome.facts["masks"]["mean"]["unknown"]["accuracy"] == vote["accuracy"]
     assert vote["gmm_hard_db"] > vote["refiltering_hard_db"] and rvm["accuracy"] > vote["accuracy"]
     assert dsense.train(out / "train.zarr", out / "model", **on).reused
     assert dsense.train(out / "train.zarr", out / "model", speech=DEMO_SPEECH / "cori", **on).done
@@ -182,13 +190,22 @@ def test_a_damaged_mixture_is_refused(study, tmp_path):
         Model.load(folder)
 
 
-def test_too_little_speech_is_refused_before_any_training(tmp_path, pairs, on):
+def test_a_mask_does_not_depend_on_distant_sound_or_on_silence(study):
+    bank = Bank.of(Model.load(study.output / "model").arrays)
+    noisy = read(study.output.parent / "test/noisy/mix_000003.flac")
+    alone = bank.gain(noisy)[:-10]
+    followed = bank.gain(np.r_[noisy, np.zeros(20_000), 10 * noisy])[: len(alone)]
+    np.testing.assert_allclose(followed, alone, atol=0.01)
+
+
+def test_too_little_speech_is_refused_before_any_extraction(tmp_path, pairs, on):
+    text = '[enhancers.mmse]\n[variants.gmm.synthesis]\nmethod = "gmm"'
     with pytest.raises(dsense.DsenseError, match=r"too few for 512 components.* --speech"):
-        dsense.run("rvm-2006", tmp_path / "a", train=pairs, test=pairs, **on)
+        dsense.run(pipeline(tmp_path, text), tmp_path / "a", train=pairs, test=pairs, **on)
     few = write(tmp_path / "few.wav", sentence(0))
     with pytest.raises(dsense.DsenseError, match=r"few\.wav: .* too few for 512 components"):
         dsense.run("rvm-2006", tmp_path / "b", train=pairs, test=pairs, speech=few, **on)
-    assert not (tmp_path / "b/train.zarr").exists()
+    assert not list(tmp_path.glob("*/train.zarr"))
 
 
 @pytest.mark.parametrize(

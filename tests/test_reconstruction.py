@@ -61,7 +61,9 @@ def test_a_gain_keeps_what_is_reliable_adds_nothing_and_ignores_the_level(estima
     noisy = (rng.normal(size=(50, 9)) * np.exp(rng.normal(0, 6, (50, 9)))).astype(np.complex64)
     noisy[:5] = 0
     reliability = rng.choice([0, 1e-30, 0.3, 1], noisy.shape).astype(np.float32)
-    gain = synthesis.gain(noisy, reliability, speech)
+    gain = synthesis.gain(noisy, reliability, speech, 0.1)
     assert (gain[reliability == 1] == 1).all() and (gain > 0).all() and (gain < 1.001).all()
-    np.testing.assert_allclose(synthesis.gain(noisy / 1024, reliability, speech), gain, atol=1e-4)
-    assert not synthesis.gain(noisy, 0 * reliability, speech).any()
+    np.testing.assert_allclose(
+        synthesis.gain(noisy / 1024, reliability, speech, 0.1), gain, atol=1e-4
+    )
+    assert not synthesis.gain(noisy, 0 * reliability, speech, 0.1).any()

@@ -19,6 +19,7 @@ from dsense.audio.effects import (
 from dsense.audio.files import AudioFile
 from dsense.audio.mixing import mix_at_snr, noise_excerpt, rms
 from dsense.audio.random_noise import FAMILIES
+from dsense.audio.steady_noise import STEADY
 
 SNRS_DB = (-6, 3, 15, -3, 6, 0, 25, -5, 9, 1, math.inf, -2, 4, 12, -6, 20, -1, 7, 30)
 RECORDED, BABBLE = "recorded", "babble"
@@ -45,7 +46,10 @@ def augmented_pair(
     The room and the channel stay in the clean side: only the noise is to be removed.
     """
     speech = _varied_speech(speech, rate_hz, rng)
-    noise = _varied_noise(kind, sounds, len(speech), rate_hz, rng)
+    if kind in STEADY:
+        noise = STEADY[kind](speech, rate_hz, rng)
+    else:
+        noise = _varied_noise(kind, sounds, len(speech), rate_hz, rng)
     if (channel := rng.random()) < 0.14:
         band_hz = (300, 3400) if channel < 0.07 else (40, rng.uniform(3700, 7000))
         speech, noise = (band_limited(each, rate_hz, *band_hz) for each in (speech, noise))

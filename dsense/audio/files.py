@@ -61,6 +61,11 @@ class AudioFile:
     def seconds(self) -> float:
         return self.n_samples / self.encoding.rate_hz
 
+    @property
+    def likeness(self) -> str:
+        """The same for copies of one recording, whatever their gain."""
+        return f"{self.n_samples}:{self.peak_sample}"
+
     def require_samples(self) -> None:
         if not self.n_samples:
             raise AudioError(f"{self.path}: empty; it holds no samples. Replace or remove it.")

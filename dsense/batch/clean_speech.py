@@ -34,6 +34,7 @@ class _Piece:
     """`read` gives its (sample,) on a worker, and `key` names its content."""
 
     id: str
+    likeness: str
     key: str
     n_samples: int
     read: Callable[[], NDArray]
@@ -49,7 +50,9 @@ class FittedMixture:
 
 
 class CleanSpeech:
-    """`place` is where it is from, `advice` what to do if there is too little, and `failures` what
+    """A recording counts once, however many noises it was mixed with.
+
+    `place` is where it is from, `advice` what to do if there is too little, and `failures` what
     could not be used."""
 
     def __init__(
@@ -61,43 +64,48 @@ class CleanSpeech:
         failures: Sequence[Failure] = (),
     ) -> None:
         self._place, self._stft, self._pieces, self.failures = place, stft, pieces, failures
-        self._advice = advice
+        self._advice, self.likenesses = advice, {each.likeness for each in pieces}
         self.key = digest([each.key for each in pieces])
         self.n_recordings = len({each.id for each in pieces})
         self.n_frames = sum(map(self._count_frames, pieces))
         self._fitted: dict[tuple[int, int, int], FittedMixture] = {}
 
     @classmethod
-    def of_files(cls, cluster: Cluster, corpus: Corpus, stft: Stft) -> Self:
+    def of_files(cls, cluster: Cluster, corpus: Corpus, stft: Stft, advice: str) -> Self:
         files = {each.id: each.clean for each in corpus.recordings if each.clean}
+        names = {each.id: each.columns.get("speech") for each in corpus.recordings}
         probed, rate_hz = Probed(cluster, files.values()), stft.sample_rate_hz
-        sources, failures = list[Source](), list(corpus.rejected)
+        sources, failures = dict[str, list[Source]](), list(corpus.rejected)
         for id, file in files.items():
             try:
                 probed[file].require_samples()
-                sources += sources_of(id, probed[file], None, {})
+                audio = probed[file]
+                sources.setdefault(names[id] or audio.likeness, sources_of(id, audio, None, {}))
             except Exception as error:
                 failures.append(Failure.of(id, error))
         pieces = [
             _Piece(
                 each.id,
+                each.noisy.audio.likeness,
                 digest(each.noisy.audio.digest, each.channel, each.noisy.index),
                 each.noisy.count_samples(rate_hz),
                 partial(each.noisy.read, each.channel, rate_hz),
             )
-            for each in sources
+            for each in itertools.chain(*sources.values())
         ]
-        return cls(
-            corpus.source, "Give more speech, or fewer components.", stft, pieces, sorted(failures)
-        )
+        return cls(corpus.source, advice, stft, pieces, sorted(failures))
 
     @classmethod
-    def of_rows(cls, cells: Cells, rows: Sequence[StoredRow]) -> Self:
-        """Up to an hour of them. A recording counts once, however many noises it was mixed with."""
-        distinct = {(x.row.speech, x.row.channel, x.row.start_sample): x for x in rows}
+    def of_rows(cls, cells: Cells, rows: Sequence[StoredRow], advice: str) -> Self:
+        """Up to an hour of them."""
+        distinct = {
+            (x.row.columns.get("speech") or x.row.speech, x.row.channel, x.row.start_sample): x
+            for x in rows
+        }
         pieces = [
             _Piece(
                 each.row.recording,
+                each.row.speech,
                 digest(each.checksums[CLEAN_WAVEFORM]),
                 each.row.n_samples,
                 partial(cells.read, each, CLEAN_WAVEFORM),
@@ -106,7 +114,6 @@ class CleanSpeech:
         ]
         most = _MOST_STORED_SECONDS * cells.stft.sample_rate_hz
         pieces = batched(sorted(pieces, key=lambda x: x.key), lambda x: x.n_samples, most)[0]
-        advice = "Give other clean speech with --speech, or set fewer components in [synthesis]."
         return cls(cells.path, advice, cells.stft, pieces)
 
     def fit(self, cluster: Cluster, components: int, passes: int, seed: int) -> FittedMixture:

@@ -3,6 +3,7 @@
 import itertools
 import logging
 import uuid
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from functools import cached_property, partial
@@ -92,13 +93,15 @@ class Cluster:
         on the worker that we `prefer` if it is there."""
         # Inside a partial, Dask does not search the arguments for futures, nor rebuild them.
         key = f"{funcname(function).strip('_')}-{uuid.uuid4().hex}"
-        return self.client.submit(
-            partial(function, *args),
-            *given,
-            key=key,
-            workers=prefer,
-            allow_other_workers=bool(prefer),
-        )
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")  # a model, sent once
+            return self.client.submit(
+                partial(function, *args),
+                *given,
+                key=key,
+                workers=prefer,
+                allow_other_workers=bool(prefer),
+            )
 
     def share(self, value: object) -> Future:
         """Send a value once. Unlike scattered data, it outlives the workers that hold it."""

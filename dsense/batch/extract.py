@@ -91,6 +91,8 @@ def fill_store(
 ) -> Extraction:
     pipeline, recipes = setup.pipeline, _recipes(setup.pipeline, setup.model)
     layers = _layers(recipes, paired=corpus.has_clean, waveforms=keep_waveforms or corpus.has_clean)
+    if not layers:
+        corpus.require_pairs()  # with no members, there is nothing else to keep
     folders = member_folders(pipeline, corpus.source)
     with Store.writing(path, pipeline.stft) as store:
         rows, sources, failures = _plan(cluster, corpus, folders, store)
@@ -200,7 +202,7 @@ def _row(recording: Recording, source: Source, last: Source, rate_hz: int) -> Ro
         n_samples=block.count_samples(rate_hz),
         noisy_digest=block.audio.digest,
         clean_digest=clean.digest if clean else "",
-        speech=f"{clean.n_samples}:{clean.peak_sample}" if clean else "",
+        speech=clean.likeness if clean else "",
         columns=recording.columns,
         premade={name: each.digest for name, each in source.premade.items()},
     )

@@ -146,12 +146,12 @@ def _write_pair(pair: Pair, root: Path) -> list[Draft]:
     speech = whole(pair.speech, rate_hz)
     if pair.room:
         speech = in_room(speech, whole(pair.room, rate_hz))
-    if pair.kind in STEADY:
-        sides = mix_at_snr(speech, STEADY[pair.kind](speech, rate_hz, rng), pair.snr_db)
-    elif pair.kind:
+    if pair.kind and pair.is_augmented:
         sides = augmentation.augmented_pair(
             speech, rate_hz, pair.kind, pair.sounds, pair.snr_db, rng
         )
+    elif pair.kind:
+        sides = mix_at_snr(speech, STEADY[pair.kind](speech, rate_hz, rng), pair.snr_db)
     else:
         noise = noise_excerpt(pair.sounds[0], len(speech), rate_hz, rng)
         sides = mix_at_snr(speech, noise, pair.snr_db)

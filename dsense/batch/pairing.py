@@ -46,6 +46,7 @@ class Pair:
     rate_hz: int
     seed: tuple[int, int]
     row: dict[str, object]
+    is_augmented: bool = False
 
     @property
     def names(self) -> list[str]:
@@ -54,7 +55,9 @@ class Pair:
     @property
     def key(self) -> str:
         sources = [each and each.digest for each in (self.speech, self.room, *self.sounds)]
-        return digest(sources, self.kind, str(self.snr_db), self.rate_hz, self.seed)
+        return digest(
+            sources, self.kind, self.is_augmented, str(self.snr_db), self.rate_hz, self.seed
+        )
 
 
 def pair_names(index: int) -> list[str]:
@@ -151,7 +154,7 @@ def _pair(
 
 def _augmented(pair: Pair, crowd: Sequence[AudioFile], rng: np.random.Generator) -> Pair:
     if pair.kind:
-        return pair
+        return replace(pair, is_augmented=True)
     kind, sounds, row = draw_kind(rng), pair.sounds, pair.row
     if kind == BABBLE:
         drawn = rng.integers(len(crowd), size=rng.integers(*_TALKERS))
@@ -159,4 +162,4 @@ def _augmented(pair: Pair, crowd: Sequence[AudioFile], rng: np.random.Generator)
         kind = BABBLE if sounds else "surging"
     if kind != RECORDED:
         row = row | {"noise": "", "noise_type": f"synthetic {kind}"}
-    return replace(pair, sounds=sounds, kind=kind, row=row)
+    return replace(pair, sounds=sounds, kind=kind, row=row, is_augmented=True)

@@ -32,7 +32,9 @@ def prior(
         except DsenseError:
             raise DsenseError(f"{path}: exists and is not a prior. Choose another name.") from None
     with Cluster(**where) as cluster:
-        clean = CleanSpeech.of_files(cluster, corpus, stft)
+        clean = CleanSpeech.of_files(
+            cluster, corpus, stft, "Give more speech, or fewer --components."
+        )
         fitted = clean.fit(cluster, components, passes, seed)
     SpeechPrior(fitted.mixture, stft).save(path)
     frames = counted(fitted.n_frames, "frame")

@@ -13,6 +13,7 @@ from dsense.audio.blocks import Block
 from dsense.audio.corpus import read_corpus
 from dsense.audio.files import AudioFile, probe
 from dsense.batch import study, variants
+from dsense.batch.clean_speech import CleanSpeech
 from dsense.batch.cluster import Cluster, ClusterOptions
 from dsense.batch.destination import plan_outputs
 from dsense.batch.enhance import write_outputs
@@ -21,7 +22,14 @@ from dsense.batch.row_scores import score_recordings
 from dsense.batch.score import scored_outcome
 from dsense.batch.signals import Setup, Signals
 from dsense.batch.sources import member_files
-from dsense.batch.train import check_trainable, fit_model, given_speech
+from dsense.batch.train import (
+    check_model_folder,
+    check_trainable,
+    enough_speech,
+    fit_model,
+    given_speech,
+    stored_speech,
+)
 from dsense.enhancers.runner import Source
 from dsense.errors import DsenseError
 from dsense.masks import speech_dominates
@@ -60,7 +68,7 @@ def run(
         check_trainable(each)
     study.check_example(pipeline, testing)
     for name in pipeline.variants:
-        model.check_destination(root / variants.FOLDER / name)
+        check_model_folder(root / variants.FOLDER / name, pipeline)
     inputs = [
         path
         for each in (training, testing)
@@ -71,11 +79,13 @@ def run(
     destination = plan_outputs(
         testing, OutputFolder(root / "enhanced", overwrite=overwrite), inputs
     )
-    model.check_destination(root / "model")
+    check_model_folder(root / "model", pipeline)
     description.check_destination(root / "test.zarr", pipeline.stft)
 
     with Cluster(**where) as cluster:
         clean = given_speech(cluster, speech, trainees)
+        if not clean:
+            enough_speech(cluster, training, trainees)
         extracted = fill_store(cluster, training, root / "train.zarr", Setup(pipeline))
         if not extracted.rows:
             first = extracted.outcome.failures[0]
@@ -83,6 +93,7 @@ def run(
                 f"No training pair could be used. The first, {first.id}: {first.cause}"
             )
         store = Store(root / "train.zarr")
+        clean = clean or stored_speech(store, trainees)
         trained = fit_model(cluster, store, root / "model", pipeline, clean)
         stacker = model.Model.load(root / "model").with_outside_members_of(pipeline)
         tested = fill_store(cluster, testing, root / "test.zarr", Setup(stacker.pipeline, stacker))
@@ -115,7 +126,7 @@ def run(
         notes=[
             *dict.fromkeys(note for step in steps for note in step.notes),
             *variant_notes,
-            *_leakage(extracted, tested),
+            *_leakage(extracted, clean, tested),
         ],
         facts={
             **margin(outcome.systems, pipeline.enhancers),
@@ -132,10 +143,18 @@ def _systems(pipeline: Pipeline) -> list[str]:
     return [NOISY, *pipeline.enhancers, STACKER, ORACLE]
 
 
-def _leakage(training: Extraction, testing: Extraction) -> list[str]:
-    seen = {rows[0][1].row.noisy_digest for rows in training.rows.values()}
-    count = sum(rows[0][1].row.noisy_digest in seen for rows in testing.rows.values())
-    note = f"The stacker was trained on {counted(count, 'test recording')}, which flatters it."
+def _leakage(training: Extraction, speech: CleanSpeech | None, testing: Extraction) -> list[str]:
+    trained, tested = ([rows[0][1].row for rows in x.rows.values()] for x in (training, testing))
+    mixtures = {row.noisy_digest for row in trained}
+    if count := sum(row.noisy_digest in mixtures for row in tested):
+        return [
+            f"The stacker was trained on {counted(count, 'test recording')}, which flatters it."
+        ]
+    voices = {row.speech for row in trained} | (speech.likenesses if speech else set())
+    count = sum(row.speech in voices for row in tested)
+    note = (
+        f"Training had the clean speech of {counted(count, 'test recording')}, which flatters it."
+    )
     return [note] if count else []
 
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from dsense.enhancers.alignment import Misalignment
 from dsense.enhancers.runner import Runner, Source
 from dsense.errors import MemberError
-from dsense.masks import PowerRatio, amplitude_gain, power_ratio
+from dsense.masks import PowerRatio, power_ratio
 from dsense.model import Model
 from dsense.pipeline import Pipeline
 from dsense.speech_prior import Mixture
@@ -122,8 +122,10 @@ class Signals:
         if isinstance(synthesis, Reconstruction):
             speech = setup.model.speech if setup.model else setup.speech
             assert speech
-            reliability = amplitude_gain(self.mask_by(stacker, arrays))
-            spectrum = self.noisy * synthesis.gain(self.noisy, reliability, speech)
+            reliability = stacker.reliability(self.mask_by(stacker, arrays))
+            spectrum = self.noisy * synthesis.gain(
+                self.noisy, reliability, speech, self.stft.hop_seconds
+            )
         elif stacker.fuses_waveforms:
             spectrum = stacker.predict(arrays, self)
         else:

@@ -10,18 +10,19 @@ from dsense.audio.corpus import Corpus
 from dsense.audio.mixing import rms
 from dsense.batch.cluster import Cluster
 from dsense.batch.extract import Extraction
+from dsense.batch.holdout import hold_out
 from dsense.batch.signals import Setup, Signals
 from dsense.errors import DsenseError
-from dsense.masks import amplitude_gain, speech_exceeds_noise
+from dsense.masks import PowerRatio, amplitude_gain, speech_exceeds_noise
 from dsense.model import Model
 from dsense.pipeline import Figures, Pipeline
 from dsense.scores.mask_errors import MaskErrors, magnitude_snr
-from dsense.scores.study import Condition, Example, Study
+from dsense.scores.study import SEEN, UNKNOWN, UNSEEN, Condition, Example, Study
 from dsense.scores.summary import ORACLE, STACKER
 from dsense.store.cells import StoredRow
 from dsense.synthesis import Reconstruction
 
-_HIGHEST_SNR_DB = 40
+_HIGHEST_SNR_DB = 50
 _MOST_SNRS, _COARSE_STEP_DB = 12, 5
 _EXAMPLE_SECONDS = 4
 
@@ -40,8 +41,13 @@ def check_example(pipeline: Pipeline, testing: Corpus) -> None:
 def study_masks(
     cluster: Cluster, figures: Figures, models: Models, trained: Extraction, tested: Extraction
 ) -> Study | None:
-    """None if no row has any speech."""
-    seen = {_noise_type(rows[0][1]) for rows in trained.rows.values()}
+    """None if no row has both speech and noise."""
+    training_rows = [stored for each in trained.rows.values() for _, stored in each]
+    with_noises = models[STACKER].pipeline.stacker.holds_out_noises
+    held = hold_out([each.row for each in training_rows], with_noises=with_noises).is_held
+    met = {
+        _noise_type(each) for each, is_held in zip(training_rows, held, strict=True) if not is_held
+    }
     rows = [stored for each in tested.rows.values() for _, stored in each]
     errors: dict[Condition, dict[str, MaskErrors]] = {}
     ranks = []
@@ -50,10 +56,11 @@ def study_masks(
             raise result
         if result:
             snr_db, measured = result
-            is_seen = _noise_type(row) in seen
-            _add(errors, Condition(_noise_type(row), is_seen, snr_db), measured)
+            kind = _noise_type(row)
+            novelty = UNKNOWN if not (kind and any(met)) else SEEN if kind in met else UNSEEN
+            _add(errors, Condition(kind, novelty, snr_db), measured)
             is_other = row.row.recording != figures.example
-            ranks.append(((is_other, not is_seen, abs(snr_db), row.row.label), row))
+            ranks.append(((is_other, novelty, abs(snr_db), row.row.label), row))
     if not errors:
         return None
     if len({each.snr_db for each in errors}) > _MOST_SNRS:
@@ -83,50 +90,54 @@ def _add(
 
 
 class _Row:
-    """`gains` has each system's (frame, frequency) mask, as an amplitude gain."""
+    """`masks` has each system's (frame, frequency) power ratio."""
 
     def __init__(self, stored: StoredRow, setup: Setup, models: Models) -> None:
         signals = Signals(setup, None, stored)
         self.noisy, self.clean = signals.noisy, signals.stft.analyse(signals.clean_waveform)
         clean = signals.clean_waveform
         self.snr_db = 20 * np.log10(rms(clean) / rms(signals.noisy_waveform - clean))
-        self.gains = {ORACLE: speech_exceeds_noise(self.clean, self.noisy).astype(np.float32)}
-        self._models = {ORACLE: models[STACKER], **models}
+        truth = speech_exceeds_noise(self.clean, self.noisy).astype(np.float32)
+        self.masks, self._models = {ORACLE: PowerRatio(truth)}, {ORACLE: models[STACKER], **models}
         for name, model in models.items():
             own = Signals(replace(setup, pipeline=model.pipeline, model=model), None, stored)
-            self.gains[name] = amplitude_gain(own.mask_by(model.pipeline.stacker, model.arrays))
+            self.masks[name] = own.mask_by(model.pipeline.stacker, model.arrays)
+
+    def reliability(self, system: str) -> NDArray:
+        return self._models[system].pipeline.stacker.reliability(self.masks[system])
+
+    def hard(self, system: str) -> NDArray:
+        return self.reliability(system) > 0.5
 
     def estimates(self, system: str) -> dict[str, NDArray]:
         """(frame, frequency) spectra, by synthesis and kind of mask."""
-        soft, model = self.gains[system], self._models[system]
-        hard, synthesis = (soft >= 0.5).astype(np.float32), model.pipeline.synthesis
-        kinds, estimates = {"hard": hard, "soft": soft}, {}
-        for kind, gain in kinds.items():
-            estimates[f"refiltering_{kind}"] = self.noisy * gain
-        if model.speech and isinstance(synthesis, Reconstruction):
-            estimates["gmm_hard"] = self.noisy * synthesis.gain(self.noisy, hard, model.speech)
-            estimates["gmm_soft"] = (
-                estimates["gmm_hard"]
-                if np.array_equal(hard, soft)
-                else self.noisy * synthesis.gain(self.noisy, soft, model.speech)
+        model, soft, hard = self._models[system], self.reliability(system), self.hard(system)
+        gains = {"refiltering_hard": hard, "refiltering_soft": amplitude_gain(self.masks[system])}
+        if model.speech and isinstance(synthesis := model.pipeline.synthesis, Reconstruction):
+            given = model.speech, model.pipeline.stft.hop_seconds
+            gains["gmm_hard"] = synthesis.gain(self.noisy, hard.astype(np.float32), *given)
+            is_hard = np.array_equal(hard, soft)
+            gains["gmm_soft"] = (
+                gains["gmm_hard"] if is_hard else synthesis.gain(self.noisy, soft, *given)
             )
-        return estimates
+        return {name: self.noisy * gain for name, gain in gains.items()}
 
 
 def _measure(
     stored: StoredRow, setup: Setup, models: Models
 ) -> tuple[int, dict[str, MaskErrors]] | None:
-    """The row's SNR in dB, and each system's errors; None if it has no speech."""
+    """The row's SNR in dB, and each system's errors; None if it lacks speech or noise."""
     row = _Row(stored, setup, models)
-    if not row.clean.any():
+    if abs(row.snr_db) > _HIGHEST_SNR_DB or not row.clean.any():
         return None
     errors = {}
-    for system, gain in row.gains.items():
+    for system in row.masks:
         estimates = {"noisy": row.noisy, **row.estimates(system)}
         snrs = {f"{name}_db": magnitude_snr(row.clean, each) for name, each in estimates.items()}
-        masks = gain >= 0.5, row.gains[STACKER] >= 0.5
-        errors[system] = MaskErrors.of(row.clean, row.noisy, *masks, snrs)
-    return round(min(row.snr_db, _HIGHEST_SNR_DB)), errors
+        errors[system] = MaskErrors.of(
+            row.clean, row.noisy, row.hard(system), row.hard(STACKER), snrs
+        )
+    return round(row.snr_db), errors
 
 
 def _example(stored: StoredRow, setup: Setup, models: Models) -> Example:
@@ -141,4 +152,6 @@ def _example(stored: StoredRow, setup: Setup, models: Models) -> Example:
                 estimates[f"{system}, {name.removesuffix('_soft')}"] = spectrum
     titled = {f"{name}: {magnitude_snr(row.clean, x):.1f} dB": x for name, x in estimates.items()}
     spectra = {title: np.abs(x[shown]) for title, x in {"clean": row.clean, **titled}.items()}
-    return Example(stored.row.label, {name: x[shown] for name, x in row.gains.items()}, spectra)
+    return Example(
+        stored.row.label, {name: row.reliability(name)[shown] for name in row.masks}, spectra
+    )

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Unpack
 
-from dsense.audio.corpus import read_corpus
+from dsense.audio.corpus import Corpus, read_corpus
 from dsense.batch.clean_speech import CleanSpeech
 from dsense.batch.cluster import Cluster, ClusterOptions
 from dsense.batch.extract import unlisted_notes
@@ -27,6 +27,8 @@ from dsense.store.costs import read_costs
 from dsense.store.layout import CLEAN_WAVEFORM, NOISY_WAVEFORM, ORACLE, Layer
 from dsense.synthesis import Reconstruction
 
+_MORE_SPEECH = "Give more with --speech, or set fewer components in [synthesis]."
+
 
 def train(
     store: str | os.PathLike[str],
@@ -43,34 +45,68 @@ def train(
     """
     chosen = None if pipeline is None else Pipeline.load(pipeline)
     opened = Store(Path(store))
-    check_destination(Path(model))
     _require_pairs(opened)
     described = opened.description
     chosen = chosen or Pipeline.from_tables(
         described.pipeline_name, described.pipeline, opened.path
     )
+    check_model_folder(Path(model), chosen)
     with Cluster(**where) as cluster:
-        clean = given_speech(cluster, speech, [chosen])
+        clean = given_speech(cluster, speech, [chosen]) or stored_speech(opened, [chosen])
         return fit_model(cluster, opened, Path(model), chosen, clean)
 
 
 def given_speech(
     cluster: Cluster, speech: str | os.PathLike[str] | None, pipelines: Sequence[Pipeline]
 ) -> CleanSpeech | None:
-    """For `pipelines` that share an STFT. Too little is refused at once."""
+    """For `pipelines` that share an STFT."""
     if speech is None:
         return None
-    syntheses = [each.synthesis for each in pipelines if isinstance(each.synthesis, Reconstruction)]
-    if not syntheses:
+    if not _most_components(pipelines):
         raise DsenseError(
             f'--speech is for a [synthesis] with method = "gmm", which the pipeline '
             f"{pipelines[0].name} does not have. Leave it out."
         )
-    clean = CleanSpeech.of_files(
-        cluster, read_corpus(Path(speech), side="clean"), pipelines[0].stft
-    )
-    clean.require_enough(clean.n_frames, max(each.components for each in syntheses))
+    return enough_speech(cluster, read_corpus(Path(speech), side="clean"), pipelines)
+
+
+def enough_speech(
+    cluster: Cluster, corpus: Corpus, pipelines: Sequence[Pipeline]
+) -> CleanSpeech | None:
+    """Refuses too little at once. None if no synthesis needs any."""
+    if not (components := _most_components(pipelines)):
+        return None
+    clean = CleanSpeech.of_files(cluster, corpus, pipelines[0].stft, _MORE_SPEECH)
+    clean.require_enough(clean.n_frames, components)
     return clean
+
+
+def stored_speech(store: Store, pipelines: Sequence[Pipeline]) -> CleanSpeech | None:
+    """Likewise, of the rows that the first of the `pipelines` does not hold out."""
+    if not (components := _most_components(pipelines)):
+        return None
+    rows, _ = _usable_rows(store, pipelines[0])
+    held = hold_out([each.row for each in rows], with_noises=pipelines[0].stacker.holds_out_noises)
+    fitted = [each for each, is_held in zip(rows, held.is_held, strict=True) if not is_held]
+    clean = CleanSpeech.of_rows(store.cells(), fitted, _MORE_SPEECH)
+    clean.require_enough(clean.n_frames, components)
+    return clean
+
+
+def _most_components(pipelines: Sequence[Pipeline]) -> int:
+    syntheses = (each.synthesis for each in pipelines)
+    return max((x.components for x in syntheses if isinstance(x, Reconstruction)), default=0)
+
+
+def check_model_folder(folder: Path, pipeline: Pipeline) -> None:
+    check_destination(folder)
+    for name, member in pipeline.enhancers.items():
+        paths = (path.resolve() for _, path in member if isinstance(path, Path))
+        if any(folder.resolve() in (path, path.parent) for path in paths):
+            raise DsenseError(
+                f"{folder}: holds the member {name}, which training would replace. "
+                f"Choose another folder."
+            )
 
 
 def fit_model(
@@ -78,7 +114,7 @@ def fit_model(
     store: Store,
     folder: Path,
     pipeline: Pipeline,
-    speech: CleanSpeech | None = None,
+    speech: CleanSpeech | None,
     *,
     compare: bool = True,
 ) -> Outcome:
@@ -87,12 +123,8 @@ def fit_model(
     held = hold_out([each.row for each in rows], with_noises=pipeline.stacker.holds_out_noises)
     parent = check_trainable(pipeline)
     key, synthesis = _training_key(pipeline, rows, held.is_held, parent), pipeline.synthesis
-    if isinstance(synthesis, Reconstruction):
-        fitted_rows = [
-            each for each, is_held in zip(rows, held.is_held, strict=True) if not is_held
-        ]
-        speech = speech or CleanSpeech.of_rows(store.cells(), fitted_rows)
-        key = digest(key, synthesis.model_dump(), speech.key)
+    if speech and isinstance(synthesis, Reconstruction):
+        key = digest(key, synthesis.version, synthesis.model_dump(), speech.key)
         failures += speech.failures
     with suppress(DsenseError):
         if folder.exists() and (existing := Model.load(folder)).training.get("key") == key:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import fft
 
+from dsense.levels import local_mean
 from dsense.pitch import LAGS, Correlogram
 from dsense.speech_prior import POWER_FLOOR
 from dsense.stft import Stft, power
@@ -29,10 +30,11 @@ class Features:
     @cached_property
     def _power(self) -> NDArray:
         cells = power(self._stft.analyse(self._samples.astype(np.float64)))
-        return np.maximum(cells / (cells.mean() or 1), POWER_FLOOR)
+        levels = local_mean(cells.mean(axis=1), cells.max(axis=1) > 0, self._stft.hop_seconds)
+        return np.maximum(cells / np.where(levels, levels, 1)[:, None], POWER_FLOOR)
 
     def spectrum(self) -> NDArray:
-        """In dB above the mean cell."""
+        """In dB above the mean cell of the nearby frames."""
         return 10 * np.log10(self._power)
 
     def flatness(self) -> NDArray:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from dsense.report.drawing import Drawing, new_figure, png, writable
-from dsense.scores.study import Condition, Study
+from dsense.scores.study import SEEN, UNSEEN, Condition, Study
 from dsense.scores.summary import ORACLE, STACKER
 
 if TYPE_CHECKING:
@@ -19,7 +19,7 @@ _INPUT, _OUTPUT = "Input SNR (dB)", "Gain in magnitude SNR (dB)"
 
 
 def draw_figures(study: Study) -> list[Drawing]:
-    noises = " On noise of the types met in training." if study.conditions(is_seen=True) else ""
+    noises = " On noise of the types met in training." if study.conditions(novelty=SEEN) else ""
     rates = {"false_accepts": "Noise cells accepted", "false_rejects": "Speech cells rejected"}
     energies = {"noise_added": "Noise energy added", "speech_deleted": "Speech energy deleted"}
     return [
@@ -79,18 +79,17 @@ def _errors(study: Study, titles: Mapping[str, str]) -> bytes:
 
 
 def _noises(study: Study) -> bytes:
-    types = sorted({(not each.is_seen, each.noise_type) for each in study.errors})
+    types = sorted({(each.novelty, each.noise_type) for each in study.errors})
     groups = {name or "all": study.conditions(noise_type=name) for _, name in types}
     if len(groups) > _MOST_NOISES:
-        groups = {"seen": study.conditions(is_seen=True), "unseen": study.conditions(is_seen=False)}
+        groups = {novelty: study.conditions(novelty=novelty) for novelty, _ in types}
     figure = new_figure(7, 4)
     axes = figure.subplots()
     for name, conditions in groups.items():
-        if conditions:
-            gains = _gains(study, STACKER, conditions, "gmm_soft_db")
-            gains = gains or _gains(study, STACKER, conditions, "refiltering_soft_db")
-            style = "-" if conditions[0].is_seen else "--"
-            _curve(axes, gains, linestyle=style, label=writable(name[:40]))
+        gains = _gains(study, STACKER, conditions, "gmm_soft_db")
+        gains = gains or _gains(study, STACKER, conditions, "refiltering_soft_db")
+        style = "--" if conditions[0].novelty == UNSEEN else "-"
+        _curve(axes, gains, linestyle=style, label=writable(name[:40]))
     axes.axhline(0, color=_GREY, linewidth=0.8)
     _finish(axes, _INPUT, _OUTPUT, ncols=2)
     return png(figure)

@@ -12,14 +12,15 @@ from dsense.scores.mask_errors import MaskErrors
 from dsense.scores.summary import ORACLE, STACKER
 from dsense.stft import Stft
 
+SEEN, UNSEEN, UNKNOWN = "seen", "unseen", "unknown"
 _TRAINING_FACTS = ("frames", "kernel", "vectors_per_frequency", "seconds_per_frequency")
 
 
 class Condition(NamedTuple):
-    """`is_seen` says that training had noise of this type."""
+    """`novelty` says whether training had noise of this type."""
 
     noise_type: str
-    is_seen: bool
+    novelty: str
     snr_db: int
 
 
@@ -54,7 +55,7 @@ class Study:
     @property
     def main_conditions(self) -> list[Condition]:
         """The noises met in training, as in the paper; all of them if there are none such."""
-        return self.conditions(is_seen=True) or self.conditions()
+        return self.conditions(novelty=SEEN) or self.conditions()
 
     def total(self, system: str, conditions: list[Condition]) -> MaskErrors:
         return reduce(operator.add, (self.errors[each][system] for each in conditions))
@@ -71,9 +72,9 @@ class Study:
         for system in self.systems:
             facts = self.training.get(system, {})
             summary[system] = {name: facts[name] for name in _TRAINING_FACTS if name in facts}
-            for title, is_seen in ("seen", True), ("unseen", False):
-                if conditions := self.conditions(is_seen=is_seen):
-                    summary[system][title] = _rounded(self.total(system, conditions).measures())
+            for novelty in SEEN, UNSEEN, UNKNOWN:
+                if conditions := self.conditions(novelty=novelty):
+                    summary[system][novelty] = _rounded(self.total(system, conditions).measures())
         return summary
 
     def by_condition(self) -> list[dict[str, object]]:
@@ -81,7 +82,7 @@ class Study:
             {
                 "system": system,
                 "noise_type": each.noise_type,
-                "seen": "yes" if each.is_seen else "no",
+                "novelty": each.novelty,
                 "snr_db": each.snr_db,
                 "rows": self.errors[each][system].n_rows,
                 **_rounded(self.errors[each][system].measures()),

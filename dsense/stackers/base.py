@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import PositiveInt
 
-from dsense.masks import PowerRatio
+from dsense.masks import PowerRatio, amplitude_gain
 from dsense.settings import Settings
 from dsense.stft import Stft
 
@@ -155,6 +155,7 @@ class Stacker(Settings):
     version: ClassVar[int]
     fuses_waveforms: ClassVar[bool] = False
     holds_out_noises: ClassVar[bool] = False
+    gain_is_probability: ClassVar[bool] = False
 
     training_rows: PositiveInt | None = None
     """Train on only so many of the rows that are not held out, chosen at random."""
@@ -167,6 +168,10 @@ class Stacker(Settings):
     @property
     def needs_members(self) -> bool:
         return True
+
+    def reliability(self, mask: PowerRatio) -> NDArray:
+        """What one of its masks says of each cell's chance of holding speech."""
+        return amplitude_gain(mask) if self.gain_is_probability else mask
 
     def located(self, folder: Path) -> Self:
         """With its paths taken from `folder`."""

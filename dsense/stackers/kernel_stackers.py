@@ -44,6 +44,7 @@ class _KernelStacker(Stacker):
     the most accurate on `validation_bins` frequencies is chosen by cross-validation."""
 
     version: ClassVar[int] = 1
+    gain_is_probability: ClassVar[bool] = True
 
     features: Annotated[tuple[Group, ...], ONE_OR_MORE] = ("spectrum",)
     context_frames: int = Field(default=5, ge=0, le=20)
@@ -177,6 +178,8 @@ class Rvm(_KernelStacker):
 
 
 class KernelSvm(_KernelStacker):
+    # libsvm takes its own copy of the kernel matrix, in double precision.
+    frames: int = Field(default=2_000, ge=_FEWEST_FRAMES, le=_MOST_FRAMES // 2)
     c: Annotated[tuple[Annotated[float, Field(gt=0, le=1e4)], ...], ONE_OR_MORE] = (0.25, 1, 4)
 
     @property

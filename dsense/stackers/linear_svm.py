@@ -26,6 +26,7 @@ class LinearSvm(WholeFrame):
     """
 
     version: ClassVar[int] = 1
+    gain_is_probability: ClassVar[bool] = True
 
     cost_exponent: float = Field(default=0.5, ge=0, le=1)
     output: Annotated[Literal["binary", "soft"], ANY_CASE] = "binary"

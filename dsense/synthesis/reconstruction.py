@@ -4,7 +4,7 @@ A cell's `reliability` is the probability that it holds speech. One that does no
 on the speech, which has a Gaussian's truncated mean under it.
 """
 
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
@@ -13,6 +13,7 @@ from pydantic import Field, PositiveInt
 from scipy.special import erfcx, softmax
 
 from dsense.elementary import ONE, decay, inline, kernel, log
+from dsense.levels import local_mean
 from dsense.settings import ANY_CASE, Settings
 from dsense.speech_prior import POWER_FLOOR, Mixture
 from dsense.stft import power
@@ -20,6 +21,7 @@ from dsense.stft import power
 Estimate = Literal["magnitude", "log", "unbounded"]
 
 _NEGLIGIBLE = 1e-5  # of a frame's posterior
+_LOWEST_LEVEL = 0.03  # of the whole row's, or a pause would be taken for a quiet talker
 _FRAMES_AT_ONCE = 2_048
 _DENSITY = np.float32(1 / np.sqrt(2 * np.pi))
 _NATS_PER_DB = np.log(10) / 10
@@ -29,21 +31,28 @@ class Reconstruction(Settings):
     """The `estimate` has the least squared error in "magnitude" or in "log" power. An "unbounded"
     one is in log power too, but learns nothing from hidden cells, which may come out louder."""
 
+    version: ClassVar[int] = 1
+
     components: int = Field(default=512, ge=1, le=4_096)
     passes: PositiveInt = 20
     seed: int = Field(default=0, ge=0)
     estimate: Annotated[Estimate, ANY_CASE] = "magnitude"
 
-    def gain(self, noisy: NDArray, reliability: NDArray, speech: Mixture) -> NDArray:
+    def gain(
+        self, noisy: NDArray, reliability: NDArray, speech: Mixture, hop_seconds: float
+    ) -> NDArray:
         """Map complex `noisy` and `reliability`, both (frame, frequency), to an amplitude gain.
 
-        The mixture's speech has a mean cell power of 1; this one's is taken from the mask.
+        The mixture's speech has a mean cell power of 1; this one's is that of the nearby
+        reliable cells.
         """
         cells = power(noisy).astype(np.float64)
-        n_sounding = cells.any(axis=1).sum() * cells.shape[1]
-        if not (kept := np.sum(reliability * cells)):
+        kept, sounding = np.mean(reliability * cells, axis=1), cells.max(axis=1) > 0
+        if not kept.any():
             return np.zeros(noisy.shape, np.float32)
-        observed = np.log(np.maximum(cells * (n_sounding / kept), POWER_FLOOR))
+        lowest = _LOWEST_LEVEL * kept[sounding].mean()
+        levels = np.maximum(local_mean(kept, sounding, hop_seconds), lowest)
+        observed = np.log(np.maximum(cells / levels[:, None], POWER_FLOOR))
         hidden = hidden_speech(observed, reliability, speech, self.estimate)
         if self.estimate == "magnitude":
             return reliability + (1 - reliability) * hidden
