@@ -23,6 +23,12 @@ _EVERYWHERE = [
 _OVERWRITE = click.option(
     "--overwrite", is_flag=True, help="Replace outputs that dsense did not write; never inputs."
 )
+_COMMANDS = click.option(
+    "--allow-commands", is_flag=True, help="Run the shell commands that a manifest gives for audio."
+)
+_DRY_RUN = click.option(
+    "--dry-run", is_flag=True, help="Only estimate hours of audio, core-hours and disk."
+)
 _SPEECH = click.option(
     "--speech", metavar="INPUT", help="Clean speech for a gmm synthesis.  [default: the training's]"
 )
@@ -34,8 +40,9 @@ _SEED = click.option("--seed", type=int, help="For the random draws.  [default: 
 def main() -> None:
     """Run speech enhancers over a corpus on Dask, and learn to combine them.
 
-    INPUT is an audio file, a folder, a folder that holds noisy/ and clean/, or a CSV manifest with
-    the columns id, noisy and optionally clean. Running a command again resumes it.
+    INPUT is an audio file, a folder, a folder that holds noisy/ and clean/, or a manifest: CSV with
+    the columns id, noisy and optionally clean, or Common Voice's, NeMo's, lhotse's or Kaldi's.
+    Running a command again resumes it.
 
     Exit status: 0 all done, 1 some items failed, 2 the command could not run.
     """
@@ -94,6 +101,8 @@ _command(
         type=float,
         help="Turn nothing down by more than this.  [default: no limit]",
     ),
+    _DRY_RUN,
+    _COMMANDS,
     _OVERWRITE,
 )
 _command(
@@ -103,6 +112,8 @@ _command(
     click.argument("store"),
     click.option("--pipeline", metavar="NAME|PATH", help="[default: ensemble-2013]"),
     click.option("--keep-waveforms", is_flag=True, help="Even where there is no clean speech."),
+    _DRY_RUN,
+    _COMMANDS,
 )
 _command(
     "train",
@@ -111,6 +122,7 @@ _command(
     click.argument("model"),
     click.option("--pipeline", metavar="NAME|PATH", help="[default: the one that filled STORE]"),
     _SPEECH,
+    _COMMANDS,
     with_facts=True,
 )
 _command(
@@ -119,6 +131,7 @@ _command(
     click.argument("enhanced", nargs=-1, required=True),
     click.option("--reference", metavar="INPUT", help="The clean speech, or paired data."),
     click.option("--out", metavar="DIR", help="For scores.csv, summary.json and report.html."),
+    _COMMANDS,
     _OVERWRITE,
 )
 _command(
@@ -129,6 +142,7 @@ _command(
     click.option("--train", metavar="INPUT", required=True, help="Paired data to learn from."),
     click.option("--test", metavar="INPUT", required=True, help="Paired data to score on."),
     _SPEECH,
+    _COMMANDS,
     _OVERWRITE,
 )
 _command(
@@ -159,6 +173,7 @@ _command(
         "--augment", is_flag=True, help="Vary voices, rooms, channels and noises, to train on."
     ),
     _SEED,
+    _COMMANDS,
     _OVERWRITE,
 )
 _command(
@@ -169,6 +184,7 @@ _command(
     click.option("--components", type=int, help="Gaussians in the mixture.  [default: 256]"),
     click.option("--passes", type=int, help="Of EM.  [default: 30]"),
     _SEED,
+    _COMMANDS,
 )
 _command(
     "inspect",

@@ -39,3 +39,9 @@ def counted(count: int, noun: str) -> str:
 
 def tally(verb: str, done: int, noun: str, reused: int) -> str:
     return f"{verb} {counted(done, noun)}" + (f" ({reused:,} more up to date)" if reused else "")
+
+
+def failures_note(path: Path | None) -> list[str]:
+    return (
+        [f"{path} lists what failed and why. Give it as INPUT to try those again."] if path else []
+    )

@@ -1,11 +1,15 @@
 """CSV as spreadsheets read and write it."""
 
 import csv
+import gzip
 import io
 import itertools
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import zlib
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, NamedTuple, TextIO
 
 from dsense.errors import DsenseError
 
@@ -29,54 +33,96 @@ def csv_text(columns: Sequence[str], rows: Iterable[Mapping[str, object]]) -> st
     return text.getvalue()
 
 
-def read_table(path: Path, required: Sequence[str]) -> Iterator[tuple[int, dict[str, str]]]:
-    """Yield each row's line number and cells, under lower-case column names with no spaces.
-
-    The header is the first line with the `required` columns, whichever the separator.
-    """
+def read_text(path: Path) -> str:
+    """With any line ending as \\n. A name that ends in .gz is decompressed."""
     try:
-        lines = io.StringIO(path.read_text(encoding="utf-8-sig")).readlines()
+        opener: Callable[..., TextIO] = gzip.open if path.suffix.lower() == ".gz" else open
+        with opener(path, "rt", encoding="utf-8-sig") as file:
+            return file.read()
     except UnicodeDecodeError:
-        raise DsenseError(f"{path}: not UTF-8 text. Save it as 'CSV UTF-8'.") from None
-    except OSError as error:
-        raise DsenseError(f"{path}: cannot be read ({error.strerror}).") from None
-    title_lines, separator, names = _find_header(path, lines, required)
-    if repeated := {name for name in names if name and names.count(name) > 1}:
-        raise DsenseError(f"{path}: two columns are named {min(repeated)!r}. Rename one.")
-    rows = csv.reader(lines[title_lines + 1 :], delimiter=separator, skipinitialspace=True)
-    line = title_lines + 2
-    try:
-        for row in rows:
-            cells = [_unquoted(cell.strip()) for cell in row]
-            if any(cells[len(names) :]):
-                raise csv.Error(f"{len(cells)} cells under {len(names)} columns")
-            if any(_swallows_a_row(cell, separator, len(names)) for cell in cells):
-                raise csv.Error("a quotation mark is never closed")
-            if any(cells) and list(map(_column_name, row)) != names:
-                named = itertools.zip_longest(names, cells, fillvalue="")
-                yield line, {name: cell for name, cell in named if name}
-            line = title_lines + 2 + rows.line_num
-    except csv.Error as error:
         raise DsenseError(
-            f"{path}, line {line}: {error}. Put text that holds {separator!r} or a quotation "
-            f"mark inside quotation marks, and double those within it."
+            f"{path}: not UTF-8 text. Save it as UTF-8, in a spreadsheet as 'CSV UTF-8'."
         ) from None
+    except (OSError, EOFError, zlib.error) as error:
+        raise DsenseError(f"{path}: cannot be read ({error}).") from None
+
+
+class Row(NamedTuple):
+    """`cells` are tidied, and by name; `raw` ones are as they were written."""
+
+    line: int
+    cells: dict[str, str]
+    raw: list[str]
+
+
+@dataclass(frozen=True)
+class Table:
+    """`names` are the `header`'s, in lower case and with no spaces."""
+
+    path: Path
+    header: list[str]
+    names: list[str]
+    rows: list[Row]
+    dialect: Mapping[str, Any]
+
+    @classmethod
+    def parse(cls, path: Path, text: str, kinds: Sequence[Sequence[str]]) -> "Table":
+        """The header is the first line with the columns of one of the `kinds`, whichever the
+        separator."""
+        lines = io.StringIO(text).readlines()
+        n_titles, separator, header = _find_header(path, lines, kinds)
+        names = list(map(_column_name, header))
+        if repeated := {name for name in names if name and names.count(name) > 1}:
+            raise DsenseError(f"{path}: two columns are named {min(repeated)!r}. Rename one.")
+        dialect: dict[str, Any] = {"delimiter": separator, "skipinitialspace": True}
+        # Common Voice quotes nothing, and has sentences that open a quotation and never close it.
+        if separator == "\t" and "sentence" in names and '"' not in lines[n_titles]:
+            dialect = {"delimiter": separator, "quoting": csv.QUOTE_NONE, "quotechar": None}
+        reader, rows, line = csv.reader(lines[n_titles + 1 :], **dialect), [], n_titles + 2
+        try:
+            for raw in reader:
+                cells = [_unquoted(cell.strip()) for cell in raw]
+                if any(cells[len(names) :]):
+                    raise csv.Error(f"{len(cells)} cells under {len(names)} columns")
+                if any(_swallows_a_row(cell, separator, len(names)) for cell in cells):
+                    raise csv.Error("a quotation mark is never closed")
+                if any(cells) and list(map(_column_name, raw)) != names:
+                    named = itertools.zip_longest(names, cells, fillvalue="")
+                    rows.append(Row(line, {name: cell for name, cell in named if name}, raw))
+                line = n_titles + 2 + reader.line_num
+        except csv.Error as error:
+            raise DsenseError(
+                f"{path}, line {line}: {error}. Put text that holds {separator!r} or a quotation "
+                f"mark inside quotation marks, and double those within it."
+            ) from None
+        return cls(path, header, names, rows, dialect)
+
+    def rewritten(self, changes: Callable[[Mapping[str, str]], Mapping[str, str] | None]) -> str:
+        """With the `changes` that each row's cells call for, or without the row for None."""
+        kept = [(row, new) for row in self.rows if (new := changes(row.cells)) is not None]
+        added = [x for x in dict.fromkeys(x for _, new in kept for x in new) if x not in self.names]
+        names, text = self.names + added, io.StringIO()
+        table = csv.writer(text, lineterminator="\n", **self.dialect)
+        table.writerow(self.header + added)
+        for row, new in kept:
+            cells = itertools.zip_longest(names, row.raw[: len(self.names)], fillvalue="")
+            table.writerow(new.get(name, cell) for name, cell in cells)
+        return text.getvalue()
 
 
 def _find_header(
-    path: Path, lines: list[str], required: Sequence[str]
+    path: Path, lines: list[str], kinds: Sequence[Sequence[str]]
 ) -> tuple[int, str, list[str]]:
     for (number, line), separator in itertools.product(
         enumerate(lines[:_TITLE_LINES]), _SEPARATORS
     ):
         cells = next(csv.reader([line[:100_000]], delimiter=separator, skipinitialspace=True))
-        names = list(map(_column_name, cells))
-        if set(required) <= set(names):
-            return number, separator, names
+        if any(set(required) <= set(map(_column_name, cells)) for required in kinds):
+            return number, separator, cells
     found = f"it starts with {lines[0].strip()[:80]!r}" if lines else "it is empty"
     raise DsenseError(
-        f"{path}: no header row with the columns {' and '.join(required)}; {found}. "
-        f"Give a CSV file that has them, an audio file or a folder."
+        f"{path}: no header row with the columns {' and '.join(kinds[0])}; {found}. "
+        f"Give a CSV file that has them, another kind of manifest, an audio file or a folder."
     )
 
 

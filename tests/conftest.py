@@ -41,6 +41,15 @@ def small(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def unchanged(tmp_path_factory, on):
+    """Keyword arguments that make `enhance` change nothing below 8 kHz."""
+    folder = tmp_path_factory.mktemp("unchanged")
+    (folder / "same.py").write_text("def same(samples, rate):\n    return samples\n")
+    (folder / "same.toml").write_text('[enhancers.same]\nfunction = "same:same"\n')
+    return {"enhancer": "same", "pipeline": folder / "same.toml", **on}
+
+
+@pytest.fixture(scope="session")
 def pairs(tmp_path_factory):
     """Twenty pairs, which is more than one shard."""
     return write_pairs(tmp_path_factory.mktemp("pairs"), 20)

@@ -63,6 +63,21 @@ def snr_db(reference, estimate):
     return 10 * np.log10(np.sum(reference**2, dtype=float) / max(error, 1e-30))
 
 
+def encoded(path, samples, rate, codec, **options):
+    """Write (sample,) through FFmpeg, with the container's `options`."""
+    import av
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with av.open(str(path), "w", options=options) as file:
+        stream = file.add_stream(codec, rate, layout="mono")
+        if codec == "libmp3lame":
+            stream.codec_context.qscale, stream.codec_context.global_quality = True, 400
+        frame = av.AudioFrame.from_ndarray(samples[None].astype(np.float32), "flt", "mono")
+        frame.sample_rate, frame.pts = rate, 0
+        file.mux([*stream.encode(frame), *stream.encode(None)])
+    return path
+
+
 def load(store):
     return xr.open_zarr(store, chunks=None).load()
 

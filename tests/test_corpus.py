@@ -1,8 +1,10 @@
 import pytest
 
 from dsense import DsenseError
-from dsense.audio.corpus import Recording, read_corpus
-from dsense.tables import csv_text, read_table
+from dsense.audio.locations import Location
+from dsense.manifests.corpus import Recording
+from dsense.manifests.inputs import read_corpus
+from dsense.tables import Table, csv_text
 
 CLEAN = 'id,noisy,clean,text\na,n/a.wav,c/a.wav,"one, two"\n007,n/b.wav,c/b.wav,zwölf\n'
 
@@ -11,6 +13,10 @@ def touch(root, *names):
     for name in names:
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).touch()
+
+
+def at(root, *names):
+    return [Location(root / name) for name in names]
 
 
 def manifest(folder, text, encoding="utf-8"):
@@ -35,8 +41,8 @@ def manifest(folder, text, encoding="utf-8"):
 def test_a_manifest_reads_the_same_however_it_was_saved(tmp_path, text):
     corpus = manifest(tmp_path, text)
     assert corpus.recordings == [
-        Recording("a", tmp_path / "n/a.wav", tmp_path / "c/a.wav", {"text": "one, two"}),
-        Recording("007", tmp_path / "n/b.wav", tmp_path / "c/b.wav", {"text": "zwölf"}),
+        Recording("a", *at(tmp_path, "n/a.wav", "c/a.wav"), {"text": "one, two"}),
+        Recording("007", *at(tmp_path, "n/b.wav", "c/b.wav"), {"text": "zwölf"}),
     ]
     assert not corpus.rejected
 
@@ -47,7 +53,7 @@ def test_a_manifest_reads_the_same_however_it_was_saved(tmp_path, text):
         ("", "utf-8", "it is empty"),
         ("name,path\na,a.wav\n", "utf-8", "no header row with the columns id and noisy"),
         ("id,noisy\n", "utf-8", "no audio found"),
-        ("id,noisy\na,a.wav\n\na,b.wav\n", "utf-8", "lines 2 and 4 both have the id 'a'"),
+        ("id,noisy\na,a.wav\n\na,b.wav\n", "utf-8", "line 2 and line 4 both have the id 'a'"),
         ("id,noisy\na,a,b.wav\n", "utf-8", "line 2: 3 cells under 2 columns"),
         ('id,noisy,text\na,a.wav,"So\nb,b.wav,no\n', "utf-8", "line 2: a quotation mark"),
         ("id,noisy,Noisy\na,a.wav,b.wav\n", "utf-8", "two columns are named 'noisy'"),
@@ -80,7 +86,7 @@ def test_a_paired_folder_names_what_lacks_a_side(tmp_path):
     corpus = read_corpus(tmp_path)
     assert {each.id: each.clean for each in corpus.recordings} == {
         "b": None,
-        "s/a": tmp_path / "Clean/s/a.flac",
+        "s/a": Location(tmp_path / "Clean/s/a.flac"),
     }
     assert [failure.id for failure in corpus.unpaired] == ["b", "c"]
 
@@ -94,5 +100,4 @@ def test_formulas_are_written_as_text_and_read_back(tmp_path):
     cells = ["=1+1", "-x", "@a", "+1", "'=a", "-3.5", "'tis"]
     text = csv_text(["id"], ({"id": cell} for cell in cells))
     assert text.split() == ["id", "'=1+1", "'-x", "'@a", "'+1", "''=a", "-3.5", "'tis"]
-    (tmp_path / "table.csv").write_text(text)
-    assert [row["id"] for _, row in read_table(tmp_path / "table.csv", ["id"])] == cells
+    assert [row.cells["id"] for row in Table.parse(tmp_path, text, [["id"]]).rows] == cells

@@ -1,6 +1,6 @@
 from helpers import DEMO_SPEECH
 
-from dsense.audio.corpus import read_corpus
+from dsense.manifests.inputs import read_corpus
 from dsense.report.terminal import result_lines
 
 

@@ -11,7 +11,8 @@ from helpers import RATE, causes, load, read, sentence, snr_db, with_noise, writ
 from scipy import signal
 
 import dsense
-from dsense.audio import files
+from dsense.audio import writing
+from dsense.audio.encodings import Encoding
 from dsense.enhancers import ENHANCERS, Segment
 from dsense.outputs import Draft, OutputFolder, draft_path
 from dsense.stft import Stft
@@ -163,8 +164,8 @@ def test_two_ids_for_one_output_are_refused(tmp_path, on):
 
 @pytest.mark.parametrize("subtype", ["PCM_16", "ULAW"])
 def test_a_peak_past_full_scale_is_clipped_and_counted(tmp_path, subtype):
-    encoding = files.Encoding(RATE, 1, "WAV", subtype)
-    assert files.write(tmp_path / "a.wav", encoding, [np.array([[1.5], [-1.5], [0.5]])]) == 2
+    encoding = Encoding(RATE, 1, "WAV", subtype)
+    assert writing.write(tmp_path / "a.wav", encoding, [np.array([[1.5], [-1.5], [0.5]])]) == 2
     np.testing.assert_allclose(read(tmp_path / "a.wav"), [1, -1, 0.5], atol=0.03)
 
 

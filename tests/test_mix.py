@@ -6,9 +6,9 @@ from helpers import RATE, causes, read, sentence, snr_db, write
 from scipy import signal
 
 import dsense
-from dsense.audio.corpus import read_corpus
 from dsense.audio.random_noise import FAMILIES
 from dsense.batch.holdout import hold_out
+from dsense.manifests.inputs import read_corpus
 from dsense.store.layout import Row
 
 

@@ -1,5 +1,6 @@
 """Cutting long recordings into overlapping blocks, and joining what was made of them."""
 
+import functools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
@@ -12,6 +13,7 @@ from dsense.audio.resampling import resample, resampled_length
 # Whole seconds, so that a block starts on a sample at every rate. Stores depend on both.
 BLOCK_SECONDS = 60
 OVERLAP_SECONDS = 1
+_USUAL_LEAD_SECONDS = 3
 
 
 @dataclass(frozen=True)
@@ -31,10 +33,17 @@ class Block:
 
     def read(self, channel: int, rate_hz: int, lead_seconds: int = 0) -> NDArray:
         """(sample,) at `rate_hz`, from `lead_seconds` before the block, if the file has them."""
-        own_hz = self.audio.encoding.rate_hz
-        start, stop = self._span()
-        samples = self.audio.read(start - self.lead_within(lead_seconds) * own_hz, stop)
-        return resample(np.ascontiguousarray(samples[:, channel]), own_hz, rate_hz)
+        samples = self.samples(lead_seconds)[:, channel].copy()
+        return resample(samples, self.audio.encoding.rate_hz, rate_hz)
+
+    def samples(self, lead_seconds: int = 0) -> NDArray:
+        """Likewise, but read-only (sample, channel) at the file's own rate."""
+        own_hz, (start, stop) = self.audio.encoding.rate_hz, self._span()
+        wanted, read = (
+            self.lead_within(x) * own_hz
+            for x in (lead_seconds, max(lead_seconds, _USUAL_LEAD_SECONDS))
+        )
+        return _decoded(self.audio, start - read, stop)[read - wanted :]
 
     def lead_within(self, lead_seconds: int) -> int:
         return min(lead_seconds, self.start_seconds)
@@ -43,6 +52,13 @@ class Block:
         own_hz = self.audio.encoding.rate_hz
         stop = (self.start_seconds + BLOCK_SECONDS + OVERLAP_SECONDS) * own_hz
         return self.start_seconds * own_hz, min(stop, self.audio.n_samples)
+
+
+@functools.lru_cache(maxsize=2)  # a noisy and a clean block, each asked for by channel and by rate
+def _decoded(audio: AudioFile, start: int, stop: int) -> NDArray:
+    samples = audio.read(start, stop)
+    samples.flags.writeable = False
+    return samples
 
 
 def blocks_of(audio: AudioFile) -> list[Block]:
@@ -60,9 +76,9 @@ def join(blocks: Iterable[NDArray], rate_hz: int) -> Iterator[NDArray]:
             # The fade keeps to the middle half, away from either block's edge effects.
             position = np.clip(2 * np.arange(overlap, dtype=np.float32) / overlap - 0.5, 0, 1)
             fade = np.sin(np.pi / 2 * position) ** 2
-            faded = tail + (fade * (block[:overlap] - tail).T).T
-            block = np.concatenate([faded, block[overlap:]])
-        yield block[:stride]
-        tail = block[stride:]
+            yield tail + (fade * (block[:overlap] - tail).T).T
+        yield block[0 if tail is None else overlap : stride]
+        tail = block[stride:].copy()
+        del block  # before the next is made
     if tail is not None and len(tail):
         yield tail

@@ -1,53 +1,30 @@
-"""Reading and writing audio files through libsndfile."""
+"""Audio files as they turn out to be once decoded, and reading stretches of them."""
 
 import hashlib
-import os
-import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
-import soundfile
 from numpy.typing import NDArray
 
+from dsense.audio import ffmpeg, sndfile
+from dsense.audio.encodings import Encoding
+from dsense.audio.locations import Span
 from dsense.errors import AudioError
 from dsense.storage import stamp
 
-_WAVE_SUFFIXES = {".wav", ".wave", ".w64", ".rf64"}
-LOSSLESS_SUFFIXES = _WAVE_SUFFIXES | {".aif", ".aifc", ".aiff", ".au", ".caf", ".flac", ".sph"}
-# libsndfile cannot read these, but listing them gets each one named instead of passed over.
-_UNREADABLE_SUFFIXES = {".aac", ".amr", ".m4a", ".m4b", ".webm", ".wma"}
-AUDIO_SUFFIXES = LOSSLESS_SUFFIXES | _UNREADABLE_SUFFIXES | {".mp3", ".oga", ".ogg", ".opus"}
-_FLOAT_SUBTYPES = {"FLOAT", "DOUBLE"}
-_SAMPLES_AT_ONCE = 1 << 16
-
-
-@dataclass(frozen=True)
-class Encoding:
-    """How samples are laid out in a file, in libsndfile's terms."""
-
-    rate_hz: int
-    channels: int
-    format: str
-    subtype: str
-    endian: str = "FILE"
-
-    def lossless(self) -> "Encoding":
-        """This encoding, or the nearest that keeps the exact sample count."""
-        if self.format in {"MP3", "OGG"}:
-            return Encoding(self.rate_hz, self.channels, "FLAC", "PCM_16")
-        exact = self.subtype.startswith(("PCM", "ALAC", "ULAW", "ALAW", *_FLOAT_SUBTYPES))
-        subtype = self.subtype if exact else "PCM_16"
-        # libsndfile reads some byte orders that it cannot write.
-        writable = soundfile.check_format(self.format, subtype, self.endian)
-        return replace(self, subtype=subtype, endian=self.endian if writable else "FILE")
+_RATES_HZ = (1_000, 384_000)
+_MOST_VALUES_A_MINUTE = 1 << 28
 
 
 @dataclass(frozen=True)
 class AudioFile:
-    """What decoding a whole file showed. `digest` covers its samples, not its tags."""
+    """A file, or `n_samples` of it from `first_sample`, in the channels that are `picked`.
+
+    `digest` covers those samples, not its tags. Only what FFmpeg decodes has `landmarks`.
+    """
 
     path: Path
     stamp: str
@@ -56,6 +33,15 @@ class AudioFile:
     digest: str
     peak: float
     peak_sample: int
+    first_sample: int = 0
+    picked: tuple[int, ...] = ()
+    file_channels: int = 0
+    landmarks: Sequence[ffmpeg.Landmark] | None = field(default=None, compare=False)
+    title: str = ""
+    """What to call it in messages, where `path` is only a scratch file."""
+
+    def __str__(self) -> str:
+        return self.title or str(self.path)
 
     @property
     def seconds(self) -> float:
@@ -68,26 +54,71 @@ class AudioFile:
 
     def require_samples(self) -> None:
         if not self.n_samples:
-            raise AudioError(f"{self.path}: empty; it holds no samples. Replace or remove it.")
+            raise AudioError(f"{self}: empty; it holds no samples. Replace or remove it.")
 
     def require_match(self, other: "AudioFile") -> None:
-        if self._shape() != other._shape():
+        """Rates may differ, and then lengths by what a converter rounds."""
+        rates_hz = self.encoding.rate_hz, other.encoding.rate_hz
+        slack_seconds = 0 if rates_hz[0] == rates_hz[1] else 2 / min(rates_hz)
+        is_as_long = abs(self.seconds - other.seconds) <= slack_seconds
+        if not is_as_long or self.encoding.channels != other.encoding.channels:
             raise AudioError(
-                f"{self.path}: mismatched; it has {self._shape()}, but {other.path} has "
-                f"{other._shape()}. Give both the same rate, channels and length."
+                f"{self}: mismatched; it has {self._shape()}, but {other} has "
+                f"{other._shape()}. Give both the same channels and duration."
             )
 
     def read(self, start: int, stop: int) -> NDArray:
         """Samples `start` to `stop`, as float32 (sample, channel)."""
-        with _opened(self.path) as file:
+        count = max(min(stop, self.n_samples) - start, 0)
+        samples, filled = np.empty((count, self.encoding.channels), np.float32), 0
+        for piece in self.pieces(start, start + count):
+            samples[filled : filled + len(piece)] = piece
+            filled += len(piece)
+        return samples
+
+    def pieces(self, start: int, stop: int) -> Iterator[NDArray]:
+        """The same as `read`, a little at a time."""
+        start, stop = self.first_sample + start, self.first_sample + stop
+        with _reading(self.path):
             if stamp(self.path) != self.stamp:
-                raise AudioError(f"{self.path}: changed during the run. Run the command again.")
-            if start and file.can_seek():
-                file.seek(start)
-            else:
-                for skipped in range(0, start, _SAMPLES_AT_ONCE):
-                    file.read(min(_SAMPLES_AT_ONCE, start - skipped), "float32")
-            return file.read(min(stop, self.n_samples) - start, "float32", always_2d=True)
+                raise AudioError(f"{self}: changed during the run. Run the command again.")
+            for position, piece in self._decode_from(start) if start < stop else ():
+                if len(wanted := piece[max(start - position, 0) : stop - position]):
+                    yield wanted[:, self.picked] if self.picked else wanted
+                if position + len(piece) >= stop:
+                    return
+        if start < stop:
+            raise AudioError(f"{self}: damaged; it ends early after a seek. Convert it to FLAC.")
+
+    def excerpt(self, span: Span) -> "AudioFile":
+        """Of a whole file."""
+        start, stop = span.samples_in(str(self), self.n_samples, self.encoding.rate_hz)
+        everything = tuple(range(self.encoding.channels))
+        if strangers := set(span.channels) - set(everything):
+            raise AudioError(
+                f"{self}: has no channel {min(strangers)}; they count from 0 to {everything[-1]}. "
+                f"Correct the manifest."
+            )
+        if (start, stop, span.channels or everything) == (0, self.n_samples, everything):
+            return self
+        encoding = replace(self.encoding, channels=len(span.channels or everything))
+        placed = replace(
+            self,
+            encoding=encoding,
+            first_sample=start,
+            picked=span.channels,
+            file_channels=len(everything),
+            landmarks=self.landmarks and ffmpeg.near(self.landmarks, start, stop),
+        )
+        return _measured(placed, placed.pieces(0, stop - start))
+
+    def _decode_from(self, start: int) -> Iterator[tuple[int, NDArray]]:
+        if self.landmarks is None:
+            with sndfile.opened(self.path) as decoder:
+                yield from decoder.pieces_from(start)
+        else:
+            whole = replace(self.encoding, channels=self.file_channels or self.encoding.channels)
+            yield from ffmpeg.decode_from(self.path, whole, self.landmarks, start)
 
     def _shape(self) -> str:
         encoding = self.encoding
@@ -98,68 +129,69 @@ class AudioFile:
 
 def probe(path: Path) -> AudioFile:
     """Decode all of `path`, in bounded memory: a header's length cannot be trusted."""
-    with _opened(path) as file:
+    with _reading(path):
+        if not path.is_file():
+            raise AudioError(f"{path}: no such file. Correct the path.")
+        if not path.stat().st_size:
+            raise AudioError(f"{path}: empty (0 bytes). Replace or remove it.")
         before = stamp(path)
-        encoding = Encoding(file.samplerate, file.channels, file.format, file.subtype, file.endian)
-        content = hashlib.sha256(f"{file.samplerate} {file.channels}".encode())
-        n_samples, peak, peak_sample = 0, 0.0, 0
-        while len(samples := file.read(_SAMPLES_AT_ONCE, "float32")):
-            sizes = np.abs(samples)
-            if not np.isfinite(highest := sizes.max()):
-                raise AudioError(f"{path}: holds NaN or infinite samples. Export it again.")
-            if highest > peak:
-                peak, peak_sample = float(highest), n_samples + int(sizes.argmax()) // file.channels
-            content.update(samples)
-            n_samples += len(samples)
-    return AudioFile(path, before, encoding, n_samples, content.hexdigest()[:32], peak, peak_sample)
+        try:
+            with sndfile.opened(path) as decoder:
+                pieces = (piece for _, piece in decoder.pieces_from(0))
+                audio = _measured(AudioFile(path, before, decoder.encoding, 0, "", 0, 0), pieces)
+                if not decoder.left_audio_unread(audio.n_samples):
+                    return audio
+        except sndfile.UnknownFormatError as error:
+            if ffmpeg.is_installed():
+                return _by_ffmpeg(path, before, ffmpeg.encoding_of(path))
+            raise AudioError(
+                f"{path}: unreadable by libsndfile ({error}). For M4A, AAC and other such formats, "
+                f"{ffmpeg.INSTALL}"
+            ) from None
+        cause = f"{path}: its header stops at {audio.seconds:.2f} s, but more follows."
+        if not ffmpeg.is_installed():
+            raise AudioError(f"{cause} To read the rest, {ffmpeg.INSTALL}")
+        longer = _by_ffmpeg(path, before, audio.encoding)
+        if longer.n_samples <= audio.n_samples and audio.encoding.format not in ("MP3", "OGG"):
+            raise AudioError(f"{cause} Repair it, as `sox --ignore-length` does.")
+        return longer
 
 
-def write(path: Path, encoding: Encoding, pieces: Iterable[NDArray]) -> int:
-    """Write (sample, channel) pieces, and count the samples clipped.
-
-    Integer encodings clip at full scale; floating-point ones keep any value.
-    """
-    clipped = 0
-    layout = (encoding.rate_hz, encoding.channels, encoding.subtype, encoding.endian)
-    with soundfile.SoundFile(_native(path), "w", *layout, encoding.format) as file:
-        for piece in pieces:
-            if encoding.subtype not in _FLOAT_SUBTYPES:
-                clipped += int(np.count_nonzero(np.abs(piece) > 1))
-                piece = np.clip(piece, -1, 1)
-            file.write(piece)
-    return clipped
+def _by_ffmpeg(path: Path, before: str, encoding: Encoding) -> AudioFile:
+    landmarks: list[ffmpeg.Landmark] = []
+    audio = AudioFile(path, before, encoding, 0, "", 0, 0, landmarks=landmarks)
+    return _measured(audio, ffmpeg.decode(path, encoding, landmarks))
 
 
-class _Decoder(soundfile.SoundFile):
-    """Reads straight on. soundfile otherwise seeks after every read, which fails at the end of a
-    FLAC stream of unknown length and upsets the MP3 decoder."""
-
-    def seekable(self) -> bool:
-        return False
-
-    def can_seek(self) -> bool:
-        return bool(super().seekable())
+def _measured(audio: AudioFile, pieces: Iterable[NDArray]) -> AudioFile:
+    rate_hz, channels = audio.encoding.rate_hz, audio.encoding.channels
+    if not _RATES_HZ[0] <= rate_hz <= _RATES_HZ[1]:
+        raise AudioError(
+            f"{audio}: its rate, {rate_hz:,} Hz, is not from {_RATES_HZ[0]:,} to {_RATES_HZ[1]:,}. "
+            f"Convert it."
+        )
+    content = hashlib.sha256(f"{rate_hz} {channels}".encode())
+    n_samples, peak, peak_sample = 0, 0.0, 0
+    for piece in pieces:
+        sizes = np.abs(piece)
+        if not np.isfinite(highest := sizes.max(initial=0)):
+            raise AudioError(f"{audio}: holds NaN or infinite samples. Export it again.")
+        if highest > peak:
+            peak, peak_sample = float(highest), n_samples + int(sizes.argmax()) // channels
+        content.update(piece.tobytes())
+        n_samples += len(piece)
+        if min(n_samples, 60 * rate_hz) * channels > _MOST_VALUES_A_MINUTE:
+            raise AudioError(
+                f"{audio}: {channels} channels at {rate_hz:,} Hz are over the limit of "
+                f"{_MOST_VALUES_A_MINUTE:,} values a minute. Split its channels among files."
+            )
+    digest = content.hexdigest()[:32]
+    return replace(audio, n_samples=n_samples, digest=digest, peak=peak, peak_sample=peak_sample)
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[_Decoder]:
+def _reading(path: Path) -> Iterator[None]:
     try:
-        if not path.is_file():
-            raise AudioError(f"{path}: no such file. Correct the path.")
-        with path.open("rb") as raw:
-            if not raw.read(1):
-                raise AudioError(f"{path}: empty (0 bytes). Replace or remove it.")
-        with _Decoder(_native(path)) as file:
-            yield file
-    except soundfile.LibsndfileError as error:
-        raise AudioError(
-            f"{path}: unreadable as audio ({error.error_string.rstrip('.')}). "
-            f"Replace it, or convert it to WAV or FLAC."
-        ) from None
+        yield
     except OSError as error:
         raise AudioError(f"{path}: unreadable ({error.strerror}).") from None
-
-
-def _native(path: Path) -> str | bytes:
-    """soundfile cannot itself encode a POSIX name that is not valid Unicode."""
-    return str(path) if sys.platform == "win32" else os.fsencode(path)

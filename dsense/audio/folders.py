@@ -1,18 +1,18 @@
 """Finding the audio in a folder, and naming it."""
 
 import os
-from collections import defaultdict
-from collections.abc import Container
+from collections import Counter, defaultdict
+from collections.abc import Container, Iterable
 from pathlib import Path, PurePosixPath
 
-from dsense.audio.files import AUDIO_SUFFIXES
+from dsense.audio.encodings import AUDIO_SUFFIXES
 from dsense.errors import AudioError, DsenseError
 
 
 class AudioFolder:
     """The audio files below a folder, hidden ones and `skip` apart; or one file.
 
-    A file's id is its path below the folder, less its suffix unless two files need it.
+    Ids are the `ids_of` their paths below the folder.
     """
 
     def __init__(self, root: Path, skip: Container[Path] = ()) -> None:
@@ -26,11 +26,7 @@ class AudioFolder:
         self._by_stem: dict[str, list[Path]] = defaultdict(list)
         for name, path in self._by_name.items():
             self._by_stem[_stem(name)].append(path)
-        self.files: dict[str, Path] = {}
-        for name, path in sorted(self._by_name.items()):
-            stem = _stem(name)
-            alone = len(self._by_stem[stem]) == 1 and stem not in self._by_name
-            self.files[stem if alone else name] = path
+        self.files = {id: self._by_name[name] for name, id in ids_of(sorted(self._by_name)).items()}
 
     def counterpart(self, recording_id: str) -> Path:
         """The file that goes with a recording of another folder or of a manifest."""
@@ -48,6 +44,13 @@ class AudioFolder:
         return found[0]
 
 
+def ids_of(names: Iterable[str]) -> dict[str, str]:
+    """Each file's name less its suffix, unless two files need theirs."""
+    stems = {name: _stem(name) for name in names}
+    counts = Counter(stems.values())
+    return {name: name if counts[x] > 1 or x in stems else x for name, x in stems.items()}
+
+
 def _stem(name: str) -> str:
     return name.removesuffix(PurePosixPath(name).suffix)
 
@@ -58,7 +61,7 @@ def _walk(folder: Path, ancestors: frozenset[Path] = frozenset()) -> list[Path]:
         return []
     try:
         with os.scandir(folder) as listing:
-            entries = [entry for entry in listing if not entry.name.startswith(".")]
+            entries = [entry for entry in listing if not entry.name.startswith((".", "__MACOSX"))]
     except OSError as error:
         raise DsenseError(f"{folder}: cannot be listed ({error.strerror}).") from None
     found = []

@@ -10,7 +10,6 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from dsense.audio.corpus import Corpus
 from dsense.batch.cluster import Cluster, batched
 from dsense.batch.partitions import Partitions, frames_per_partition
 from dsense.batch.probing import Probed
@@ -18,6 +17,7 @@ from dsense.batch.sources import sources_of
 from dsense.batch.waiting import result_of
 from dsense.enhancers.runner import Source
 from dsense.errors import DsenseError, Failure
+from dsense.manifests.corpus import Corpus
 from dsense.outcome import counted
 from dsense.speech_prior import Mixture, expectation, log_spectra, refine
 from dsense.stft import Stft

@@ -2,17 +2,23 @@
 
 import itertools
 import logging
+import shutil
+import tempfile
+import time
 import uuid
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from functools import cached_property, partial
+from pathlib import Path
 from typing import Any, Self, TypedDict, TypeVar
 
 from dask.system import CPU_COUNT
 from dask.utils import funcname, parse_bytes
 from distributed import Client, Future, LocalCluster, default_client
 
+from dsense.audio.files import AudioFile
+from dsense.audio.locations import Location
 from dsense.batch.progress import Progress
 from dsense.batch.waiting import Finishing, error_of
 from dsense.batch.worker_setup import WorkerSetup
@@ -21,6 +27,7 @@ from dsense.errors import DsenseError
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+_SCRATCH = "dsense-scratch-"
 _CONNECT_SECONDS = 10
 _TASKS_AHEAD_PER_THREAD = 3
 _ITEMS_PER_TASK = 16
@@ -64,8 +71,12 @@ class Cluster:
             with suppress(ValueError):
                 client = default_client()
         self._given, self._scheduler, self._workers = client, scheduler, workers
-        self._resources = ExitStack()
+        self._resources, self._scratches = ExitStack(), list[Path]()
         self.progress = Progress(progress)
+        self.probed: dict[Location, AudioFile | Exception] = {}
+        """What this command has already decoded."""
+        self.busy_seconds = 0.0
+        """That the workers have spent on mapped tasks."""
 
     def __enter__(self) -> Self:
         return self
@@ -81,6 +92,15 @@ class Cluster:
         if not client.nthreads():
             self.progress.say(f"Waiting for `dask worker {client.scheduler.address}` to join.")
         return client
+
+    def scratch(self, within: Path | None) -> Path:
+        """A folder that lasts as long as the command. What a killed one left `within` goes."""
+        for stale in within.glob(f"{_SCRATCH}*") if within else ():
+            if stale not in self._scratches:
+                shutil.rmtree(stale, ignore_errors=True)
+        folder = tempfile.TemporaryDirectory(prefix=_SCRATCH, dir=within)
+        self._scratches.append(Path(self._resources.enter_context(folder)))
+        return self._scratches[-1]
 
     def submit(
         self,
@@ -118,14 +138,17 @@ class Cluster:
             return
         given = tuple(map(self.share, shared))
         self.progress.start(title)
+        timed = _Timed(function)
         waiting, finishing = iter(tasks), Finishing(self.client)
         running: dict[Future, Item] = {}
         for count in range(1, len(tasks) + 1):
             room = _TASKS_AHEAD_PER_THREAD * max(sum(self.client.nthreads().values()), 1)
             for task in itertools.islice(waiting, max(room - len(running), 0)):
-                running[finishing.add(self.submit(function, task, given=given))] = task
+                running[finishing.add(self.submit(timed, task, given=given))] = task
             future = finishing.next()
-            yield running.pop(future), error_of(future) or future.result()
+            result, seconds = (error, 0) if (error := error_of(future)) else future.result()
+            self.busy_seconds += seconds
+            yield running.pop(future), result
             self.progress.update(count / len(tasks))
         self.progress.end()
 
@@ -199,6 +222,17 @@ def _each(
         except Exception as error:
             results.append(error.with_traceback(None))
     return results
+
+
+class _Timed:
+    """A function that also returns its seconds, and keeps its name on Dask's dashboard."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function, self.__name__ = function, funcname(function)
+
+    def __call__(self, *args: object) -> tuple[Any, float]:
+        started = time.perf_counter()
+        return self._function(*args), time.perf_counter() - started
 
 
 def _unchanged(value: Item) -> Item:

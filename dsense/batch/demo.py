@@ -7,8 +7,8 @@ from typing import Unpack
 
 import numpy as np
 
-from dsense.audio import files
-from dsense.audio.files import Encoding
+from dsense.audio import writing
+from dsense.audio.encodings import Encoding
 from dsense.audio.synthetic_noise import NOISES
 from dsense.batch.cluster import Cluster, ClusterOptions
 from dsense.batch.mix import mix
@@ -64,5 +64,5 @@ def _sources(folder: Path, split: str, seed: int) -> tuple[Path, Path]:
         (folder / "noise" / kind).mkdir(parents=True)
         for take in range(_TAKES):
             noise = make(rng, _NOISE_SECONDS * _NOISE_RATE_HZ, _NOISE_RATE_HZ)
-            files.write(folder / "noise" / kind / f"{take}.wav", encoding, [noise[:, None]])
+            writing.write(folder / "noise" / kind / f"{take}.wav", encoding, [noise[:, None]])
     return manifest, folder / "noise"

@@ -1,69 +1,149 @@
 """Naming the files that `enhance` writes."""
 
 import os
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath, PureWindowsPath
 
-from dsense.audio.corpus import Corpus, Recording
-from dsense.audio.files import AUDIO_SUFFIXES, LOSSLESS_SUFFIXES
+from dsense.audio.encodings import AUDIO_SUFFIXES, LOSSLESS_SUFFIXES
+from dsense.audio.files import AudioFile
 from dsense.errors import DsenseError, Failure
+from dsense.manifests.corpus import Corpus, Enhanced, Recording
+from dsense.manifests.spreadsheet import FAILURES_NAME, failures_text
 from dsense.outputs import OutputFolder
+
+_CONVERTED_SUFFIXES = AUDIO_SUFFIXES - LOSSLESS_SUFFIXES
 
 
 @dataclass(frozen=True)
 class Destination:
-    """Each recording's file in `folder`, by id, and the recordings that can have none."""
+    """Each recording's file in `folder`, by id, and the recordings that can have none.
+
+    Until it is `settled`, the names go by the inputs' suffixes, which do not always tell.
+    `only_name` is the user's for a single file.
+    """
 
     folder: OutputFolder
+    corpus: Corpus
+    inputs: Sequence[Path]
+    only_name: str | None
     names: Mapping[str, str]
     failures: Sequence[Failure]
 
-    def refuse_collisions(self, *, ignore_case: bool) -> None:
-        owners: dict[str, str] = {}
-        for id, name in self.names.items():
-            if (owner := owners.setdefault(name.casefold() if ignore_case else name, id)) != id:
-                raise DsenseError(
-                    f"{self.folder.root / name}: both {owner} and {id} would be written here. "
-                    f"Rename one."
+    @classmethod
+    def plan(
+        cls,
+        corpus: Corpus,
+        folder: OutputFolder,
+        inputs: Sequence[Path],
+        only_name: str | None = None,
+    ) -> "Destination":
+        """Refuses any name that would destroy something."""
+        names, failures, is_inside = {}, list(corpus.rejected), dict[Path, bool]()
+        for recording in corpus.recordings:
+            name = only_name or _name(recording, None)
+            if _is_plain(recording.id) and (parent := (folder.root / name).parent) not in is_inside:
+                is_inside[parent] = Path(os.path.realpath(parent)).is_relative_to(
+                    folder.root.resolve()
                 )
+            if _is_plain(recording.id) and is_inside[parent]:
+                names[recording.id] = name
+            else:
+                cause = (
+                    f"{corpus.source}: this id cannot name a file inside {folder.root}. Change it."
+                )
+                failures.append(Failure(recording.id, cause))
+        destination = cls(folder, corpus, inputs, only_name, names, failures)
+        destination._refuse_collisions(ignore_case=False)
+        folder.check([*names.values(), *destination.manifest_names], inputs)
+        return destination
 
+    @property
+    def manifest_names(self) -> Sequence[str]:
+        return self.corpus.rewriter.names if self.corpus.rewriter else []
 
-def plan_outputs(
-    corpus: Corpus, folder: OutputFolder, inputs: Iterable[Path], only_name: str | None = None
-) -> Destination:
-    """Name the outputs, and refuse any that would destroy something."""
-    names, failures = {}, list(corpus.rejected)
-    for recording in corpus.recordings:
-        name = _output_name(recording)
-        if only_name and Path(only_name).suffix.lower() != Path(name).suffix.lower():
-            raise DsenseError(
-                f"{only_name}: the output keeps a lossless input's format, and is otherwise FLAC. "
-                f"End its name in {Path(name).suffix}."
-            )
-        if _stays_inside(recording.id):
-            names[recording.id] = only_name or name
-        else:
-            cause = f"{corpus.source}: this id cannot name a file inside {folder.root}. Change it."
-            failures.append(Failure(recording.id, cause))
-    destination = Destination(folder, names, failures)
-    destination.refuse_collisions(ignore_case=False)
-    folder.check(names.values(), inputs)
-    return destination
+    def settled(self, audio: Mapping[str, AudioFile]) -> "Destination":
+        """By what the recordings turned out to be. Ask while the folder is `writing`."""
+        known = (each for each in self.corpus.recordings if each.id in audio)
+        names = {each.id: _name(each, audio[each.id]) for each in known}
+        if self.only_name:
+            for suffix in {Path(name).suffix for name in names.values()}:
+                if Path(self.only_name).suffix.lower() != suffix.lower():
+                    raise DsenseError(
+                        f"{self.only_name}: the output keeps a lossless input's format, and is "
+                        f"otherwise FLAC. End its name in {suffix}."
+                    )
+            return self
+        self.folder.check(set(names.values()) - set(self.names.values()), self.inputs)
+        settled = replace(self, names={**self.names, **names})
+        settled._refuse_collisions(ignore_case=self.folder.ignores_case())
+        return settled
+
+    def write_manifest(self, finished: Mapping[str, AudioFile]) -> None:
+        """Of the input's kind, for the recordings that have an output."""
+        if rewriter := self.corpus.rewriter:
+            outputs = {
+                id: Enhanced(self.folder.root, self.names[id], x.encoding.rate_hz, x.n_samples)
+                for id, x in finished.items()
+            }
+            for name, content in zip(rewriter.names, rewriter.contents(outputs), strict=True):
+                self.folder.write_bytes(name, content)
+
+    def write_failures(self, failures: Sequence[Failure]) -> Path | None:
+        """Not where that file is the input, or is not ours."""
+        if self.only_name or FAILURES_NAME in self.manifest_names:
+            return None
+        try:
+            self.folder.check([FAILURES_NAME], [self.corpus.source])
+        except DsenseError:
+            return None
+        if not failures:
+            self.folder.remove_all_but([], [], FAILURES_NAME)
+            return None
+        self.folder.write_text(FAILURES_NAME, failures_text(self.corpus, failures))
+        return self.folder.root / FAILURES_NAME
+
+    def _refuse_collisions(self, *, ignore_case: bool) -> None:
+        def folded(name: str) -> str:
+            return unicodedata.normalize("NFC", name).casefold() if ignore_case else name
+
+        owners = {folded(name): "the manifest" for name in self.manifest_names}
+        for id, name in self.names.items():
+            if (owner := owners.setdefault(folded(name), id)) != id:
+                raise self._collision(name, owner, id)
+        for id, name in self.names.items():
+            for parent in _parents(name):
+                if folded(parent) in owners:
+                    raise self._collision(parent, owners[folded(parent)], id)
+
+    def _collision(self, name: str, first: str, second: str) -> DsenseError:
+        return DsenseError(
+            f"{self.folder.root / name}: both {first} and {second} would be written here. "
+            f"Rename one."
+        )
 
 
 def is_audio_name(path: Path) -> bool:
     return path.suffix.lower() in AUDIO_SUFFIXES and not path.is_dir()
 
 
-def _output_name(recording: Recording) -> str:
-    suffix = recording.noisy.suffix
-    if suffix.lower() in AUDIO_SUFFIXES - LOSSLESS_SUFFIXES:
-        suffix = ".flac"
+def _name(recording: Recording, audio: AudioFile | None) -> str:
+    suffix = ".wav" if recording.noisy.feeds else recording.noisy.path.suffix
+    copy, needed = audio.encoding.of_copy(audio.n_samples) if audio else (None, None)
+    if needed or suffix.lower() in _CONVERTED_SUFFIXES:
+        own = f".{copy.format.lower()}" if copy else ".flac"
+        suffix = needed or (
+            suffix if suffix.lower() == own else own if own in AUDIO_SUFFIXES else ".wav"
+        )
     return recording.id if recording.id.endswith(suffix) else recording.id + suffix
 
 
-def _stays_inside(id: str) -> bool:
+def _parents(name: str) -> Iterable[str]:
+    return (name[:at] for at, character in enumerate(name) if character == "/")
+
+
+def _is_plain(id: str) -> bool:
     path = PureWindowsPath(id) if os.name == "nt" else PurePosixPath(id)
-    is_plain = path.as_posix() == id and not path.anchor and "\0" not in id
-    return is_plain and not any(part.startswith(("..", ".dsense")) for part in path.parts)
+    is_relative = path.as_posix() == id and not path.anchor and "\0" not in id
+    return is_relative and not any(x == ".." or x.lower().startswith(".dsense") for x in path.parts)

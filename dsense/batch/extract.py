@@ -3,25 +3,29 @@
 import itertools
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Unpack
 
-from dsense.audio.corpus import Corpus, Recording
 from dsense.audio.folders import AudioFolder
 from dsense.batch.cluster import Cluster, ClusterOptions
 from dsense.batch.corrections import correction_notes
+from dsense.batch.estimate import estimate
 from dsense.batch.signals import Setup, Signals
 from dsense.batch.sources import Sources, member_folders, read_input
 from dsense.enhancers.alignment import Misalignment
 from dsense.enhancers.runner import Source
 from dsense.errors import AudioError, DsenseError, Failure
+from dsense.manifests.corpus import Corpus, Recording
+from dsense.manifests.spreadsheet import FAILURES_NAME, failures_text
 from dsense.model import Model
-from dsense.outcome import Outcome, counted, tally
+from dsense.outcome import Outcome, counted, failures_note, tally
 from dsense.pipeline import DEFAULT_PIPELINE, Pipeline
+from dsense.storage import write_text
 from dsense.store.catalogue import Store
 from dsense.store.cells import Shard, StoredRow
 from dsense.store.costs import record_costs
+from dsense.store.description import LEDGER, check_destination
 from dsense.store.layout import (
     CLEAN_WAVEFORM,
     NOISY_WAVEFORM,
@@ -64,20 +68,30 @@ def extract(
     *,
     pipeline: str | os.PathLike[str] | Pipeline = DEFAULT_PIPELINE,
     keep_waveforms: bool = False,
+    allow_commands: bool = False,
+    dry_run: bool = False,
     **where: Unpack[ClusterOptions],
 ) -> Outcome:
     """Write each enhancer's mask for each recording, and the oracle's where there is clean speech.
 
     Only cells that are missing, damaged or out of date are computed. Paired data always keeps its
-    waveforms; `keep_waveforms` keeps them for the rest.
+    waveforms; `keep_waveforms` keeps them for the rest. `dry_run` only estimates the job.
     """
     setup = Setup(Pipeline.load(pipeline))
-    corpus = read_input(Path(input), setup.pipeline)
+    corpus = read_input(Path(input), setup.pipeline, allow_commands)
     setup.pipeline.check()
     with Cluster(**where) as cluster:
-        return fill_store(
-            cluster, corpus, Path(store), setup, keep_waveforms=keep_waveforms
-        ).outcome
+
+        def work(corpus: Corpus, path: Path) -> Outcome:
+            options = {"keep_waveforms": keep_waveforms, "only_add": corpus.is_retry}
+            return fill_store(cluster, corpus, path, setup, **options).outcome
+
+        if dry_run:
+            check_destination(Path(store), setup.pipeline.stft)
+            return estimate(cluster, corpus, Path(store).parent, work)
+        outcome = work(corpus, Path(store))
+    listed = _failures_path(Path(store), corpus) if outcome.failures else None
+    return replace(outcome, notes=[*outcome.notes, *failures_note(listed)])
 
 
 def fill_store(
@@ -114,6 +128,10 @@ def fill_store(
                 failures += result.failures
                 timings += result.timings
         record_costs(store.path, timings)
+        if listed := _failures_path(store.path, corpus):
+            listed.unlink(missing_ok=True)
+            if failures:
+                write_text(listed, failures_text(corpus, sorted(set(failures))))
 
     failed = {failure.id for failure in failures}
     stored = {each.row.label: each for each in store.stored_rows()}
@@ -142,6 +160,12 @@ def unlisted_notes(store: Store) -> list[str]:
     return [note] if count else []
 
 
+def _failures_path(store: Path, corpus: Corpus) -> Path | None:
+    """None where that file is the input."""
+    path = store / LEDGER / FAILURES_NAME
+    return None if path.resolve() == corpus.source.resolve() else path
+
+
 def _recipes(pipeline: Pipeline, model: Model | None) -> Recipes:
     own_mask = {"stacker": {pipeline.name: model.recipe()}} if model else {}
     return {"algorithm": pipeline.recipes(), **own_mask}
@@ -162,14 +186,14 @@ def _plan(
     """The rows of the usable recordings, their audio by label, and why the others are not."""
     failures = [*corpus.rejected, *corpus.unpaired]
     recordings = [each for each in corpus.recordings if each.clean or not corpus.has_clean]
-    paths = (path for each in recordings for path in (each.noisy, each.clean) if path)
-    found = Sources(cluster, recordings, paths, folders, store.probe_cache)
+    sides = (side for each in recordings for side in (each.noisy, each.clean) if side)
+    found = Sources(cluster, recordings, sides, folders, store.probe_cache)
     probed = found.probed
     rows, sources = [], dict[str, Source]()
     for recording in recordings:
         try:
             if recording.id != recording.id.encode(errors="replace").decode():
-                raise AudioError(f"{recording.noisy}: its name is not UTF-8. Rename it.")
+                raise AudioError(f"{recording.noisy.path}: its name is not UTF-8. Rename it.")
             noisy = probed[recording.noisy]
             clean = probed[recording.clean] if recording.clean else None
             noisy.require_samples()

@@ -8,15 +8,16 @@ from typing import Unpack
 
 import numpy as np
 
-from dsense.audio import augmentation, files
-from dsense.audio.corpus import MANIFEST_NAME, SIDES, Corpus, read_corpus
-from dsense.audio.files import Encoding
+from dsense.audio import augmentation, writing
+from dsense.audio.encodings import Encoding
 from dsense.audio.mixing import in_room, mix_at_snr, noise_excerpt, whole
 from dsense.audio.steady_noise import STEADY
 from dsense.batch.cluster import Cluster, ClusterOptions
 from dsense.batch.pairing import Clip, Ingredients, Pair, crossed_pairs, drawn_pairs, pair_names
 from dsense.batch.probing import Probed
 from dsense.errors import AudioError, DsenseError, Failure
+from dsense.manifests.corpus import SIDES, Corpus
+from dsense.manifests.inputs import MANIFEST_NAME, read_corpus
 from dsense.outcome import Outcome, tally
 from dsense.outputs import Draft, OutputFolder, draft_path
 from dsense.settings import unknown
@@ -42,6 +43,7 @@ def mix(
     augment: bool = False,
     seed: int = 0,
     overwrite: bool = False,
+    allow_commands: bool = False,
     **where: Unpack[ClusterOptions],
 ) -> Outcome:
     """Write `count` pairs, by default one for each speech file, to noisy/, clean/ and manifest.csv.
@@ -67,7 +69,12 @@ def mix(
     steady = _steady_noises(synthetic)
     folder = OutputFolder(Path(out), overwrite=overwrite)
     corpora = [
-        read_corpus(Path(each), side="clean", skip=folder.written_within(Path(each)))
+        read_corpus(
+            Path(each),
+            side="clean",
+            skip=folder.written_within(Path(each)),
+            allow_commands=allow_commands,
+        )
         for each in ([speech, noise] if rooms is None else [speech, noise, rooms])
     ]
     inputs = [path for each in corpora for path in each.files()]
@@ -130,9 +137,9 @@ def _usable(
             audio = probed[recording.clean]
             audio.require_samples()
             if not audio.peak:
-                raise AudioError(f"{audio.path}: silent, so it cannot be mixed. Remove it.")
+                raise AudioError(f"{audio}: silent, so it cannot be mixed. Remove it.")
             if audio.seconds > longest_seconds:
-                raise AudioError(f"{audio.path}: longer than {longest_seconds} s. Cut it up.")
+                raise AudioError(f"{audio}: longer than {longest_seconds} s. Cut it up.")
             usable.append((recording, audio))
         except Exception as error:
             failures.append(Failure.of(recording.id, error))
@@ -157,7 +164,7 @@ def _write_pair(pair: Pair, root: Path) -> list[Draft]:
         sides = mix_at_snr(speech, noise, pair.snr_db)
     drafts = []
     for signal in sides:
-        files.write(
+        writing.write(
             path := draft_path(root), Encoding(rate_hz, 1, "FLAC", "PCM_24"), [signal[:, None]]
         )
         drafts.append(Draft.of(path, pair.key))

@@ -10,9 +10,10 @@ from typing import TypeVar
 import numpy as np
 
 from dsense.audio.augmentation import BABBLE, RECORDED, draw_kind
-from dsense.audio.corpus import SIDES, Recording
 from dsense.audio.files import AudioFile
 from dsense.batch import holdout
+from dsense.manifests.corpus import SIDES, Recording
+from dsense.manifests.spreadsheet import riding
 from dsense.storage import digest
 
 Clip = tuple[Recording, AudioFile]
@@ -134,7 +135,7 @@ def _pair(
 ) -> Pair:
     (speech, audio), (noisy, clean) = voice, pair_names(index)
     row: dict[str, object] = {
-        **speech.columns,
+        **riding(speech.columns),
         "id": Path(noisy).stem,
         "noisy": noisy,
         "clean": clean,

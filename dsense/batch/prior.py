@@ -4,10 +4,10 @@ import os
 from pathlib import Path
 from typing import Unpack
 
-from dsense.audio.corpus import read_corpus
 from dsense.batch.clean_speech import CleanSpeech
 from dsense.batch.cluster import Cluster, ClusterOptions
 from dsense.errors import DsenseError
+from dsense.manifests.inputs import read_corpus
 from dsense.outcome import Outcome, counted
 from dsense.speech_prior import SpeechPrior
 from dsense.stft import Stft
@@ -20,12 +20,17 @@ def prior(
     components: int = 256,
     passes: int = 30,
     seed: int = 0,
+    allow_commands: bool = False,
     **where: Unpack[ClusterOptions],
 ) -> Outcome:
     """Write a file for the `prior` setting of vts and indirect-vts."""
     if components < 1 or passes < 1 or seed < 0:
         raise DsenseError("Components and passes must be 1 or more, and the seed 0 or more.")
-    corpus, path, stft = read_corpus(Path(speech), side="clean"), Path(out), Stft()
+    corpus, path, stft = (
+        read_corpus(Path(speech), side="clean", allow_commands=allow_commands),
+        Path(out),
+        Stft(),
+    )
     if path.exists():
         try:
             SpeechPrior.load(path)

@@ -1,17 +1,19 @@
-"""A worker's part of `enhance`: one recording, block by block, into a draft file."""
+"""A worker's part of `enhance`: a recording, block by block, into a draft file."""
 
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import ndimage
 
-from dsense.audio import files
 from dsense.audio.blocks import join
-from dsense.audio.files import AudioFile, Encoding
-from dsense.audio.resampling import restore_rate
+from dsense.audio.files import AudioFile
+from dsense.audio.linking import groups_of, linked
+from dsense.audio.top_band import restore_rate
+from dsense.audio.writing import write
 from dsense.batch.signals import Setup, Signals
 from dsense.enhancers.alignment import Misalignment
 from dsense.enhancers.runner import Source
@@ -21,6 +23,24 @@ from dsense.store.cells import StoredRow
 
 Rows = Sequence[tuple[Source, StoredRow | None]]
 
+_SILENCE_SECONDS = 0.01
+
+
+@dataclass
+class Remarks:
+    """The `failures` of members that were left out, and what was `undone` in the others."""
+
+    failures: set[Failure] = field(default_factory=set)
+    undone: list[tuple[str, Misalignment]] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Part:
+    """A block that was rendered by a task of its own, and waits in a file."""
+
+    path: Path
+    remarks: Remarks
+
 
 @dataclass(frozen=True)
 class Order:
@@ -28,7 +48,7 @@ class Order:
 
     id: str
     audio: AudioFile
-    rows: Rows
+    blocks: Sequence[Rows | Part]
     name: str
     floor: float
     key: str
@@ -36,41 +56,62 @@ class Order:
 
 @dataclass(frozen=True)
 class Rendered:
-    """`failures` are those of the members that it was made without."""
-
     draft: Draft
     clipped_samples: int
-    failures: set[Failure]
-    undone: list[tuple[str, Misalignment]]
+    remarks: Remarks
+
+
+def by_block(rows: Rows) -> list[Rows]:
+    return [list(block) for _, block in itertools.groupby(rows, lambda row: row[0].noisy.index)]
 
 
 def render(order: Order, setup: Setup, root: Path) -> Rendered:
-    own, failures = order.audio.encoding, set[Failure]()
-    undone: list[tuple[str, Misalignment]] = []
+    remarks = Remarks()
 
     def blocks() -> Iterator[NDArray]:
-        """(sample, channel) at the file's own rate."""
-        for _, rows in itertools.groupby(order.rows, lambda row: row[0].noisy.index):
-            channels = []
-            for source, stored in rows:
-                signals = Signals(setup, source, stored)
-                channels.append(_at_own_rate(signals, source, order.floor))
-                failures.update(Failure.of(order.id, error) for error in signals.member_failures)
-                undone.extend(signals.undone.items())
-            yield np.stack(channels, axis=1)
+        for block in order.blocks:
+            if isinstance(block, Part):
+                remarks.failures |= block.remarks.failures
+                remarks.undone += block.remarks.undone
+                yield np.load(block.path, allow_pickle=False)
+            else:
+                yield _block(block, setup, order.floor, remarks)
 
-    encoding = own.lossless()
-    if order.name.lower().endswith(".flac") and encoding.format != "FLAC":
-        encoding = Encoding(own.rate_hz, own.channels, "FLAC", "PCM_24")
-    clipped = files.write(path := draft_path(root), encoding, join(blocks(), own.rate_hz))
+    encoding, _ = order.audio.encoding.of_copy(order.audio.n_samples)
+    clipped = write(path := draft_path(root), encoding, join(blocks(), encoding.rate_hz))
     # With no key, the next run tries the missing members again.
-    return Rendered(Draft.of(path, "" if failures else order.key), clipped, failures, undone)
+    return Rendered(Draft.of(path, "" if remarks.failures else order.key), clipped, remarks)
 
 
-def _at_own_rate(signals: Signals, source: Source, floor: float) -> NDArray:
-    own_hz, stft = source.noisy.audio.encoding.rate_hz, signals.stft
-    output, original = signals.output(), signals.noisy_waveform
-    if own_hz != stft.sample_rate_hz:
-        original = source.noisy.read(source.channel, own_hz)
-        output = restore_rate(output, signals.noisy_waveform, stft, original, own_hz)
-    return (1 - floor) * output + floor * original if floor else output
+def render_part(task: tuple[Rows, float], setup: Setup, root: Path) -> Part:
+    (rows, floor), part = task, Part(draft_path(root).with_suffix(".npy"), Remarks())
+    np.save(part.path, _block(rows, setup, floor, part.remarks))
+    return part
+
+
+def _block(rows: Rows, setup: Setup, floor: float, remarks: Remarks) -> NDArray:
+    """(sample, channel) at the file's own rate."""
+    stft, enhanced, noisy = setup.pipeline.stft, [], []
+    for source, stored in rows:
+        signals = Signals(setup, source, stored)
+        enhanced.append(signals.output())
+        noisy.append(signals.noisy_waveform)
+        remarks.failures |= {Failure.of(source.id, error) for error in signals.member_failures}
+        remarks.undone += signals.undone.items()
+    own_hz, originals = source.noisy.audio.encoding.rate_hz, source.noisy.samples().T
+    block = np.empty(originals.shape[::-1], np.float32)
+    for group in groups_of(enhanced, noisy, stft):
+        made, heard, given = ([each[x] for x in group] for each in (enhanced, noisy, originals))
+        outputs = restore_rate(linked(made, heard, stft), heard, stft, given, own_hz)
+        for channel, output, original in zip(group, outputs, given, strict=True):
+            mixed = (1 - floor) * output + floor * original if floor else output
+            block[:, channel] = _kept_silent(mixed, original, own_hz)
+    return block
+
+
+def _kept_silent(output: NDArray, original: NDArray, rate_hz: int) -> NDArray:
+    """Frames and filters smear sound into the digital silence beside it."""
+    is_zero, size = original == 0, 2 * round(_SILENCE_SECONDS * rate_hz / 2) + 1
+    if np.count_nonzero(is_zero) < min(size, len(original)):
+        return output
+    return np.where(ndimage.grey_opening(is_zero, size=size), 0, output)

@@ -10,13 +10,12 @@ from numpy.typing import NDArray
 
 from dsense import model
 from dsense.audio.blocks import Block
-from dsense.audio.corpus import read_corpus
 from dsense.audio.files import AudioFile, probe
 from dsense.batch import study, variants
 from dsense.batch.clean_speech import CleanSpeech
 from dsense.batch.cluster import Cluster, ClusterOptions
-from dsense.batch.destination import plan_outputs
-from dsense.batch.enhance import write_outputs
+from dsense.batch.delivery import write_outputs
+from dsense.batch.destination import Destination
 from dsense.batch.extract import Extraction, fill_store
 from dsense.batch.row_scores import score_recordings
 from dsense.batch.score import scored_outcome
@@ -32,6 +31,8 @@ from dsense.batch.train import (
 )
 from dsense.enhancers.runner import Source
 from dsense.errors import DsenseError
+from dsense.manifests.inputs import read_corpus
+from dsense.manifests.spreadsheet import FAILURES_NAME
 from dsense.masks import speech_dominates
 from dsense.outcome import Outcome, counted
 from dsense.outputs import OutputFolder
@@ -50,6 +51,7 @@ def run(
     test: str | os.PathLike[str],
     speech: str | os.PathLike[str] | None = None,
     overwrite: bool = False,
+    allow_commands: bool = False,
     **where: Unpack[ClusterOptions],
 ) -> Outcome:
     """Train a pipeline on one paired corpus and score it on another.
@@ -60,7 +62,7 @@ def run(
     training set's.
     """
     pipeline, root = Pipeline.load(pipeline), Path(out)
-    training, testing = read_corpus(Path(train)), read_corpus(Path(test))
+    training, testing = (read_corpus(Path(x), allow_commands=allow_commands) for x in (train, test))
     training.require_pairs()
     testing.require_pairs()
     pipeline.check()
@@ -76,14 +78,14 @@ def run(
     ]
     reports = OutputFolder(root, overwrite=overwrite)
     reports.check([*REPORT_FILES, *(STUDY_FILES if pipeline.figures else ())], inputs)
-    destination = plan_outputs(
+    destination = Destination.plan(
         testing, OutputFolder(root / "enhanced", overwrite=overwrite), inputs
     )
     check_model_folder(root / "model", pipeline)
     description.check_destination(root / "test.zarr", pipeline.stft)
 
     with Cluster(**where) as cluster:
-        clean = given_speech(cluster, speech, trainees)
+        clean = given_speech(cluster, speech, trainees, allow_commands)
         if not clean:
             enough_speech(cluster, training, trainees)
         extracted = fill_store(cluster, training, root / "train.zarr", Setup(pipeline))
@@ -97,9 +99,10 @@ def run(
         trained = fit_model(cluster, store, root / "model", pipeline, clean)
         stacker = model.Model.load(root / "model").with_outside_members_of(pipeline)
         tested = fill_store(cluster, testing, root / "test.zarr", Setup(stacker.pipeline, stacker))
-        enhanced = write_outputs(cluster, testing, destination, tested.setup, tested)
+        enhanced, destination = write_outputs(cluster, destination, tested.setup, tested)
         with destination.folder.writing():  # enhanced/ is this test set's, and no earlier one's
-            destination.folder.remove_all_but(destination.names.values(), inputs, "*")
+            ours = [*destination.names.values(), *destination.manifest_names, FAILURES_NAME]
+            destination.folder.remove_all_but(ours, inputs, "*")
 
         unwritten = {failure.id for failure in enhanced.failures}
         delivered = {id: rows for id, rows in tested.rows.items() if id not in unwritten}

@@ -9,12 +9,16 @@ from typing import Unpack
 import numpy as np
 from numpy.typing import NDArray
 
-from dsense.audio.blocks import BLOCK_SECONDS
-from dsense.audio.corpus import Corpus, read_corpus
-from dsense.audio.files import AudioFile, probe
+from dsense.audio.blocks import Block, blocks_of, join
+from dsense.audio.files import AudioFile
 from dsense.audio.folders import AudioFolder
+from dsense.audio.locations import Location
+from dsense.audio.resampling import fitted
 from dsense.batch.cluster import Cluster, ClusterOptions
+from dsense.batch.probing import Probed
 from dsense.errors import AudioError, DsenseError, Failure
+from dsense.manifests.corpus import Corpus
+from dsense.manifests.inputs import read_corpus
 from dsense.outcome import Outcome, counted
 from dsense.outputs import OutputFolder
 from dsense.report.files import REPORT_FILES, write_reports
@@ -27,8 +31,8 @@ PathLike = str | os.PathLike[str]
 @dataclass(frozen=True)
 class _Task:
     id: str
-    reference: Path
-    estimates: Mapping[str, Path]
+    reference: AudioFile
+    estimates: Mapping[str, AudioFile]
 
 
 def score(
@@ -37,6 +41,7 @@ def score(
     reference: PathLike | None = None,
     out: PathLike | None = None,
     overwrite: bool = False,
+    allow_commands: bool = False,
     **where: Unpack[ClusterOptions],
 ) -> Outcome:
     """Score each folder of `enhanced` as a system, by SDR and SI-SDR.
@@ -46,16 +51,17 @@ def score(
     """
     if reference is None:
         raise DsenseError("SDR and SI-SDR need the clean speech. Give it with --reference.")
-    corpus = read_corpus(Path(reference), side="clean")
+    corpus = read_corpus(Path(reference), side="clean", allow_commands=allow_commands)
     given = [enhanced] if isinstance(enhanced, str | os.PathLike) else enhanced
     systems = _systems([Path(path) for path in given], corpus)
     folder = None if out is None else OutputFolder(Path(out), overwrite=overwrite)
     if folder:
         folder.check(REPORT_FILES, corpus.files())
 
-    tasks, scores = _pair_up(corpus, systems)
-    names = list(dict.fromkeys([*(name for task in tasks for name in task.estimates), *systems]))
+    has_input = any(each.clean and each.clean != each.noisy for each in corpus.recordings)
+    names = list(dict.fromkeys([*([NOISY] if has_input else []), *systems]))
     with Cluster(**where) as cluster:
+        tasks, scores = _pair_up(cluster, corpus, systems)
         for task, result in cluster.map_items("Scoring", _score_files, tasks):
             scores += (
                 unscored(task.id, task.estimates, result)
@@ -109,7 +115,7 @@ def measure(
         except SilentReferenceError:
             continue
     if not measured:
-        raise AudioError(f"{reference.path}: silent, so nothing can be scored against it.")
+        raise AudioError(f"{reference}: silent, so nothing can be scored against it.")
     sdrs, si_sdrs = np.mean(measured, axis=0).tolist()
     return [
         Score(system, id, {"sdr": sdr, "si_sdr": si_sdr})
@@ -123,7 +129,7 @@ def _systems(paths: Sequence[Path], corpus: Corpus) -> dict[str, AudioFolder]:
         raise DsenseError("Give at least one folder to score.")
     paths = list(dict.fromkeys(paths))
     names = [path.resolve().name for path in paths]
-    inputs = {each.noisy.resolve() for each in corpus.recordings if each.noisy != each.clean}
+    inputs = {each.noisy.path.resolve() for each in corpus.recordings if each.noisy != each.clean}
     systems = {}
     for name, path in zip(names, paths, strict=True):
         if not path.exists():
@@ -138,36 +144,47 @@ def _systems(paths: Sequence[Path], corpus: Corpus) -> dict[str, AudioFolder]:
     return systems
 
 
-def _pair_up(corpus: Corpus, systems: Mapping[str, AudioFolder]) -> tuple[list[_Task], list[Score]]:
-    tasks, missing = [], []
+def _pair_up(
+    cluster: Cluster, corpus: Corpus, systems: Mapping[str, AudioFolder]
+) -> tuple[list[_Task], list[Score]]:
+    listed, missing = [], []
     for recording in corpus.recordings:
         if recording.clean is None:
             continue
-        estimates = {} if recording.noisy == recording.clean else {NOISY: recording.noisy}
+        places = {} if recording.noisy == recording.clean else {NOISY: recording.noisy}
         for name, folder in systems.items():
             try:
                 one_to_one = folder.root.is_file() and len(corpus.recordings) == 1
-                estimates[name] = folder.root if one_to_one else folder.counterpart(recording.id)
+                places[name] = Location(
+                    folder.root if one_to_one else folder.counterpart(recording.id)
+                )
             except AudioError as error:
                 missing += unscored(recording.id, [name], error)
-        tasks.append(_Task(recording.id, recording.clean, estimates))
+        listed.append((recording.id, recording.clean, places))
+    probed = Probed(cluster, (x for _, clean, places in listed for x in (clean, *places.values())))
+    tasks = []
+    for id, clean, places in listed:
+        usable = {}
+        for name, place in places.items():
+            try:
+                probed[clean].require_samples()
+                probed[place].require_match(probed[clean])
+                usable[name] = probed[place]
+            except Exception as error:
+                missing += unscored(id, [name], error)
+        tasks += [_Task(id, probed[clean], usable)] if usable else []
     return tasks, missing
 
 
 def _score_files(task: _Task) -> list[Score]:
-    reference = probe(task.reference)
-    reference.require_samples()
-    usable, scores = {}, []
-    for system, path in task.estimates.items():
-        try:
-            audio = probe(path)
-            audio.require_match(reference)
-            usable[system] = audio
-        except AudioError as error:
-            scores += unscored(task.id, [system], error)
-    step = BLOCK_SECONDS * reference.encoding.rate_hz
-    pieces = (
-        np.stack([audio.read(start, start + step) for audio in (reference, *usable.values())], 2)
-        for start in range(0, reference.n_samples, step)
-    )
-    return scores + (measure(task.id, list(usable), reference, pieces) if usable else [])
+    """At the reference's rate."""
+    rate_hz, channels = task.reference.encoding.rate_hz, range(task.reference.encoding.channels)
+
+    def signals(block: Block) -> NDArray:
+        """(sample, channel, 1 + system)."""
+        length = block.count_samples(rate_hz)
+        blocks = (block, *(Block(each, block.index) for each in task.estimates.values()))
+        return np.array([[fitted(x.read(c, rate_hz), length) for c in channels] for x in blocks]).T
+
+    pieces = join(map(signals, blocks_of(task.reference)), rate_hz)
+    return measure(task.id, list(task.estimates), task.reference, pieces)

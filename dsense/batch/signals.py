@@ -7,9 +7,12 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from dsense.audio.blocks import Block
+from dsense.audio.pairs import mismatch
+from dsense.audio.resampling import fitted
 from dsense.enhancers.alignment import Misalignment
 from dsense.enhancers.runner import Runner, Source
-from dsense.errors import MemberError
+from dsense.errors import AudioError, MemberError
 from dsense.masks import PowerRatio, power_ratio
 from dsense.model import Model
 from dsense.pipeline import Pipeline
@@ -163,13 +166,23 @@ class Signals:
         assert source, "a row with no audio must have every cell that is asked of it"
         return Runner(source, self.stft.sample_rate_hz)
 
+    def _clean(self, source: Source, block: Block) -> NDArray:
+        rate_hz, noisy = self.stft.sample_rate_hz, self.noisy_waveform
+        clean = fitted(block.read(source.channel, rate_hz), len(noisy))
+        if fault := mismatch(noisy, clean, rate_hz):
+            raise AudioError(
+                f"{source.noisy.audio}: mismatched with {block.audio}; {fault}. A pair must be "
+                f"the same speech, at the same time and level. Correct or remove it."
+            )
+        return clean
+
     def _compute(self, layer: Layer) -> NDArray:
         pipeline, model, source = self._setup.pipeline, self._setup.model, self._source
         match layer:
             case Layer("noisy_waveform"):
                 return self._runner.noisy()
             case Layer("clean_waveform") if source and source.clean:
-                return source.clean.read(source.channel, self.stft.sample_rate_hz)
+                return self._clean(source, source.clean)
             case Layer("waveform", str(name)):
                 return self._runner.enhanced(name, pipeline.enhancers[name])
             case Layer("mask", name):

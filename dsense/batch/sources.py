@@ -6,14 +6,17 @@ from dataclasses import replace
 from pathlib import Path
 
 from dsense.audio.blocks import Block, blocks_of
-from dsense.audio.corpus import Corpus, Recording, read_corpus
 from dsense.audio.files import AudioFile
 from dsense.audio.folders import AudioFolder
+from dsense.audio.locations import Location
 from dsense.batch.cluster import Cluster
 from dsense.batch.probing import Probed
 from dsense.enhancers.folder import Folder, Premade, habit_of, require_counterpart
 from dsense.enhancers.runner import Source
 from dsense.errors import AudioError, DsenseError, Failure
+from dsense.manifests.corpus import Corpus, Recording
+from dsense.manifests.inputs import read_corpus
+from dsense.outputs import OutputFolder
 from dsense.pipeline import Pipeline
 from dsense.storage import digest
 
@@ -37,12 +40,26 @@ def member_files(pipeline: Pipeline, source: Path) -> list[Path]:
     ]
 
 
-def read_input(source: Path, pipeline: Pipeline, skip: Iterable[Path] = ()) -> Corpus:
-    """List INPUT, less any member's folder that lies within it."""
+def read_input(
+    source: Path, pipeline: Pipeline, allow_commands: bool, out: OutputFolder | None = None
+) -> Corpus:
+    """List INPUT, less any member's folder or output folder that lies within it."""
     folders = member_folders(pipeline, source.absolute()).values() if source.is_dir() else []
     within = (each for each in folders if source.resolve() in each.root.resolve().parents)
     made = (path for each in within if each.root.name != "noisy" for path in each.files.values())
-    return read_corpus(source, skip={*skip, *(path.resolve() for path in made)})
+    skip = {*(out.written_within(source) if out else ()), *(path.resolve() for path in made)}
+    corpus = read_corpus(source, skip=skip, allow_commands=allow_commands)
+    if not out or corpus.has_clean or source.resolve() not in (root := out.root.resolve()).parents:
+        return corpus
+    kept, others = [], list(corpus.other_files)
+    for each in corpus.recordings:
+        if root in each.noisy.path.resolve().parents:
+            others.append(each.noisy.path)  # the user's, so never to be replaced
+        else:
+            kept.append(each)
+    if not kept:
+        raise DsenseError(f"{out.root}: holds all the input. Choose another output folder.")
+    return replace(corpus, recordings=kept, other_files=others)
 
 
 def sources_of(
@@ -57,13 +74,13 @@ def sources_of(
 
 
 class Sources:
-    """Probes `paths`, and whatever `folders` hold for the recordings."""
+    """Probes `locations`, and whatever `folders` hold for the recordings."""
 
     def __init__(
         self,
         cluster: Cluster,
         recordings: Sequence[Recording],
-        paths: Iterable[Path],
+        locations: Iterable[Location],
         folders: dict[str, AudioFolder],
         cache: Path,
     ) -> None:
@@ -71,8 +88,8 @@ class Sources:
         for folder in folders.values():
             for recording in recordings:
                 with suppress(AudioError):  # reported below, for that member alone
-                    made.append(folder.counterpart(recording.id))
-        self.probed = Probed(cluster, [*paths, *made], cache)
+                    made.append(Location(folder.counterpart(recording.id)))
+        self.probed = Probed(cluster, [*locations, *made], cache)
         self._premade = {name: self._match(each, recordings) for name, each in folders.items()}
 
     def of(self, id: str, noisy: AudioFile, clean: AudioFile | None = None) -> list[Source]:
@@ -85,7 +102,7 @@ class Sources:
         for recording in sorted(recordings, key=lambda each: digest(each.id)):
             try:
                 noisy = self.probed[recording.noisy]
-                made = self.probed[folder.counterpart(recording.id)]
+                made = self.probed[Location(folder.counterpart(recording.id))]
                 made.require_samples()
                 require_counterpart(made, noisy)
             except Exception as error:

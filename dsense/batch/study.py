@@ -6,13 +6,13 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from dsense.audio.corpus import Corpus
 from dsense.audio.mixing import rms
 from dsense.batch.cluster import Cluster
 from dsense.batch.extract import Extraction
 from dsense.batch.holdout import hold_out
 from dsense.batch.signals import Setup, Signals
 from dsense.errors import DsenseError
+from dsense.manifests.corpus import Corpus
 from dsense.masks import PowerRatio, amplitude_gain, speech_exceeds_noise
 from dsense.model import Model
 from dsense.pipeline import Figures, Pipeline

@@ -7,7 +7,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Unpack
 
-from dsense.audio.corpus import Corpus, read_corpus
 from dsense.batch.clean_speech import CleanSpeech
 from dsense.batch.cluster import Cluster, ClusterOptions
 from dsense.batch.extract import unlisted_notes
@@ -15,6 +14,8 @@ from dsense.batch.holdout import hold_out
 from dsense.batch.signals import Setup
 from dsense.batch.training_data import CheckpointFile, StoreData
 from dsense.errors import DsenseError, Failure, StoreError
+from dsense.manifests.corpus import Corpus
+from dsense.manifests.inputs import read_corpus
 from dsense.model import Model, bundled, check_destination
 from dsense.outcome import Outcome, counted
 from dsense.pipeline import Pipeline
@@ -36,6 +37,7 @@ def train(
     *,
     pipeline: str | os.PathLike[str] | Pipeline | None = None,
     speech: str | os.PathLike[str] | None = None,
+    allow_commands: bool = False,
     **where: Unpack[ClusterOptions],
 ) -> Outcome:
     """Train on a store's paired rows, by default with the pipeline that extracted them.
@@ -52,12 +54,17 @@ def train(
     )
     check_model_folder(Path(model), chosen)
     with Cluster(**where) as cluster:
-        clean = given_speech(cluster, speech, [chosen]) or stored_speech(opened, [chosen])
+        clean = given_speech(cluster, speech, [chosen], allow_commands) or stored_speech(
+            opened, [chosen]
+        )
         return fit_model(cluster, opened, Path(model), chosen, clean)
 
 
 def given_speech(
-    cluster: Cluster, speech: str | os.PathLike[str] | None, pipelines: Sequence[Pipeline]
+    cluster: Cluster,
+    speech: str | os.PathLike[str] | None,
+    pipelines: Sequence[Pipeline],
+    allow_commands: bool,
 ) -> CleanSpeech | None:
     """For `pipelines` that share an STFT."""
     if speech is None:
@@ -67,7 +74,8 @@ def given_speech(
             f'--speech is for a [synthesis] with method = "gmm", which the pipeline '
             f"{pipelines[0].name} does not have. Leave it out."
         )
-    return enough_speech(cluster, read_corpus(Path(speech), side="clean"), pipelines)
+    corpus = read_corpus(Path(speech), side="clean", allow_commands=allow_commands)
+    return enough_speech(cluster, corpus, pipelines)
 
 
 def enough_speech(

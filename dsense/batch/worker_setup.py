@@ -7,7 +7,7 @@ import sys
 
 from distributed import Worker, WorkerPlugin
 
-from dsense.enhancers.processes import kill_all
+from dsense.processes import kill_all
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # glibc's malloc.h
 

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import fft
 
+from dsense.audio.pairs import whitened_correlation
 from dsense.errors import MemberError
 from dsense.stft import Stft, power
 
@@ -74,10 +75,7 @@ def _measured_offset(
     noisy, output = noisy.astype(float), output.astype(float)
     reach = min(round(MAX_DELAY_SECONDS * rate_hz), len(noisy) // 2)
     size = fft.next_fast_len(len(noisy) + len(output) + abs(usual[0]), real=True)
-    cross = fft.rfft(output, size) * fft.rfft(noisy, size).conj()
-    # Part whitening leaves one sharp peak, where a voice would give one for each pitch period.
-    cross /= np.maximum(np.abs(cross), np.finfo(float).tiny) ** 0.6
-    everywhere = np.roll(fft.irfft(cross, size), reach - usual[0])
+    everywhere = np.roll(whitened_correlation(output, noisy, size), reach - usual[0])
     near = everywhere[: 2 * reach + 1]
     best, spread = int(np.abs(near).argmax()), np.sqrt(np.mean(near**2))
     is_long_enough = len(noisy) > 2 * MAX_DELAY_SECONDS * rate_hz

@@ -9,11 +9,12 @@ from pathlib import Path
 from numpy.typing import NDArray
 from pydantic import field_validator
 
-from dsense.audio import files
+from dsense.audio import files, writing
+from dsense.audio.encodings import Encoding
 from dsense.audio.resampling import resample
 from dsense.enhancers.outside import BlackBox
-from dsense.enhancers.processes import crashed, kill_tree, last_words, start, timed_out
 from dsense.errors import AudioError, DsenseError, MemberError
+from dsense.processes import crashed, last_words, run_for, timed_out
 
 
 class Command(BlackBox):
@@ -49,7 +50,7 @@ class Command(BlackBox):
     def call(self, samples: NDArray) -> NDArray:
         with tempfile.TemporaryDirectory(prefix="dsense-") as scratch:
             given, made, log = (Path(scratch, name) for name in ("input.wav", "output.wav", "log"))
-            files.write(given, files.Encoding(self.rate_hz, 1, "WAV", "PCM_16"), [samples[:, None]])
+            writing.write(given, Encoding(self.rate_hz, 1, "WAV", "PCM_16"), [samples[:, None]])
             words = [
                 word.replace("{input}", str(given)).replace("{output}", str(made))
                 for word in self.command[1:]
@@ -70,14 +71,11 @@ class Command(BlackBox):
         return shutil.which(name if Path(name).name == name else str(self.directory / name))
 
     def _run(self, words: list[str], log: Path) -> None:
-        with log.open("wb") as output:
-            process = start(
-                words, cwd=self.directory, stdin=subprocess.DEVNULL, stdout=output, stderr=output
-            )
         try:
-            status = process.wait(self.timeout_seconds)
+            with log.open("wb") as output:
+                options = {"cwd": self.directory, "stdout": output, "stderr": output}
+                status = run_for(self.timeout_seconds, words, **options)
         except subprocess.TimeoutExpired:
-            kill_tree(process)
             raise timed_out(self.timeout_seconds) from None
         if status:
             raise crashed(status, log)

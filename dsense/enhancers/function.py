@@ -13,8 +13,8 @@ from pydantic import Field, JsonValue
 
 from dsense.enhancers import function_host
 from dsense.enhancers.outside import BlackBox
-from dsense.enhancers.processes import crashed, kill_tree, start, timed_out
 from dsense.errors import DsenseError, MemberError
+from dsense.processes import crashed, kill_tree, start, timed_out
 
 _MOST_HOSTS = 16
 

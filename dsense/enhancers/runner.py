@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dsense.audio.blocks import Block
-from dsense.audio.resampling import resample, restore_rate
+from dsense.audio.resampling import resample
+from dsense.audio.top_band import restore_rate
 from dsense.enhancers.alignment import Misalignment
 from dsense.enhancers.base import Enhancer, Segment, SpectralEnhancer
 from dsense.enhancers.folder import Premade
@@ -50,8 +51,8 @@ class Runner:
                 raise
             except Exception as error:
                 cause = Failure.of(name, error).cause.rstrip(".")
-                path = self._source.noisy.audio.path
-                self.failures[name] = MemberError(f"{path}: {name} failed: {cause}.")
+                audio = self._source.noisy.audio
+                self.failures[name] = MemberError(f"{audio}: {name} failed: {cause}.")
         raise self.failures[name]
 
     def _run(self, name: str, enhancer: Enhancer) -> NDArray:
@@ -73,7 +74,7 @@ class Runner:
         block_only = output[lead_seconds * own_hz :].astype(np.float32)
         if isinstance(enhancer, SpectralEnhancer) and own_hz < rate_hz:
             heard = segment.samples[lead_seconds * own_hz :]
-            return restore_rate(block_only, heard, enhancer.stft, self.noisy(), rate_hz)
+            return next(restore_rate([block_only], [heard], enhancer.stft, [self.noisy()], rate_hz))
         return resample(block_only, own_hz, rate_hz, block.count_samples(rate_hz))
 
     def _segment(self, rate_hz: int, lead_seconds: int) -> Segment:

@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from importlib.metadata import version
 
-from dsense.audio.corpus import Corpus
+from dsense.manifests.corpus import Corpus
 from dsense.outcome import Outcome
 from dsense.outputs import OutputFolder
 from dsense.report.mask_figures import draw_figures

@@ -1,4 +1,4 @@
-"""Starting and ending a member's process, and saying how it ended."""
+"""Starting and ending a user's program, and saying how it ended."""
 
 import subprocess
 import weakref
@@ -16,6 +16,16 @@ _started = weakref.WeakSet[subprocess.Popen]()
 def start(words: list[str], **options: Any) -> subprocess.Popen:
     _started.add(process := subprocess.Popen(words, **options))
     return process
+
+
+def run_for(seconds: float, words: list[str], **options: Any) -> int:
+    """Its status. After so many seconds it is killed, and `subprocess.TimeoutExpired` raised."""
+    process = start(words, stdin=subprocess.DEVNULL, **options)
+    try:
+        return process.wait(seconds)
+    except subprocess.TimeoutExpired:
+        kill_tree(process)
+        raise
 
 
 def kill_all() -> None:
@@ -38,8 +48,11 @@ def timed_out(seconds: float) -> MemberError:
 
 
 def crashed(status: int, log: Path | None = None) -> MemberError:
-    how = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
-    return MemberError(f"it {how}{last_words(log) if log else ''}")
+    return MemberError(f"it {how_it_ended(status)}{last_words(log) if log else ''}")
+
+
+def how_it_ended(status: int) -> str:
+    return f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
 
 
 def last_words(log: Path) -> str:

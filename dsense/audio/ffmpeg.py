@@ -1,0 +1,149 @@
+"""The formats that libsndfile lacks, through PyAV, which is an extra."""
+
+import importlib.util
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dsense.audio.encodings import FFMPEG_FORMATS, Encoding
+from dsense.errors import AudioError
+
+INSTALL = 'install the extra: pip install "dsense[ffmpeg]"'
+Landmark = tuple[int, int]
+"""A sample, and the timestamp of the packet whose output starts with it."""
+
+# Not playlists, which would have FFmpeg open whatever files and addresses they name.
+_CONTAINERS = "aac,ac3,aiff,amr,ape,asf,au,avi,caf,eac3,flac,flv,gsm,matroska,mov,mp3,mpeg,mpegts"
+_CONTAINERS += ",nistsphere,ogg,shn,tta,w64,wav,wv"
+_LANDMARK_SECONDS = 10
+_DEPTHS = {"u8": "PCM_16", "s16": "PCM_16", "s32": "PCM_24"}
+
+
+def is_installed() -> bool:
+    return importlib.util.find_spec("av") is not None
+
+
+def encoding_of(path: Path) -> Encoding:
+    with _opened(path) as (container, stream):
+        codec, frame = stream.codec_context.codec, next(container.decode(stream), None)
+        if frame is None:
+            raise AudioError(f"{path}: empty; it holds no samples. Replace or remove it.")
+        channels, subtype = frame.layout.nb_channels, "OTHER"
+        if codec.lossless or codec.name.startswith("pcm_"):
+            subtype = _DEPTHS.get(frame.format.packed.name, "FLOAT")
+        ours = (container.format.name.replace("mov", "ipod").split(",")[0], codec.name)
+        kept = (name for name, theirs in FFMPEG_FORMATS.items() if theirs == ours and channels <= 2)
+        return Encoding(frame.sample_rate, channels, next(kept, "OTHER"), subtype)
+
+
+def decode(path: Path, encoding: Encoding, landmarks: list[Landmark]) -> Iterator[NDArray]:
+    """All of a file, in float32 (sample, channel) pieces. Fills `landmarks`."""
+    position, latest, is_ordered = 0, -np.inf, True
+    with _opened(path) as (container, stream):
+        for stamp, piece in _packets(path, container, stream, encoding):
+            if stamp is not None:
+                is_ordered, latest = is_ordered and stamp >= latest, stamp
+                since = position - (landmarks[-1][0] if landmarks else 0)
+                if since >= _LANDMARK_SECONDS * encoding.rate_hz and len(piece):
+                    landmarks.append((position, stamp))
+            position += len(piece)
+            yield piece
+    if not is_ordered:  # streams joined end to end, in which a time is not one place
+        landmarks.clear()
+
+
+def decode_from(
+    path: Path, encoding: Encoding, landmarks: Sequence[Landmark], start: int
+) -> Iterator[tuple[int, NDArray]]:
+    """Pieces with their positions, from at or before the sample `start`.
+
+    Timestamps are too coarse to count samples by, so counting starts at a landmark. Decoding starts
+    at the one before, since a lossy codec needs the packets that came first.
+    """
+    earlier = [each for each in landmarks if each[0] <= start][-2:]
+    for run_up in (earlier, []) if len(earlier) == 2 else ([],):
+        position = None if run_up else 0
+        with _opened(path) as (container, stream):
+            if run_up:
+                container.seek(run_up[0][1], stream=stream)
+            for stamp, piece in _packets(path, container, stream, encoding):
+                if position is None and stamp == run_up[1][1]:
+                    position = run_up[1][0]
+                if position is not None:
+                    yield position, piece
+                    position += len(piece)
+        if position is not None:
+            return
+
+
+def near(landmarks: Sequence[Landmark], start: int, stop: int) -> list[Landmark]:
+    """Those that `decode_from` needs for the samples from `start` to `stop`."""
+    first = max(sum(position <= start for position, _ in landmarks) - 2, 0)
+    return [each for each in landmarks[first:] if each[0] < stop]
+
+
+def encode(path: Path, encoding: Encoding, pieces: Iterable[NDArray]) -> None:
+    """Write (sample, channel) pieces that are already on the encoding's scale of values."""
+    import av
+
+    container_name, codec = FFMPEG_FORMATS[encoding.format]
+    dtype, name = {"PCM_16": (np.int16, "s16"), "PCM_24": (np.int32, "s32")}.get(
+        encoding.subtype, (np.float32, "flt")
+    )
+    scale = 1 if name == "flt" else 2.0 ** (int(name[1:]) - 1)
+    layout, position = "mono" if encoding.channels == 1 else "stereo", 0
+    with av.open(os.fspath(path), "w", format=container_name) as container:
+        stream: Any = container.add_stream(codec, encoding.rate_hz)
+        stream.layout, stream.format = layout, name if codec == "tta" else f"{name}p"
+        for piece in pieces:
+            samples = (piece * scale).astype(dtype).reshape(1, -1)
+            frame = av.AudioFrame.from_ndarray(samples, name, layout)
+            frame.sample_rate, frame.pts = encoding.rate_hz, position
+            container.mux(stream.encode(frame))
+            position += len(piece)
+        container.mux(stream.encode(None))
+
+
+def _packets(
+    path: Path, container: Any, stream: Any, encoding: Encoding
+) -> Iterator[tuple[int | None, NDArray]]:
+    for packet in container.demux(stream):
+        pieces = [np.empty((0, encoding.channels), np.float32)]
+        for frame in packet.decode():
+            if (frame.sample_rate, frame.layout.nb_channels) != (
+                encoding.rate_hz,
+                encoding.channels,
+            ):
+                raise AudioError(f"{path}: its rate or channels change part-way. Cut it there.")
+            pieces.append(_samples(frame, encoding.channels))
+        yield packet.pts, np.concatenate(pieces)
+
+
+def _samples(frame: Any, channels: int) -> NDArray:
+    values = frame.to_ndarray()
+    values = values.T if frame.format.is_planar else values.reshape(-1, channels)
+    if values.dtype.kind == "f":
+        return values.astype(np.float32)
+    half = 2.0 ** (8 * values.itemsize - 1)
+    return (values / half - (values.dtype.kind == "u")).astype(np.float32)
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[tuple[Any, Any]]:
+    import av
+
+    options = {"format_whitelist": _CONTAINERS, "protocol_whitelist": "file"}
+    try:
+        with av.open(os.fspath(path.absolute()), options=options, metadata_errors="ignore") as file:
+            if not file.streams.audio:
+                raise AudioError(f"{path}: has no sound track. Remove it.")
+            yield file, file.streams.audio[0]
+    except av.FFmpegError as error:
+        raise AudioError(
+            f"{path}: unreadable as audio ({error.strerror}). Replace or remove it."
+        ) from None

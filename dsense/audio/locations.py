@@ -1,0 +1,63 @@
+"""Where a recording's samples are, as an INPUT says."""
+
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from dsense.errors import AudioError
+
+_ROUNDING_SECONDS = 0.1
+_OVERSHOOT_SECONDS = 0.5  # as Kaldi allows
+
+
+@dataclass(frozen=True)
+class Span:
+    """No `channels` means all. With no `start_seconds` it starts at 0, and `seconds` may be only
+    the file's own length, rounded or wrong."""
+
+    start_seconds: float | None = None
+    seconds: float | None = None
+    channels: tuple[int, ...] = ()
+
+    def samples_in(self, title: str, n_samples: int, rate_hz: int) -> tuple[int, int]:
+        """The first, and the one after the last."""
+        length, start = n_samples / rate_hz, self.start_seconds or 0
+        seconds = length - start if self.seconds is None else self.seconds
+        rounding = 1 if float(seconds).is_integer() else _ROUNDING_SECONDS
+        if self.start_seconds is None and seconds > length - rounding:
+            return 0, n_samples
+        if start and (start >= length or start + seconds > length + _OVERSHOOT_SECONDS):
+            raise AudioError(
+                f"{title}: ends at {length:.3f} s, before the segment from {start:g} to "
+                f"{start + max(seconds, 0):g} s does. Correct its times, which are seconds."
+            )
+        first = round(start * rate_hz)
+        return first, min(first + round(min(seconds, length) * rate_hz), n_samples)
+
+
+@dataclass(frozen=True)
+class Location:
+    """A `span` of the file at `path`.
+
+    With `feeds`, it is of their channels side by side, and `path` is the manifest that lists them.
+    A feed is a file, or a shell command that prints one.
+    """
+
+    path: Path
+    span: Span | None = None
+    feeds: tuple[Path | str, ...] = ()
+
+    def __fspath__(self) -> str:
+        return os.fspath(self.path)
+
+    @property
+    def whole(self) -> "Location":
+        return replace(self, span=None)
+
+    @property
+    def files(self) -> list[Path]:
+        return [self.path, *(each for each in self.feeds if isinstance(each, Path))]
+
+    @property
+    def runs_commands(self) -> bool:
+        return any(isinstance(each, str) for each in self.feeds)

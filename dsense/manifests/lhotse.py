@@ -1,0 +1,125 @@
+"""lhotse's manifests of recordings, and of cuts of single recordings."""
+
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+
+from dsense.audio.locations import Location, Span
+from dsense.manifests.corpus import (
+    Corpus,
+    Enhanced,
+    Entries,
+    EntryError,
+    Recording,
+    Rewriter,
+    locate,
+    scalars,
+    seconds_in,
+    toolkit_bases,
+)
+from dsense.manifests.json_lines import Entry, JsonFile
+
+KEYS = ("sources", "recording", "tracks", "supervisions", "features")
+
+
+def read(file: JsonFile, entries: Entries) -> Corpus:
+    bases, ids = toolkit_bases(file.path), {}
+    for place, entry in file.entries.items():
+        try:
+            recording = _recording(entry, file.path, bases)
+        except EntryError as error:
+            entries.reject(place, entry.get("id"), error)
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
+            cause = f"it is not a recording or a cut as lhotse writes them ({error!r})."
+            entries.reject(place, entry.get("id"), cause)
+        else:
+            entries.add(place, recording, may_repeat=not _is_cut_out(entry))
+            ids[place] = recording.id
+    rewriter = Rewriter([file.path.name], partial(_rewritten, file, ids))
+    return Corpus(file.path, entries.recordings, entries.rejected, rewriter=rewriter)
+
+
+def _is_cut_out(entry: Entry) -> bool:
+    """A cut's times are after its recording's transforms, so such a recording is enhanced whole."""
+    return "recording" in entry and not entry["recording"].get("transforms")
+
+
+def _recording(entry: Entry, manifest: Path, bases: list[Path]) -> Recording:
+    if "sources" not in entry and "recording" not in entry:
+        raise EntryError(
+            f"a {entry.get('type', 'cut')} with no recording of its own cannot be enhanced. "
+            f"Give it one, as CutSet.save_audios does."
+        )
+    recording = entry.get("recording", entry)
+    feeds = tuple(_feed(source, bases) for source in recording["sources"])
+    span, columns = None, dict[str, str]()
+    if _is_cut_out(entry):
+        channels = tuple(map(_channels_of(recording).index, _listed(entry["channel"])))
+        times = (seconds_in(entry[key], key) for key in ("start", "duration"))
+        span, columns = Span(next(times), next(times), channels), _columns(entry)
+    if len(feeds) == 1 and isinstance(feeds[0], Path):
+        location = Location(feeds[0], span)
+    elif feeds:
+        location = Location(manifest, span, feeds)
+    else:
+        raise EntryError("its recording has no sources.")
+    return Recording(str((entry if span else recording)["id"]), location, None, columns)
+
+
+def _feed(source: Entry, bases: list[Path]) -> Path | str:
+    if source["type"] not in ("file", "command"):
+        raise EntryError(f"a source of the type {source['type']!r} is not read. Save it as a file.")
+    return locate(source["source"], bases) if source["type"] == "file" else str(source["source"])
+
+
+def _channels_of(recording: Entry) -> list[int]:
+    return [channel for source in recording["sources"] for channel in source["channels"]]
+
+
+def _listed(channel: int | list[int]) -> list[int]:
+    return channel if isinstance(channel, list) else [channel]
+
+
+def _columns(cut: Entry) -> dict[str, str]:
+    supervisions = cut.get("supervisions") or []
+    speakers = {str(each.get("speaker") or "") for each in supervisions}
+    found = {
+        "text": " ".join(each["text"] for each in supervisions if each.get("text")),
+        "speaker": speakers.pop() if len(speakers) == 1 else "",
+    }
+    return scalars(cut.get("custom") or {}, ["id"]) | {key: x for key, x in found.items() if x}
+
+
+def _rewritten(
+    file: JsonFile, ids: Mapping[str, str], outputs: Mapping[str, Enhanced]
+) -> list[bytes]:
+    entries = ((file.entries[place], outputs.get(id)) for place, id in ids.items())
+    return [file.content(_entry(entry, output) for entry, output in entries if output)]
+
+
+def _entry(entry: Entry, output: Enhanced) -> Entry:
+    if "recording" not in entry:
+        return _pointing(entry, _channels_of(entry), output)
+    old = entry["recording"]
+    cut = {key: value for key, value in entry.items() if key != "features"}  # those of the noise
+    if not _is_cut_out(entry):
+        return cut | {"recording": _pointing(old, _channels_of(old), output)}
+    channels = _listed(entry["channel"])
+    new = _pointing(old, channels, output)
+    is_whole = new["num_samples"] == old.get("num_samples") and channels == _channels_of(old)
+    new["id"] = (
+        old["id"] if is_whole else entry["id"]
+    )  # two different recordings must not share one
+    if cut.get("supervisions"):
+        cut["supervisions"] = [each | {"recording_id": new["id"]} for each in cut["supervisions"]]
+    return cut | {"start": 0, "duration": output.seconds, "recording": new}
+
+
+def _pointing(recording: Entry, channels: list[int], output: Enhanced) -> Entry:
+    new: Entry = {"sources": [{"type": "file", "channels": channels, "source": output.path}]}
+    if "channel_ids" in recording:
+        new["channel_ids"] = sorted(channels)
+    if not recording.get("transforms"):
+        sizes = {"num_samples": output.n_samples, "duration": output.seconds}
+        new |= {"sampling_rate": output.rate_hz, **sizes}
+    return recording | new

@@ -1,0 +1,123 @@
+"""dsense's own manifest: CSV or TSV with the columns id, noisy and perhaps clean."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from dsense.audio.locations import Location, Span
+from dsense.errors import Failure
+from dsense.manifests.corpus import (
+    SIDES,
+    Corpus,
+    Enhanced,
+    Entries,
+    EntryError,
+    Recording,
+    Rewriter,
+    locate,
+    seconds_in,
+)
+from dsense.tables import Table, csv_text
+
+FAILURES_NAME = "failures.csv"
+_CAUSE, _CHANNELS = "failure", "use_channels"
+
+
+def read(table: Table, side: str) -> Corpus:
+    path, unpaired, spare = table.path, [], list[Path]()
+    entries = Entries(path)
+    for row in table.rows:
+        cells, place = row.cells, f"line {row.line}"
+        try:
+            sides = {name: _location(path, cells, name) for name in SIDES if cells.get(name)}
+            spare += (each.path for each in sides.values() if side not in sides or not cells["id"])
+            if not cells["id"] or side not in sides:
+                raise EntryError(f"the {side if cells['id'] else 'id'} cell is empty. Fill it in.")
+        except EntryError as error:
+            entries.reject(place, cells["id"], error)
+            continue
+        if "clean" not in sides:
+            cause = f"{path}, {place}: mismatched; the clean cell is empty. Fill it in."
+            unpaired.append(Failure(cells["id"], cause))
+        columns = {key: cell for key, cell in cells.items() if key not in ("id", *SIDES, _CAUSE)}
+        noisy = sides.get("noisy", sides[side])
+        entries.add(place, Recording(cells["id"], noisy, sides.get("clean"), columns))
+    is_retry = _CAUSE in table.names
+    rewriter = None if is_retry else Rewriter([path.name], partial(_rewritten, table))
+    corpus = Corpus(path, entries.recordings, entries.rejected, unpaired, spare, rewriter, is_retry)
+    return corpus if corpus.has_clean else replace(corpus, unpaired=[])
+
+
+def failures_text(corpus: Corpus, failures: Iterable[Failure]) -> str:
+    """A manifest of what failed, with the causes."""
+    recordings = {each.id: each for each in corpus.recordings + corpus.refused}
+    causes: dict[str, list[str]] = {}
+    for failure in failures:
+        causes.setdefault(failure.id, []).append(failure.cause)
+    rows = [
+        {"id": id, "noisy": "", _CAUSE: " ".join(found), **_cells(recordings.get(id))}
+        for id, found in causes.items()
+    ]
+    return csv_text(list(dict.fromkeys(key for row in rows for key in row)), rows)
+
+
+def riding(columns: Mapping[str, str]) -> dict[str, str]:
+    """Those that can ride along into another manifest, and not be taken for its own."""
+    own = ("id", *SIDES, "offset", "duration", "clean_offset", _CHANNELS, _CAUSE)
+    return {name: cell for name, cell in columns.items() if name not in own}
+
+
+def _location(manifest: Path, cells: Mapping[str, str], side: str) -> Location:
+    """A duration alone is a column like any other: it may be rounded, or in any unit."""
+    own = cells.get("clean_offset") if side == "clean" else None
+    start = seconds_in(own or cells.get("offset"), "offset")
+    is_a_time = start is not None or _CAUSE in cells
+    seconds = seconds_in(cells.get("duration"), "duration") if is_a_time else None
+    if not re.fullmatch(r"[0-9 ]*", channels := cells.get(_CHANNELS, "")):
+        raise EntryError(f"{_CHANNELS}, {channels!r}, is not numbers such as 0 1.")
+    span = Span(start, seconds, tuple(map(int, channels.split())))
+    chosen = None if span == Span() else span
+    if cells[side].endswith("|"):
+        return Location(manifest, chosen, (cells[side].removesuffix("|").strip(),))
+    return Location(locate(cells[side], [manifest.parent]), chosen)
+
+
+def _cells(recording: Recording | None) -> dict[str, object]:
+    """Those that `read` turns back into it. They cannot say a file for each channel."""
+    if recording is None or len(recording.noisy.feeds) > 1:
+        return {}
+    span, clean = recording.noisy.span or Span(), recording.clean
+    cells: dict[str, object] = {"noisy": _cell(recording.noisy), **riding(recording.columns)}
+    if span.start_seconds is not None or span.seconds is not None:
+        cells |= {"offset": span.start_seconds, "duration": span.seconds}
+    if clean and clean.span and clean.span != span:
+        cells["clean_offset"] = clean.span.start_seconds
+    if span.channels:
+        cells[_CHANNELS] = " ".join(map(str, span.channels))
+    return cells | ({"clean": _cell(clean)} if clean else {})
+
+
+def _cell(location: Location) -> str:
+    return f"{location.feeds[0]}|" if location.feeds else str(location.path)
+
+
+def _rewritten(table: Table, outputs: Mapping[str, Enhanced]) -> list[bytes]:
+    """Each output is a whole file, but its clean side is still a segment."""
+
+    def changes(cells: Mapping[str, str]) -> dict[str, str] | None:
+        if not (output := outputs.get(cells["id"])):
+            return None
+        # With ./ in front, a name is no formula to a spreadsheet.
+        new = {"noisy": output.name if output.name[0].isalnum() else f"./{output.name}"}
+        if (clean := cells.get("clean")) and not clean.endswith("|"):
+            new["clean"] = os.fspath(locate(clean, [table.path.parent]))
+        if cells.get("offset"):
+            new["offset"] = "0"
+            if clean:
+                new["clean_offset"] = cells.get("clean_offset") or cells["offset"]
+        return new | ({_CHANNELS: ""} if cells.get(_CHANNELS) else {})
+
+    return [table.rewritten(changes).encode(errors="surrogateescape")]
