@@ -2,17 +2,21 @@
 
     python benchmarks/derived_sets.py average OUT FOLDER...
     python benchmarks/derived_sets.py conditions OUT PAIRS
+    python benchmarks/derived_sets.py long FILE PAIRS MINUTES RATE CHANNELS
 
 `average` is the plain mean of some enhancers' outputs. `conditions` takes the first 120 of the
 benchmark's PAIRS and writes OUT/noisy/CONDITION/ and OUT/clean/: remixed at higher SNRs, with no
-noise, as they are, and 30 dB quieter. All are 16-bit.
+noise, as they are, and 30 dB quieter. `long` repeats their noisy side into one file. All are
+16-bit.
 """
 
+import itertools
 import sys
 from pathlib import Path
 
 import numpy as np
 import soundfile
+import soxr
 
 RATE_HZ = 16_000
 N_PAIRS = 120
@@ -41,5 +45,16 @@ def conditions(out: Path, pairs: Path) -> None:
             write(out / "noisy" / condition / path.name, samples)
 
 
+def long(out: Path, pairs: Path, *numbers: Path) -> None:
+    minutes, rate_hz, channels = (int(each.name) for each in numbers)
+    paths, left = itertools.cycle(sorted(pairs.glob("noisy/*.flac"))), 60 * minutes * rate_hz
+    with soundfile.SoundFile(out, "w", rate_hz, channels, "PCM_16") as file:
+        while left:
+            samples = soxr.resample(soundfile.read(next(paths))[0], RATE_HZ, rate_hz)[:left]
+            file.write(np.outer(samples, np.linspace(0.9, 0.4, channels)))
+            left -= len(samples)
+
+
 if __name__ == "__main__":
-    {"average": average, "conditions": conditions}[sys.argv[1]](*map(Path, sys.argv[2:]))
+    sets = {"average": average, "conditions": conditions, "long": long}
+    sets[sys.argv[1]](*map(Path, sys.argv[2:]))

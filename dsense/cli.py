@@ -130,6 +130,9 @@ _command(
     "Measure the SDR and SI-SDR of each folder ENHANCED.",
     click.argument("enhanced", nargs=-1, required=True),
     click.option("--reference", metavar="INPUT", help="The clean speech, or paired data."),
+    click.option(
+        "--metric", "metrics", metavar="NAME", multiple=True, help="Also stoi, estoi or pesq."
+    ),
     click.option("--out", metavar="DIR", help="For scores.csv, summary.json and report.html."),
     _COMMANDS,
     _OVERWRITE,

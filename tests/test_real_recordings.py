@@ -34,16 +34,13 @@ def test_members_help_and_the_bundled_model_beats_them_all(tmp_path, shared, on)
             assert line[metric] == pytest.approx(theirs[metric], abs=0.001)
 
 
-def test_real_files_keep_their_shape_or_are_refused_by_name(tmp_path, shared, on):
+def test_real_files_keep_their_shape_under_the_default_model(tmp_path, shared, on):
     with (shared / "formats/index.csv").open(encoding="utf-8") as file:
         index = [row for row in csv.DictReader(file) if row["rate"]]
     rows = "".join(f"{n},{shared / 'formats' / row['file']}\n" for n, row in enumerate(index))
     (tmp_path / "list.csv").write_text("id,noisy\n" + rows, encoding="utf-8")
-    failed = causes(dsense.enhance(tmp_path / "list.csv", tmp_path / "out", **on))
+    assert not causes(dsense.enhance(tmp_path / "list.csv", tmp_path / "out", **on))
     for number, row in enumerate(index):
-        if str(number) in failed:
-            assert row["soundfile_reads"] != "yes" and row["file"] in failed[str(number)]
-            continue
         [output] = map(probe, (tmp_path / "out").glob(f"{number}.*"))
         found = (output.encoding.rate_hz, output.encoding.channels, output.n_samples)
         assert found == (int(row["rate"]), int(row["channels"]), int(row["frames"])), row["file"]

@@ -3,7 +3,7 @@ import json
 
 import numpy as np
 import pytest
-from helpers import causes, read, sentence, with_noise, write
+from helpers import RATE, causes, read, sentence, with_noise, write
 from mir_eval.separation import bss_eval_sources
 
 import dsense
@@ -64,3 +64,39 @@ def test_a_manifest_is_not_replaced_by_the_scores(own_pairs, on):
     folder = manifest.parent
     with pytest.raises(dsense.DsenseError, match="inputs are never overwritten"):
         dsense.score(folder / "noisy", reference=manifest, out=folder, overwrite=True, **on)
+
+
+def test_stoi_is_pystois_and_a_short_or_silent_reference_is_left_out(tmp_path, on):
+    from pystoi import stoi
+
+    speech = sentence(0) / 2
+    for name, clean in {"whole": speech, "short": speech[8_000:11_200], "zero": 0 * speech}.items():
+        write(tmp_path / f"clean/{name}.wav", clean)
+        write(tmp_path / f"hiss/{name}.wav", with_noise(speech)[: len(clean)])
+        write(tmp_path / f"mute/{name}.wav", 0 * clean)
+    systems, options = [tmp_path / "hiss", tmp_path / "mute"], {"out": tmp_path / "out", **on}
+    outcome = dsense.score(systems, reference=tmp_path / "clean", metrics=["STOI"], **options)
+    expected = stoi(*(read(tmp_path / x / "whole.wav") for x in ("clean", "hiss")), RATE)
+    assert outcome.systems["hiss"]["stoi"] == pytest.approx(expected, abs=1e-4)
+    assert outcome.systems["mute"]["stoi"] == 0 and list(causes(outcome)) == ["zero"]
+    with (tmp_path / "out/scores.csv").open() as file:
+        short = next(row for row in csv.DictReader(file) if row["id"] == "short")
+    assert short["sdr"] and not short["stoi"] and "0.4 s of speech" in short["missing"]
+
+
+def test_pesq_splits_a_25_minute_pair_and_the_others_survive(tmp_path, on):
+    pesq = pytest.importorskip("pesq", reason="needs the pesq extra")
+    speech = sentence(0)[::2] / 2
+    # Far more utterances than its C code has room for, and then silence, which costs no time.
+    bursts = np.pad(np.tile(np.pad(speech[4_000:7_200], (0, 3_200)), 80), (0, 1_436 * 8_000))
+    for name, clean in {"short": speech, "long": bursts}.items():
+        write(tmp_path / f"clean/{name}.wav", clean, 8_000)
+        write(tmp_path / f"hiss/{name}.wav", with_noise(clean, 20), 8_000)
+    options = {"reference": tmp_path / "clean", "out": tmp_path / "out", **on}
+    assert not dsense.score(tmp_path / "hiss", metrics=["pesq"], **options).failures
+    with (tmp_path / "out/scores.csv").open() as file:
+        scores = {row["id"]: float(row["pesq"]) for row in csv.DictReader(file)}
+    expected = pesq.pesq(
+        8_000, *(read(tmp_path / x / "short.wav") for x in ("clean", "hiss")), "nb"
+    )
+    assert scores["short"] == pytest.approx(expected, abs=1e-3) and 1 < scores["long"] < 4.6

@@ -6,6 +6,7 @@ import shutil
 
 import numpy as np
 import pytest
+import soundfile
 import soxr
 import xarray as xr
 from distributed import get_task_stream
@@ -13,7 +14,9 @@ from helpers import RATE, causes, read, sentence, snr_db, with_noise, write
 from scipy import signal
 
 import dsense
+from dsense.audio.encodings import Encoding
 from dsense.audio.pairs import mismatch
+from dsense.audio.writing import write as write_pieces
 from dsense.batch.cluster import Cluster
 
 ONE = {"enhancer": "logmmse"}
@@ -196,3 +199,11 @@ def test_a_dry_run_sizes_the_job_and_writes_nothing(tmp_path, pairs, small, verb
     assert facts["audio_hours"] == pytest.approx(seconds / 3600, rel=0.02)
     assert facts["disk_gb"] == pytest.approx(n_bytes / 1e9, rel=0.15)
     assert facts["sampled"] < facts["recordings"] == 21 and facts["core_hours"] > 0
+
+
+def test_an_hour_finishes_on_workers_of_one_gigabyte(tmp_path):
+    minute = np.resize(with_noise(sentence(0)) / 2, (60 * RATE, 1))
+    write_pieces(tmp_path / "in.wav", Encoding(RATE, 1, "WAV", "PCM_16"), [minute] * 60)
+    options = {"workers": 2, "memory_limit": "1GB", "progress": False}
+    assert not dsense.enhance(tmp_path / "in.wav", tmp_path / "out.wav", **options).failures
+    assert soundfile.info(tmp_path / "out.wav").frames == 3_600 * RATE

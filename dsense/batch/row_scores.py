@@ -49,4 +49,5 @@ def _score(
 
     reference = rows[0][0].clean
     assert reference
-    return measure(id, systems, reference.audio, join(blocks(), setup.pipeline.stft.sample_rate_hz))
+    rate_hz = setup.pipeline.stft.sample_rate_hz
+    return measure(id, systems, reference.audio, join(blocks(), rate_hz), rate_hz)

@@ -1,6 +1,7 @@
 """`score`: compare folders of audio with clean speech, recording by recording on the workers."""
 
 import os
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,7 +23,8 @@ from dsense.manifests.inputs import read_corpus
 from dsense.outcome import Outcome, counted
 from dsense.outputs import OutputFolder
 from dsense.report.files import REPORT_FILES, write_reports
-from dsense.scores.distortion import Distortion, SilentReferenceError
+from dsense.scores import perceptual
+from dsense.scores.distortion import METRICS, Distortion, SilentReferenceError
 from dsense.scores.summary import NOISY, Score, summarise
 
 PathLike = str | os.PathLike[str]
@@ -40,17 +42,19 @@ def score(
     *,
     reference: PathLike | None = None,
     out: PathLike | None = None,
+    metrics: Sequence[str] = (),
     overwrite: bool = False,
     allow_commands: bool = False,
     **where: Unpack[ClusterOptions],
 ) -> Outcome:
-    """Score each folder of `enhanced` as a system, by SDR and SI-SDR.
+    """Score each folder of `enhanced` as a system, by SDR, SI-SDR and any other `metrics`.
 
     `reference` is clean audio, or paired data, whose noisy side is then scored too. `out` gets
     scores.csv, summary.json and report.html.
     """
     if reference is None:
         raise DsenseError("SDR and SI-SDR need the clean speech. Give it with --reference.")
+    others = perceptual.checked([metrics] if isinstance(metrics, str) else metrics, METRICS)
     corpus = read_corpus(Path(reference), side="clean", allow_commands=allow_commands)
     given = [enhanced] if isinstance(enhanced, str | os.PathLike) else enhanced
     systems = _systems([Path(path) for path in given], corpus)
@@ -62,7 +66,7 @@ def score(
     names = list(dict.fromkeys([*([NOISY] if has_input else []), *systems]))
     with Cluster(**where) as cluster:
         tasks, scores = _pair_up(cluster, corpus, systems)
-        for task, result in cluster.map_items("Scoring", _score_files, tasks):
+        for task, result in cluster.map_items("Scoring", _score_files, tasks, others):
             scores += (
                 unscored(task.id, task.estimates, result)
                 if isinstance(result, Exception)
@@ -82,13 +86,18 @@ def scored_outcome(
 ) -> Outcome:
     summary = summarise(scores, systems)
     count = int(max((line["files"] for line in summary.values()), default=0))
-    missing = {Failure(each.id, each.missing) for each in scores if each.missing}
+    missing = {Failure(each.id, each.missing) for each in scores if not each.metrics}
+    gaps = Counter(why for _, why in {(x.id, x.missing) for x in scores if x.metrics and x.missing})
     return Outcome(
         message=f"Scored {counted(count, 'recording')}."
         + (f" The report is {folder.root / REPORT_FILES[-1]}" if folder else ""),
         output=folder.root if folder else None,
         done=count,
         failures=sorted({*failures, *missing}),
+        notes=[
+            f"{counted(count, 'recording')} left out of a mean: {why}"
+            for why, count in sorted(gaps.items())
+        ],
         systems=summary,
     )
 
@@ -98,16 +107,24 @@ def unscored(id: str, systems: Iterable[str], error: Exception) -> list[Score]:
 
 
 def measure(
-    id: str, systems: Sequence[str], reference: AudioFile, pieces: Iterable[NDArray]
+    id: str,
+    systems: Sequence[str],
+    reference: AudioFile,
+    pieces: Iterable[NDArray],
+    rate_hz: int,
+    others: Sequence[str] = (),
 ) -> list[Score]:
     """Score consecutive (sample, channel, 1 + system) pieces, whose first signal is the reference.
 
     A recording's score is the mean over its channels that have a reference.
     """
     channels = [Distortion(len(systems)) for _ in range(reference.encoding.channels)]
+    heard = {name: perceptual.Perceptual(name, rate_hz, len(systems)) for name in others}
     for piece in pieces:
         for sums, signals in zip(channels, piece.transpose(1, 2, 0), strict=True):
             sums.add(signals[0], signals[1:])
+            for each in heard.values():
+                each.add(signals[0], signals[1:])
     measured = []
     for sums in channels:
         try:
@@ -116,10 +133,12 @@ def measure(
             continue
     if not measured:
         raise AudioError(f"{reference}: silent, so nothing can be scored against it.")
-    sdrs, si_sdrs = np.mean(measured, axis=0).tolist()
+    columns = dict(zip(METRICS, np.mean(measured, axis=0), strict=True))
+    columns |= {name: means for name, x in heard.items() if (means := x.means()) is not None}
+    missing = " ".join(each.why_missing for name, each in heard.items() if name not in columns)
     return [
-        Score(system, id, {"sdr": sdr, "si_sdr": si_sdr})
-        for system, sdr, si_sdr in zip(systems, sdrs, si_sdrs, strict=True)
+        Score(system, id, {name: float(each[at]) for name, each in columns.items()}, missing)
+        for at, system in enumerate(systems)
     ]
 
 
@@ -176,7 +195,7 @@ def _pair_up(
     return tasks, missing
 
 
-def _score_files(task: _Task) -> list[Score]:
+def _score_files(task: _Task, others: Sequence[str]) -> list[Score]:
     """At the reference's rate."""
     rate_hz, channels = task.reference.encoding.rate_hz, range(task.reference.encoding.channels)
 
@@ -187,4 +206,4 @@ def _score_files(task: _Task) -> list[Score]:
         return np.array([[fitted(x.read(c, rate_hz), length) for c in channels] for x in blocks]).T
 
     pieces = join(map(signals, blocks_of(task.reference)), rate_hz)
-    return measure(task.id, list(task.estimates), task.reference, pieces)
+    return measure(task.id, list(task.estimates), task.reference, pieces, rate_hz, others)

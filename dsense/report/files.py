@@ -9,16 +9,14 @@ from dsense.outcome import Outcome
 from dsense.outputs import OutputFolder
 from dsense.report.mask_figures import draw_figures
 from dsense.report.page import page
-from dsense.scores.distortion import METRICS
 from dsense.scores.study import Study
-from dsense.scores.summary import Score
+from dsense.scores.summary import Score, metrics_in
 from dsense.tables import csv_text
 
 SCORES, SUMMARY, PAGE = REPORT_FILES = ("scores.csv", "summary.json", "report.html")
 _FIGURES = [f"figures/figure-{number}.png" for number in range(1, 8)]
 _MEASURES, _BANDS = "figures/measures.csv", "figures/accuracy.csv"
 STUDY_FILES = (*_FIGURES, _MEASURES, _BANDS)
-_OWN_COLUMNS = ("system", "id", *METRICS, "missing")
 
 
 def write_reports(
@@ -46,9 +44,10 @@ def write_reports(
 
 
 def _scores_csv(scores: Sequence[Score], systems: list[str], corpus: Corpus) -> str:
+    own = ("system", "id", *metrics_in(scores), "missing")
     extras = {
         recording.id: {
-            f"manifest_{name}" if name in _OWN_COLUMNS else name: cell
+            f"manifest_{name}" if name in own else name: cell
             for name, cell in recording.columns.items()
         }
         for recording in corpus.recordings
@@ -65,4 +64,4 @@ def _scores_csv(scores: Sequence[Score], systems: list[str], corpus: Corpus) -> 
         }
         for each in sorted(scores, key=lambda s: (rank.get(s.system, len(rank)), s.system, s.id))
     )
-    return csv_text([*_OWN_COLUMNS, *names], rows)
+    return csv_text([*own, *names], rows)

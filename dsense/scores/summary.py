@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from dsense.scores.distortion import METRICS
+from dsense.scores.perceptual import PERCEPTUAL
 
 NOISY, AVERAGE, STACKER, ORACLE = "noisy", "average", "stacker", "oracle"
 RATIO_ORACLE = "ratio-oracle"
@@ -13,12 +14,17 @@ RATIO_ORACLE = "ratio-oracle"
 
 @dataclass(frozen=True)
 class Score:
-    """One system on one recording. With no `metrics`, `missing` says why."""
+    """One system on one recording. `missing` says why it lacks some `metrics`, or all."""
 
     system: str
     id: str
     metrics: Mapping[str, float] = field(default_factory=dict)
     missing: str = ""
+
+
+def metrics_in(scores: Sequence[Score]) -> list[str]:
+    found = {metric for score in scores for metric in score.metrics}
+    return [*METRICS, *(metric for metric in PERCEPTUAL if metric in found)]
 
 
 def summarise(scores: Sequence[Score], systems: Sequence[str]) -> dict[str, dict[str, float]]:
@@ -32,10 +38,15 @@ def summarise(scores: Sequence[Score], systems: Sequence[str]) -> dict[str, dict
         if score.metrics:
             scored[score.system][score.id] = score.metrics
     common = sorted(set.intersection(*map(set, scored.values()))) if scored else []
+    having = {
+        metric: [id for id in common if all(metric in each[id] for each in scored.values())]
+        for metric in metrics_in(scores)
+    }
     means = {
         system: {
-            metric: statistics.fmean(scored[system][id][metric] for id in common)
-            for metric in METRICS
+            metric: statistics.fmean(scored[system][id][metric] for id in ids)
+            for metric, ids in having.items()
+            if ids
         }
         for system in systems
         if system in scored and common
@@ -43,7 +54,7 @@ def summarise(scores: Sequence[Score], systems: Sequence[str]) -> dict[str, dict
     summary = {}
     for system, mean in means.items():
         line: dict[str, float] = {"files": len(common)}
-        for metric in METRICS:
+        for metric in mean:
             line[metric] = mean[metric]
             if NOISY in means:
                 line[f"{metric}_gain"] = mean[metric] - means[NOISY][metric]
