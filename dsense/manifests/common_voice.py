@@ -17,7 +17,7 @@ from dsense.manifests.corpus import (
 )
 from dsense.tables import Table
 
-COLUMNS = ("path", "sentence")
+HEADERS = [("path", "sentence"), ("path", "client_id")]
 _CLIPS = "clips"
 
 
@@ -37,7 +37,11 @@ def read(table: Table) -> Corpus:
         except EntryError as error:
             entries.reject(place, "", error)
             continue
-        columns = {"speaker": cells.get("client_id", ""), "text": cells["sentence"], **cells}
+        columns = {
+            "speaker": cells.get("client_id", ""),
+            "text": cells.get("sentence", ""),
+            **cells,
+        }
         del columns["path"]
         entries.add(place, Recording(ids[cells["path"]], location, None, columns), may_repeat=True)
     rewriter = Rewriter([table.path.name], partial(_rewritten, table, ids))

@@ -111,11 +111,11 @@ class Entries:
 
 
 def seconds_in(value: object, name: str) -> float | None:
-    """A time from a cell or a JSON value; None if it is blank. A comma is a decimal point."""
+    """A time from a cell or a JSON value; None if it is blank."""
     if value is None or value == "":
         return None
     try:
-        seconds = float(str(value).replace(",", "."))
+        seconds = float(str(value))
     except ValueError:
         seconds = math.nan
     if not 0 <= seconds < 1e9:

@@ -59,7 +59,7 @@ def _read_manifest(path: Path, side: str) -> Corpus:
     text = read_text(path)
     if text.lstrip().startswith("{") or _JSON_SUFFIXES & set(map(str.lower, path.suffixes)):
         return _read_json(JsonFile.parse(path, text))
-    table = Table.parse(path, text, [("id", side), common_voice.COLUMNS])
+    table = Table.parse(path, text, [("id", side), *common_voice.HEADERS])
     is_own = {"id", side} <= set(table.names)
     return spreadsheet.read(table, side) if is_own else common_voice.read(table)
 

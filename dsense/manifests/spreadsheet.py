@@ -32,7 +32,7 @@ def read(table: Table, side: str) -> Corpus:
     for row in table.rows:
         cells, place = row.cells, f"line {row.line}"
         try:
-            sides = {name: _location(path, cells, name) for name in SIDES if cells.get(name)}
+            sides = {name: _location(table, cells, name) for name in SIDES if cells.get(name)}
             spare += (each.path for each in sides.values() if side not in sides or not cells["id"])
             if not cells["id"] or side not in sides:
                 raise EntryError(f"the {side if cells['id'] else 'id'} cell is empty. Fill it in.")
@@ -70,12 +70,20 @@ def riding(columns: Mapping[str, str]) -> dict[str, str]:
     return {name: cell for name, cell in columns.items() if name not in own}
 
 
-def _location(manifest: Path, cells: Mapping[str, str], side: str) -> Location:
-    """A duration alone is a column like any other: it may be rounded, or in any unit."""
-    own = cells.get("clean_offset") if side == "clean" else None
-    start = seconds_in(own or cells.get("offset"), "offset")
-    is_a_time = start is not None or _CAUSE in cells
-    seconds = seconds_in(cells.get("duration"), "duration") if is_a_time else None
+def _location(table: Table, cells: Mapping[str, str], side: str) -> Location:
+    """With no column of offsets, a duration is a column like any other: it may be in any unit."""
+
+    def seconds_of(name: str) -> float | None:
+        cell = cells.get(name, "") if "offset" in cells else ""
+        # Spreadsheets that write a decimal comma save with another separator.
+        return seconds_in(
+            cell if table.dialect["delimiter"] == "," else cell.replace(",", "."), name
+        )
+
+    manifest, seconds = table.path, seconds_of("duration")
+    start = seconds_of(
+        "clean_offset" if side == "clean" and cells.get("clean_offset") else "offset"
+    )
     if not re.fullmatch(r"[0-9 ]*", channels := cells.get(_CHANNELS, "")):
         raise EntryError(f"{_CHANNELS}, {channels!r}, is not numbers such as 0 1.")
     span = Span(start, seconds, tuple(map(int, channels.split())))
