@@ -7,7 +7,7 @@ import os
 import shutil
 import uuid
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -20,11 +20,13 @@ _JOURNAL = f"{_STATE}/outputs.jsonl"
 
 
 class Receipt(NamedTuple):
-    """A finished file; `key` names all that it was made from."""
+    """A finished file; `key` names all that it was made from. A manifest's output also has an
+    `owner`: that manifest's path, and the digest of its audio."""
 
     key: str
     stamp: str
     digest: str
+    owner: Sequence[str] = ()
 
 
 class Draft(NamedTuple):
@@ -93,14 +95,25 @@ class OutputFolder:
         receipt = self._receipt(name)
         return receipt is not None and receipt.key == key
 
-    def publish(self, name: str, draft: Draft) -> None:
+    def check_owner(self, name: str, manifest: str, audio_digest: str) -> None:
+        """Refuse to put other audio where another manifest's copy says that its own is."""
+        receipt = None if self._overwrite else self._receipt(name)
+        theirs, their_audio = receipt.owner if receipt and receipt.owner else (manifest, "")
+        if theirs != manifest and their_audio != audio_digest:
+            raise DsenseError(
+                f"{self.root / name}: this is another recording's output, from {theirs}. Choose "
+                f"another output folder, or pass --overwrite."
+            )
+
+    def publish(self, name: str, draft: Draft, owner: Sequence[str] = ()) -> None:
+        receipt = draft.receipt._replace(owner=owner)
         path = self.root / name
         if os.path.lexists(path):  # it may have appeared since `check`
             self._refuse_foreign([name])
         path.parent.mkdir(parents=True, exist_ok=True)
         with (self.root / _JOURNAL).open("a", encoding="utf-8") as journal:
-            journal.write(_line(name, draft.receipt))
-        self._receipts[name].append(draft.receipt)
+            journal.write(_line(name, receipt))
+        self._receipts[name].append(receipt)
         draft.path.replace(path)
 
     def write_text(self, name: str, text: str) -> None:

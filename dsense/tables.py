@@ -16,7 +16,12 @@ from dsense.errors import DsenseError
 _SEPARATORS = ",;\t|"
 _TITLE_LINES = 50
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
+_FILE_NAME = re.compile(r"\w\.[A-Za-z]\w{1,3}\b")
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?([eE][+-][0-9]{1,2})?")
+
+
+class NoHeaderError(DsenseError):
+    """A file is not the kind of table that was wanted."""
 
 
 def is_number(text: str) -> bool:
@@ -75,8 +80,7 @@ class Table:
         if repeated := {name for name in names if name and names.count(name) > 1}:
             raise DsenseError(f"{path}: two columns are named {min(repeated)!r}. Rename one.")
         dialect: dict[str, Any] = {"delimiter": separator, "skipinitialspace": True}
-        # Common Voice quotes nothing, and has sentences that open a quotation and never close it.
-        if separator == "\t" and "sentence" in names and '"' not in lines[n_titles]:
+        if separator == "\t" and not _has_quoting(lines[n_titles:], names):
             dialect = {"delimiter": separator, "quoting": csv.QUOTE_NONE, "quotechar": None}
         reader, rows, line = csv.reader(lines[n_titles + 1 :], **dialect), [], n_titles + 2
         try:
@@ -120,10 +124,23 @@ def _find_header(
         if any(set(required) <= set(map(_column_name, cells)) for required in kinds):
             return number, separator, cells
     found = f"it starts with {lines[0].strip()[:80]!r}" if lines else "it is empty"
-    raise DsenseError(
+    raise NoHeaderError(
         f"{path}: no header row with the columns {' and '.join(kinds[0])}; {found}. "
         f"Give a CSV file that has them, another kind of manifest, an audio file or a folder."
     )
+
+
+def _has_quoting(lines: list[str], names: list[str]) -> bool:
+    """A spreadsheet's TSV quotes cells. A script's does not, nor Common Voice's, so a quotation
+    mark there is only text."""
+    if '"' in lines[0]:
+        return True
+    if "sentence" in names or not any(re.search(r'(^|\t)"', line) for line in lines):
+        return False
+    try:
+        return bool(list(csv.reader(lines, delimiter="\t", strict=True)))
+    except csv.Error:
+        return False
 
 
 def _column_name(cell: str) -> str:
@@ -132,7 +149,9 @@ def _column_name(cell: str) -> str:
 
 def _swallows_a_row(cell: str, separator: str, n_columns: int) -> bool:
     later_lines = cell.split("\n")[1:]
-    return any(line.count(separator) >= n_columns - 1 for line in later_lines)
+    return any(
+        line.count(separator) >= n_columns - 1 and _FILE_NAME.search(line) for line in later_lines
+    )
 
 
 def _quoted(value: object) -> object:

@@ -79,13 +79,15 @@ def test_every_real_file_keeps_its_shape_and_level(shared, tmp_path, on):
         ("a.webm", "libopus"),
         ("a.mp3", "libmp3lame"),
         ("a.wv", "wavpack"),
+        ("a.ogg", None),
     ],
 )
 def test_a_stretch_is_the_same_as_in_the_whole(tmp_path, name, codec):
-    audio = probe(encoded(tmp_path / name, sweep(45), RATE, codec))
+    path = tmp_path / name
+    audio = probe(encoded(path, sweep(45), RATE, codec) if codec else write(path, sweep(45)))
     whole, rate = audio.read(0, audio.n_samples), audio.encoding.rate_hz
     assert audio.seconds == pytest.approx(45, abs=0.2)
-    for start in (17, 21 * rate + 5, 44 * rate):
+    for start in (17, 21 * rate + 5, 44 * rate, int(44.8 * rate)):
         assert snr_db(whole[start:][:5_000], audio.read(start, start + 5_000)) > 45
     cut = audio.excerpt(Span(33.0, 2.0))
     assert snr_db(whole[33 * rate : 35 * rate], cut.read(0, cut.n_samples)) > 45
@@ -168,3 +170,14 @@ def test_samples_are_rounded_to_the_nearest(tmp_path):
     steps = np.c_[[-0.7, -0.3, 0.3, 0.7]]
     write_pieces(tmp_path / "a.wav", Encoding(RATE, 1, "WAV", "PCM_16"), [steps / 32_768])
     assert soundfile.read(tmp_path / "a.wav", dtype="int16")[0].tolist() == [-1, 0, 0, 1]
+
+
+def test_a_hole_is_refused_but_a_cut_off_ending_is_read(tmp_path):
+    content = bytearray(write(tmp_path / "a.ogg", np.tile(sentence(0), 5)).read_bytes())
+    content[len(content) // 2 : len(content) // 2 + 10] = bytes(10)
+    (tmp_path / "a.ogg").write_bytes(content)
+    with pytest.raises(AudioError, match="a part of it is missing"):
+        probe(tmp_path / "a.ogg")
+    path = encoded(tmp_path / "a.aac", sweep(5), RATE, "aac")
+    path.write_bytes(path.read_bytes()[:-50])
+    assert probe(path).seconds == pytest.approx(5, abs=0.2)

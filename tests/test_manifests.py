@@ -241,3 +241,34 @@ def test_segments_are_mixed_and_trained_on_as_files_are(tmp_path, talk, small, o
         dsense.extract(tmp_path / "mixed/manifest.csv", tmp_path / "s", pipeline=small, **on).done
         == 2
     )
+
+
+def test_one_manifest_does_not_replace_anothers_audio(tmp_path, talk, copying):
+    for name, offset in ("train", 0), ("dev", 1):
+        (tmp_path / f"{name}.csv").write_text(f"id,noisy,offset\nu1,audio/talk.wav,{offset}\n")
+    dsense.enhance(tmp_path / "train.csv", tmp_path / "out", **copying)
+    with pytest.raises(dsense.DsenseError, match=r"another recording's output, from .*train\.csv"):
+        dsense.enhance(tmp_path / "dev.csv", tmp_path / "out", **copying)
+    np.testing.assert_array_equal(read(tmp_path / "out/u1.wav"), talk)
+
+
+def test_a_missing_file_is_not_taken_from_a_folder_above(tmp_path):
+    for name in ("wav/1.wav", "dev/wav/2.wav"):
+        write(tmp_path / name, np.zeros(9))
+    entries = [{"audio_filepath": f"wav/{number}.wav"} for number in (1, 2)]
+    recordings = read_corpus(json_lines(tmp_path / "dev/m.json", entries)).recordings
+    assert {each.noisy.path.parent for each in recordings} == {tmp_path / "dev/wav"}
+
+
+@pytest.mark.parametrize("text", ['"Hello," she said', '5" nail', '"Hello'])
+def test_a_scripts_tsv_keeps_its_quotation_marks(tmp_path, talk, text, copying):
+    (tmp_path / "m.tsv").write_text(f"id\tnoisy\ttext\na\taudio/talk.wav\t{text}\n")
+    dsense.enhance(tmp_path / "m.tsv", tmp_path / "out", **copying)
+    assert (tmp_path / "out/m.tsv").read_text() == f"id\tnoisy\ttext\na\ta.wav\t{text}\n"
+
+
+@pytest.mark.parametrize("name", ["start", "offest"])
+def test_times_under_another_name_are_not_passed_over(tmp_path, name):
+    (tmp_path / "m.csv").write_text(f"id,noisy,{name}\na,talk.wav,0\nb,talk.wav,2\n")
+    with pytest.raises(dsense.DsenseError, match=f"'{name}' selects no segment"):
+        read_corpus(tmp_path / "m.csv")

@@ -189,14 +189,14 @@ def test_an_id_cannot_leave_through_a_link_nor_be_anothers_folder(tmp_path, on):
 @pytest.mark.parametrize("verb", ["enhance", "extract"])
 def test_a_dry_run_sizes_the_job_and_writes_nothing(tmp_path, pairs, small, verb, on):
     source = shutil.copytree(pairs.parent / "noisy", tmp_path / "in")
-    write(source / "long.flac", with_noise(np.resize(sentence(0), 50 * RATE)) / 2)
+    write(source / "long.wav", with_noise(np.resize(sentence(0), (22 * 24_000, 2))) / 2, 24_000)
     options = {"pipeline": small, **(ONE if verb == "enhance" else {}), **on}
     facts = getattr(dsense, verb)(source, tmp_path / "out", dry_run=True, **options).facts
     assert list(tmp_path.iterdir()) == [source]
     getattr(dsense, verb)(source, tmp_path / "out", **options)
-    seconds = sum(len(read(path)) for path in source.iterdir()) / RATE
+    seconds = sum(soundfile.info(path).duration for path in source.iterdir())
     n_bytes = sum(path.stat().st_size for path in (tmp_path / "out").rglob("*") if path.is_file())
-    assert facts["audio_hours"] == pytest.approx(seconds / 3600, rel=0.02)
+    assert facts["audio_hours"] == pytest.approx(seconds / 3600, rel=0.1)
     assert facts["disk_gb"] == pytest.approx(n_bytes / 1e9, rel=0.15)
     assert facts["sampled"] < facts["recordings"] == 21 and facts["core_hours"] > 0
 

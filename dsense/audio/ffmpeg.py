@@ -112,9 +112,18 @@ def encode(path: Path, encoding: Encoding, pieces: Iterable[NDArray]) -> None:
 def _packets(
     path: Path, container: Any, stream: Any, encoding: Encoding
 ) -> Iterator[tuple[int | None, NDArray]]:
+    import av
+
+    damage = None
     for packet in container.demux(stream):
+        if damage and packet.size:  # only the last may be cut off
+            raise damage
         pieces = [np.empty((0, encoding.channels), np.float32)]
-        for frame in packet.decode():
+        try:
+            frames = packet.decode()
+        except av.FFmpegError as error:
+            frames, damage = [], error
+        for frame in frames:
             if (frame.sample_rate, frame.layout.nb_channels) != (
                 encoding.rate_hz,
                 encoding.channels,
@@ -140,8 +149,8 @@ def _opened(path: Path) -> Iterator[tuple[Any, Any]]:
     options = {"format_whitelist": _CONTAINERS, "protocol_whitelist": "file"}
     try:
         with av.open(os.fspath(path.absolute()), options=options, metadata_errors="ignore") as file:
-            if not file.streams.audio:
-                raise AudioError(f"{path}: has no sound track. Remove it.")
+            if (count := len(file.streams.audio)) != 1:
+                raise AudioError(f"{path}: has {count} sound tracks. Give files with one each.")
             yield file, file.streams.audio[0]
     except av.FFmpegError as error:
         raise AudioError(

@@ -139,6 +139,8 @@ def probe(path: Path) -> AudioFile:
             with sndfile.opened(path) as decoder:
                 pieces = (piece for _, piece in decoder.pieces_from(0))
                 audio = _measured(AudioFile(path, before, decoder.encoding, 0, "", 0, 0), pieces)
+                if decoder.skipped_audio(audio.n_samples):
+                    raise AudioError(f"{path}: damaged; a part of it is missing. Replace it.")
                 if not decoder.left_audio_unread(audio.n_samples):
                     return audio
         except sndfile.UnknownFormatError as error:
@@ -151,8 +153,13 @@ def probe(path: Path) -> AudioFile:
         cause = f"{path}: its header stops at {audio.seconds:.2f} s, but more follows."
         if not ffmpeg.is_installed():
             raise AudioError(f"{cause} To read the rest, {ffmpeg.INSTALL}")
-        longer = _by_ffmpeg(path, before, audio.encoding)
-        if longer.n_samples <= audio.n_samples and audio.encoding.format not in ("MP3", "OGG"):
+        rate_hz = ffmpeg.encoding_of(path).rate_hz  # for Opus, always 48 kHz
+        longer = _by_ffmpeg(path, before, replace(audio.encoding, rate_hz=rate_hz))
+        if longer.n_samples <= audio.n_samples and audio.encoding.format not in (
+            "MP3",
+            "OGG",
+            "FLAC",
+        ):
             raise AudioError(f"{cause} Repair it, as `sox --ignore-length` does.")
         return longer
 

@@ -23,10 +23,9 @@ class Span:
         """The first, and the one after the last."""
         length, start = n_samples / rate_hz, self.start_seconds or 0
         seconds = length - start if self.seconds is None else self.seconds
-        rounding = 1 if float(seconds).is_integer() else _ROUNDING_SECONDS
-        if self.start_seconds is None and seconds > length - rounding:
+        if self.start_seconds is None and seconds > length - _ROUNDING_SECONDS:
             return 0, n_samples
-        if start and (start >= length or start + seconds > length + _OVERSHOOT_SECONDS):
+        if (start and start >= length) or start + seconds > length + _OVERSHOOT_SECONDS:
             raise AudioError(
                 f"{title}: ends at {length:.3f} s, before the segment from {start:g} to "
                 f"{start + max(seconds, 0):g} s does. Correct its times, which are seconds."

@@ -15,8 +15,9 @@ from dsense.audio.encodings import Encoding
 from dsense.errors import AudioError
 
 SAMPLES_AT_ONCE = 1 << 16
-_SLACK_BYTES = {"MP3": 400, "OGG": 400, "WAV": 1 << 15, "WAVEX": 1 << 15, "AIFF": 1 << 15}
-_TAG = re.compile(rb"(APETAGEX|LYRICS)")
+_SLACK_BYTES = {"MP3": 400, "OGG": 400, "WAV": 400, "WAVEX": 400, "AIFF": 400, "FLAC": 4_096}
+_TAG = re.compile(rb"APETAGEX|LYRICS")
+_LONGEST_OGG_PAGE = 1 << 19  # samples
 _CHUNK = re.compile(rb"\0?(?P<name>[\w ]{4})(?P<size>.{4})", re.DOTALL)
 
 
@@ -41,6 +42,8 @@ class Decoder(soundfile.SoundFile):
         """float32 (sample, channel) pieces with their positions, from at or before `start`."""
         run_up = 2 * self.samplerate if self.format == "MP3" else 0  # a frame needs those before
         position = max(start - run_up, 0) if super().seekable() else 0
+        if self.subtype == "VORBIS":  # a seek into the last page misses
+            position = max(min(position, self.frames - _LONGEST_OGG_PAGE), 0)
         if position:
             self.seek(position)
         count = max(SAMPLES_AT_ONCE // self.channels, 1)
@@ -48,6 +51,10 @@ class Decoder(soundfile.SoundFile):
         while len(piece := self.read(min(count, self.frames - position), "float32", True)):
             yield position, piece
             position += len(piece)
+
+    def skipped_audio(self, n_samples: int) -> bool:
+        """Whether damaged Ogg pages were passed over, which moves all that follows."""
+        return self.format == "OGG" and n_samples + self.samplerate / 50 < self.frames < 2**62
 
     def left_audio_unread(self, n_samples: int) -> bool:
         """Ask after reading to the end. libsndfile stops where a header says, or where it guesses
@@ -58,7 +65,9 @@ class Decoder(soundfile.SoundFile):
         rest = self.raw.read(4_096)
         if unread <= (_SLACK_BYTES[self.format] if n_samples else 0) or _TAG.match(rest):
             return False
-        if self.format not in ("MP3", "OGG") and (chunk := _CHUNK.match(rest)):
+        if self.format != "MP3" and rest.startswith(b"ID3"):  # in an MP3, another one follows
+            return False
+        if self.format in ("WAV", "WAVEX", "AIFF") and (chunk := _CHUNK.match(rest)):
             return (
                 int.from_bytes(chunk["size"], "big" if self.format == "AIFF" else "little") > unread
             )

@@ -33,12 +33,17 @@ def write_outputs(
         stored = extraction.rows if extraction else {}
         destination, orders, unwritten = _orders(cluster, destination, setup, stored, floor)
         due = [order for order in orders if not folder.is_current(order.name, order.key)]
+        manifest = str(destination.corpus.source.resolve()) if destination.manifest_names else ""
+        for order in due if manifest else ():
+            folder.check_owner(order.name, manifest, order.audio.digest)
         working = extraction.setup if extraction else setup
         for order, result in _render_all(cluster, due, working, destination):
             try:
                 if isinstance(result, Exception):
                     raise result
-                folder.publish(order.name, result.draft)
+                folder.publish(
+                    order.name, result.draft, (manifest, order.audio.digest) if manifest else ()
+                )
                 written[order.id] = result
             except Exception as error:
                 unwritten.append(Failure.of(order.id, error))
@@ -158,6 +163,8 @@ def _notes(
         yield f"{audio}: empty; it holds no samples, and nor does its output."
     if partial := sum(bool(each.remarks.failures) for each in written.values()):
         yield f"Made {counted(partial, 'file')} from only the members that worked."
+    if destination.corpus.is_retry and written:
+        yield "Repeat the first command to add these to its manifest and clear its failures."
     root, names = destination.folder.root, destination.names
     if stale := [each.id for each in unwritten if os.path.lexists(root / names[each.id])]:
         yield f"{counted(len(stale), 'failed item')} kept an older output, such as {min(stale)}."

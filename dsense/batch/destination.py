@@ -13,6 +13,7 @@ from dsense.manifests.corpus import Corpus, Enhanced, Recording
 from dsense.manifests.spreadsheet import FAILURES_NAME, failures_text
 from dsense.outputs import OutputFolder
 
+_LONGEST_NAME = 251  # bytes, to which a suffix is added
 _CONVERTED_SUFFIXES = AUDIO_SUFFIXES - LOSSLESS_SUFFIXES
 
 
@@ -81,8 +82,10 @@ class Destination:
         return settled
 
     def write_manifest(self, finished: Mapping[str, AudioFile]) -> None:
-        """Of the input's kind, for the recordings that have an output."""
-        if rewriter := self.corpus.rewriter:
+        """Of the input's kind, for those that have an output. With none, an older one stays."""
+        if finished and (rewriter := self.corpus.rewriter):
+            for name in rewriter.unwanted:
+                self.folder.remove_all_but([], self.inputs, name)
             outputs = {
                 id: Enhanced(self.folder.root, self.names[id], x.encoding.rate_hz, x.n_samples)
                 for id, x in finished.items()
@@ -146,4 +149,9 @@ def _parents(name: str) -> Iterable[str]:
 def _is_plain(id: str) -> bool:
     path = PureWindowsPath(id) if os.name == "nt" else PurePosixPath(id)
     is_relative = path.as_posix() == id and not path.anchor and "\0" not in id
-    return is_relative and not any(x == ".." or x.lower().startswith(".dsense") for x in path.parts)
+    fits = all(len(part.encode(errors="replace")) <= _LONGEST_NAME for part in path.parts)
+    return (
+        is_relative
+        and fits
+        and not any(x == ".." or x.lower().startswith(".dsense") for x in path.parts)
+    )

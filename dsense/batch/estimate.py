@@ -3,8 +3,8 @@
 import math
 import os
 import tempfile
-from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,7 +19,7 @@ from dsense.manifests.corpus import Corpus, Recording
 from dsense.outcome import Outcome, counted
 
 _SAMPLE_SIZE, _LONGEST_SECONDS = 16, 20.0
-_TURNS = 3  # the first on each worker pays for loading and compiling
+_TURNS = 2  # the first on each worker pays for loading and compiling
 
 
 def estimate(
@@ -32,32 +32,37 @@ def estimate(
     kinds = defaultdict[tuple[str, str], list[Recording]](list)
     for each in recordings:
         kinds[sizes[each.id][0], each.noisy.path.suffix.lower()].append(each)
-    drawn = {kind: _spread(group, sizes, len(kinds)) for kind, group in kinds.items()}
-    probed = Probed(cluster, (each.noisy for group in drawn.values() for each in group))
+    by_id, each_kind = {each.id: each for each in recordings}, max(_SAMPLE_SIZE // len(kinds), 2)
+    drawn = {
+        kind: _spread({each.id: sizes[each.id][1] for each in group}, each_kind)
+        for kind, group in kinds.items()
+    }
+    probed = Probed(cluster, (by_id[id].noisy for group in drawn.values() for id in group))
 
     totals, failures, count = np.zeros(3), list(corpus.rejected), 0
     base = next(each for each in (near.absolute(), *near.absolute().parents) if each.is_dir())
     for kind, group in drawn.items():
-        usable = {}
-        for each in group:
+        step = sum(sizes[each.id][1] for each in kinds[kind]) / max(sum(group.values()), 1)
+        for id, times in group.items():
             try:
-                probed[each.noisy].require_samples()
-                usable[each.id] = each, probed[each.noisy]
+                (audio := probed[by_id[id].noisy]).require_samples()
             except DsenseError as error:
-                failures.append(Failure.of(each.id, error))
-        if not usable:
-            continue
-        # Each was drawn in proportion to its size, so their ratios count alike.
-        per_size = sum(audio.seconds / sizes[id][1] for id, (_, audio) in usable.items()) / len(
-            usable
-        )
-        seconds = per_size * sum(sizes[each.id][1] for each in kinds[kind])
-        sample = Corpus(corpus.source, [_shortened(*pair) for pair in usable.values()])
-        busy_seconds, n_bytes, outcome = _trial(cluster, sample, base, work)
-        scale = seconds / sum(min(audio.seconds, _LONGEST_SECONDS) for _, audio in usable.values())
-        totals += seconds, scale * busy_seconds, scale * n_bytes
-        failures += outcome.failures
-        count += len(usable)
+                failures.append(Failure.of(id, error))
+                continue
+            sample = Corpus(corpus.source, [_shortened(by_id[id], audio)])
+            busy_seconds, n_bytes, outcome = _trial(cluster, sample, base, work)
+            tried = np.array(
+                [seconds := min(audio.seconds, _LONGEST_SECONDS), busy_seconds, n_bytes]
+            )
+            # It stands for so many steps of the total size.
+            totals += tried * (audio.seconds / seconds) * (times * step / sizes[id][1])
+            failures += outcome.failures
+            count += 1
+    failures += [
+        Failure(each.id, f"{each.noisy.path}: missing or empty. Correct the path.")
+        for each in recordings
+        if not sizes[each.id][1]
+    ]
     if not count:
         raise DsenseError(f"No recording of the sample could be read. {failures[-1].cause}")
     facts = {
@@ -86,17 +91,12 @@ def _size(location: Location) -> tuple[str, float]:
     return "bytes", location.path.stat().st_size if os.path.isfile(location.path) else 0  # noqa: PTH113
 
 
-def _spread(
-    group: Sequence[Recording], sizes: dict[str, tuple[str, float]], n_kinds: int
-) -> list[Recording]:
-    """At even steps through their total size."""
-    count = max(_SAMPLE_SIZE // n_kinds, 2)
-    step, passed, chosen = sum(sizes[each.id][1] for each in group) / count, 0.5, []
-    for each in group:
-        before, passed = passed, passed + sizes[each.id][1] / (step or 1)
-        if int(passed) > int(before):
-            chosen.append(each)
-    return chosen or list(group[:1])
+def _spread(sizes: Mapping[str, float], count: int) -> dict[str, int]:
+    """How many of `count` even steps through the total size fall on each id, if any do."""
+    ends = np.cumsum(list(sizes.values()))
+    places = np.searchsorted(ends, (np.arange(count) + 0.5) * ends[-1] / count)
+    ids = list(sizes)
+    return Counter(ids[place] for place in places) if ends[-1] else {}
 
 
 def _shortened(recording: Recording, audio: AudioFile) -> Recording:
@@ -122,7 +122,8 @@ def _trial(
             before = cluster.busy_seconds
             outcome = work(sample, Path(scratch))
             fewest = min(fewest, cluster.busy_seconds - before)
-            files = (each for each in Path(scratch).rglob("*") if each.is_file())
+            # Not the bookkeeping, most of which a larger job shares.
+            files = (x for x in Path(scratch).rglob("*") if x.is_file() and x.suffix != ".json")
             n_bytes = sum(each.stat().st_size for each in files)
     return fewest, n_bytes, outcome
 

@@ -13,6 +13,7 @@ from dsense.manifests.corpus import (
     EntryError,
     Recording,
     Rewriter,
+    likeliest_base,
     locate,
 )
 from dsense.tables import Table
@@ -24,7 +25,7 @@ _CLIPS = "clips"
 def read(table: Table) -> Corpus:
     """An id is a clip's path from the manifest's folder, so that outputs are in clips/ too."""
     folder, entries = table.path.parent, Entries(table.path)
-    bases = [folder / _CLIPS, folder] if (folder / _CLIPS).is_dir() else [folder, folder / _CLIPS]
+    base = likeliest_base([folder / _CLIPS, folder], (row.cells["path"] for row in table.rows))
     names = {row.cells["path"]: _name(row.cells["path"]) for row in table.rows}
     by_name = ids_of(filter(None, names.values()))
     ids = {cell: f"{_CLIPS}/{by_name[name]}" for cell, name in names.items() if name}
@@ -33,7 +34,7 @@ def read(table: Table) -> Corpus:
         try:
             if cells["path"] not in ids:
                 raise EntryError("the path cell is empty. Fill it in.")
-            location = Location(locate(cells["path"], bases))
+            location = Location(locate(cells["path"], base))
         except EntryError as error:
             entries.reject(place, "", error)
             continue

@@ -1,8 +1,9 @@
 """A list of recordings, whatever it was read from."""
 
+import itertools
 import math
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -12,6 +13,7 @@ from dsense.audio.locations import Location
 from dsense.errors import DsenseError, Failure
 
 SIDES = ("noisy", "clean")
+_PATHS_TRIED = 200
 
 
 @dataclass(frozen=True)
@@ -42,10 +44,11 @@ class Enhanced(NamedTuple):
 @dataclass(frozen=True)
 class Rewriter:
     """`contents` maps outputs, by id, to the bytes of each of the files that `names` has, which
-    together are a manifest of those outputs alone."""
+    together are a manifest of those outputs alone. Those `unwanted` would spoil it."""
 
     names: Sequence[str]
     contents: Callable[[Mapping[str, Enhanced]], Sequence[bytes]]
+    unwanted: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -123,18 +126,24 @@ def seconds_in(value: object, name: str) -> float | None:
     return seconds
 
 
-def locate(text: str, bases: Sequence[Path]) -> Path:
-    """Relative to the first of the `bases` that has it. Windows writes backslashes."""
+def locate(text: str, base: Path) -> Path:
+    """Windows writes backslashes."""
     if "\0" in text or "://" in text:
         raise EntryError(f"{text!r} is not the path of a file.")
-    paths = [base / text.replace("\\", "/") for base in bases]
-    found = (path for path in paths if len(paths) > 1 and os.path.exists(path))  # noqa: PTH110
-    return next(found, paths[0])
+    return base / text.replace("\\", "/")
 
 
-def toolkit_bases(manifest: Path) -> list[Path]:
+def likeliest_base(bases: Sequence[Path], texts: Iterable[object]) -> Path:
+    """The first from which most of the paths lead to a file. One serves a whole manifest, or a
+    missing file could be taken from elsewhere."""
+    paths = (text.replace("\\", "/") for text in texts if isinstance(text, str))
+    some = list(itertools.islice((x for x in paths if not Path(x).is_absolute()), _PATHS_TRIED))
+    return max(bases, key=lambda base: sum(os.path.isfile(base / x) for x in some))  # noqa: PTH113
+
+
+def toolkit_base(manifest: Path, texts: Iterable[object]) -> Path:
     """Kaldi, lhotse and NeMo take paths from where they are run, often above the file."""
-    return list(dict.fromkeys([Path.cwd(), *manifest.parents]))
+    return likeliest_base([manifest.parent, Path.cwd(), *manifest.parents[1:]], texts)
 
 
 def scalars(entry: Mapping[str, object], left_out: Sequence[str]) -> dict[str, str]:

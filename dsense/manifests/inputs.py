@@ -1,6 +1,7 @@
 """Telling what an INPUT is: a file, a folder, a folder of pairs, or one kind of manifest."""
 
 from collections.abc import Container
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal
@@ -12,7 +13,7 @@ from dsense.errors import AudioError, DsenseError, Failure
 from dsense.manifests import common_voice, kaldi, lhotse, nemo, spreadsheet
 from dsense.manifests.corpus import SIDES, Corpus, Entries, Recording
 from dsense.manifests.json_lines import JsonFile
-from dsense.tables import Table, read_text
+from dsense.tables import NoHeaderError, Table, read_text
 
 MANIFEST_NAME = "manifest.csv"
 _JSON_SUFFIXES = {".json", ".jsonl", ".ndjson"}
@@ -37,7 +38,9 @@ def read_corpus(
         corpus = _read_manifest(source, side)
     elif halves := _paired_halves(source):
         corpus = _read_pairs(source, *(AudioFolder(half, skip) for half in halves))
-    elif not (files := AudioFolder(source, skip).files) and (source / kaldi.NAME).is_file():
+    elif kaldi.is_data_folder(source) or (
+        not (files := AudioFolder(source, skip).files) and (source / kaldi.NAME).is_file()
+    ):
         corpus = kaldi.read(source / kaldi.NAME)
     else:
         corpus = Corpus(source, [Recording(id, Location(path)) for id, path in files.items()])
@@ -101,8 +104,8 @@ def _paired_halves(source: Path) -> list[Path]:
 
 def _read_pairs(source: Path, noisy: AudioFolder, clean: AudioFolder) -> Corpus:
     manifest, columns = source / MANIFEST_NAME, {}
-    if manifest.is_file():
-        described = _read_manifest(manifest, "noisy").recordings
+    with suppress(NoHeaderError):  # it is some other tool's
+        described = _read_manifest(manifest, "noisy").recordings if manifest.is_file() else []
         columns = {recording.noisy.path.resolve(): recording.columns for recording in described}
     recordings, unpaired = [], []
     for id, path in noisy.files.items():

@@ -16,7 +16,7 @@ from dsense.manifests.corpus import (
     Rewriter,
     locate,
     seconds_in,
-    toolkit_bases,
+    toolkit_base,
 )
 from dsense.tables import read_text
 
@@ -30,27 +30,35 @@ _CARRIED = re.compile(r"text|reco2dur|utt2(?!num_frames).+|spk2.+")
 Tables = Mapping[str, Mapping[str, str]]
 
 
+def is_data_folder(folder: Path) -> bool:
+    """As against a folder of audio that happens to have a wav.scp."""
+    return (folder / NAME).is_file() and any((folder / x).is_file() for x in (_SEGMENTS, *_COLUMNS))
+
+
 def read(path: Path) -> Corpus:
     siblings = sorted(each for each in path.parent.iterdir() if each.is_file())
     carried = [each for each in siblings if _CARRIED.fullmatch(each.name)]
     tables = {each.name: {key: rest for _, key, rest in _lines(each)} for each in carried}
-    segments, bases = path.with_name(_SEGMENTS), toolkit_bases(path)
+    segments = path.with_name(_SEGMENTS)
     recordings: dict[str, str] = {}
     for place, key, rest in _lines(path):
         if recordings.setdefault(key, rest) != rest:
             raise DsenseError(f"{path}, {place}: the id {key!r} comes twice. Change one.")
+    base = toolkit_base(path, recordings.values())
     entries = Entries(segments if segments in siblings else path)
     for place, id, rest in _lines(entries.path):
         try:
             target, span = _segment(rest, recordings) if segments in siblings else (rest, None)
-            location = _location(path, target, span, bases)
+            location = _location(path, target, span, base)
         except EntryError as error:
             entries.reject(place, id, error)
             continue
         columns = {name: tables[key].get(id, "") for key, name in _COLUMNS.items() if key in tables}
         entries.add(place, Recording(id, location, None, columns))
     names = [path.name, *([_SEGMENTS] if segments in siblings else []), *tables]
-    rewriter = Rewriter(names, partial(_rewritten, names, tables))
+    rewriter = Rewriter(
+        names, partial(_rewritten, names, tables), [] if segments in siblings else [_SEGMENTS]
+    )
     return Corpus(path, entries.recordings, entries.rejected, [], [segments, *carried], rewriter)
 
 
@@ -75,12 +83,12 @@ def _segment(text: str, recordings: Mapping[str, str]) -> tuple[str, Span]:
     return recordings[recording], Span(start, stop and stop - start, tuple(map(int, channels)))
 
 
-def _location(manifest: Path, target: str, span: Span | None, bases: list[Path]) -> Location:
+def _location(manifest: Path, target: str, span: Span | None, base: Path) -> Location:
     if target.endswith("|"):
         return Location(manifest, span, (target.removesuffix("|"),))
     if not target or re.search(r"\.ark:\d+$", target):
         raise EntryError("it needs the path of an audio file, or a command that ends in |.")
-    return Location(locate(target, bases), span)
+    return Location(locate(target, base), span)
 
 
 def _rewritten(names: list[str], tables: Tables, outputs: Mapping[str, Enhanced]) -> list[bytes]:

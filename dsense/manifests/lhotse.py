@@ -1,6 +1,7 @@
 """lhotse's manifests of recordings, and of cuts of single recordings."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from dsense.manifests.corpus import (
     locate,
     scalars,
     seconds_in,
-    toolkit_bases,
+    toolkit_base,
 )
 from dsense.manifests.json_lines import Entry, JsonFile
 
@@ -23,10 +24,10 @@ KEYS = ("sources", "recording", "tracks", "supervisions", "features")
 
 
 def read(file: JsonFile, entries: Entries) -> Corpus:
-    bases, ids = toolkit_bases(file.path), {}
+    base, ids = toolkit_base(file.path, _paths(file)), {}
     for place, entry in file.entries.items():
         try:
-            recording = _recording(entry, file.path, bases)
+            recording = _recording(entry, file.path, base)
         except EntryError as error:
             entries.reject(place, entry.get("id"), error)
         except (AttributeError, KeyError, TypeError, ValueError) as error:
@@ -39,19 +40,25 @@ def read(file: JsonFile, entries: Entries) -> Corpus:
     return Corpus(file.path, entries.recordings, entries.rejected, rewriter=rewriter)
 
 
+def _paths(file: JsonFile) -> Iterator[object]:
+    for entry in file.entries.values():
+        with suppress(AttributeError, KeyError, TypeError):  # reported when its turn comes
+            yield from (each["source"] for each in entry.get("recording", entry)["sources"])
+
+
 def _is_cut_out(entry: Entry) -> bool:
     """A cut's times are after its recording's transforms, so such a recording is enhanced whole."""
     return "recording" in entry and not entry["recording"].get("transforms")
 
 
-def _recording(entry: Entry, manifest: Path, bases: list[Path]) -> Recording:
+def _recording(entry: Entry, manifest: Path, base: Path) -> Recording:
     if "sources" not in entry and "recording" not in entry:
         raise EntryError(
             f"a {entry.get('type', 'cut')} with no recording of its own cannot be enhanced. "
             f"Give it one, as CutSet.save_audios does."
         )
     recording = entry.get("recording", entry)
-    feeds = tuple(_feed(source, bases) for source in recording["sources"])
+    feeds = tuple(_feed(source, base) for source in recording["sources"])
     span, columns = None, dict[str, str]()
     if _is_cut_out(entry):
         channels = tuple(map(_channels_of(recording).index, _listed(entry["channel"])))
@@ -66,10 +73,10 @@ def _recording(entry: Entry, manifest: Path, bases: list[Path]) -> Recording:
     return Recording(str((entry if span else recording)["id"]), location, None, columns)
 
 
-def _feed(source: Entry, bases: list[Path]) -> Path | str:
+def _feed(source: Entry, base: Path) -> Path | str:
     if source["type"] not in ("file", "command"):
         raise EntryError(f"a source of the type {source['type']!r} is not read. Save it as a file.")
-    return locate(source["source"], bases) if source["type"] == "file" else str(source["source"])
+    return locate(source["source"], base) if source["type"] == "file" else str(source["source"])
 
 
 def _channels_of(recording: Entry) -> list[int]:

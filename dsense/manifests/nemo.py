@@ -17,7 +17,7 @@ from dsense.manifests.corpus import (
     locate,
     scalars,
     seconds_in,
-    toolkit_bases,
+    toolkit_base,
 )
 from dsense.manifests.json_lines import Entry, JsonFile
 
@@ -26,10 +26,10 @@ KEY = "audio_filepath"
 
 def read(file: JsonFile, entries: Entries) -> Corpus:
     """Ids are the entries' own if each has a different one, and otherwise come from the paths."""
-    bases, locations = toolkit_bases(file.path), {}
+    base, locations = toolkit_base(file.path, (x.get(KEY) for x in file.entries.values())), {}
     for place, entry in file.entries.items():
         try:
-            locations[place] = _location(entry, bases)
+            locations[place] = _location(entry, base)
         except EntryError as error:
             entries.reject(place, entry.get("id"), error)
     ids = {place: str(file.entries[place].get("id", "")) for place in locations}
@@ -44,21 +44,22 @@ def read(file: JsonFile, entries: Entries) -> Corpus:
     return Corpus(file.path, entries.recordings, entries.rejected, rewriter=rewriter)
 
 
-def _location(entry: Entry, bases: list[Path]) -> Location:
+def _location(entry: Entry, base: Path) -> Location:
     if not (isinstance(path := entry.get(KEY), str) and path):
         raise EntryError(f"it needs an {KEY} that is the path of one file.")
     # To NeMo, a duration of 0 means all the rest.
     seconds = seconds_in(entry.get("duration"), "duration") or None
     span = Span(seconds_in(entry.get("offset"), "offset"), seconds)
-    return Location(locate(path, bases), None if span == Span() else span)
+    return Location(locate(path, base), None if span == Span() else span)
 
 
 def _ids_by_path(folder: Path, locations: Mapping[str, Location]) -> dict[str, str]:
-    """From the manifest's folder, if the files are all below it. A segment adds its times in ms."""
-    paths = {place: Path(os.path.normpath(each.path)) for place, each in locations.items()}
-    root = Path(os.path.commonpath([each.parent for each in paths.values()] or [folder]))
-    root = folder if root.is_relative_to(folder) else root
-    names = {place: path.relative_to(root).as_posix() for place, path in paths.items()}
+    """From the lowest folder that holds both the manifest and the file, so that other entries have
+    no say. A segment adds its times in ms."""
+    folder, names = Path(os.path.normpath(folder)), {}
+    for place, location in locations.items():
+        path = Path(os.path.normpath(location.path))
+        names[place] = path.relative_to(os.path.commonpath([folder, path.parent])).as_posix()
     by_name, spans = ids_of(names.values()), dict[str, set[Span | None]]()
     for place, name in names.items():
         spans.setdefault(name, set()).add(locations[place].span)
@@ -67,9 +68,13 @@ def _ids_by_path(folder: Path, locations: Mapping[str, Location]) -> dict[str, s
         ids[place], span = by_name[name], locations[place].span
         if span and (span.start_seconds or len(spans[name]) > 1):
             start = span.start_seconds or 0
-            stop = f"{1000 * (start + span.seconds):.0f}" if span.seconds else "end"
-            ids[place] += f"_{1000 * start:.0f}-{stop}"
+            stop = _milliseconds(start + span.seconds) if span.seconds else "end"
+            ids[place] += f"_{_milliseconds(start)}-{stop}"
     return ids
+
+
+def _milliseconds(seconds: float) -> str:
+    return f"{1000 * seconds:.2f}".removesuffix(".00")
 
 
 def _rewritten(

@@ -1,5 +1,6 @@
 """dsense's own manifest: CSV or TSV with the columns id, noisy and perhaps clean."""
 
+import difflib
 import os
 import re
 from collections.abc import Iterable, Mapping
@@ -8,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from dsense.audio.locations import Location, Span
-from dsense.errors import Failure
+from dsense.errors import DsenseError, Failure
 from dsense.manifests.corpus import (
     SIDES,
     Corpus,
@@ -45,6 +46,7 @@ def read(table: Table, side: str) -> Corpus:
         columns = {key: cell for key, cell in cells.items() if key not in ("id", *SIDES, _CAUSE)}
         noisy = sides.get("noisy", sides[side])
         entries.add(place, Recording(cells["id"], noisy, sides.get("clean"), columns))
+    _refuse_unread_times(table, side)
     is_retry = _CAUSE in table.names
     rewriter = None if is_retry else Rewriter([path.name], partial(_rewritten, table))
     corpus = Corpus(path, entries.recordings, entries.rejected, unpaired, spare, rewriter, is_retry)
@@ -70,6 +72,24 @@ def riding(columns: Mapping[str, str]) -> dict[str, str]:
     return {name: cell for name, cell in columns.items() if name not in own}
 
 
+def _refuse_unread_times(table: Table, side: str) -> None:
+    """A file on several rows, with times under another name, would be enhanced whole for each."""
+    files = [row.cells[side] for row in table.rows if row.cells[side]]
+    if "offset" in table.names or len(set(files)) == len(files):
+        return
+    for name in table.names:
+        is_start = re.match("start|begin", name) or difflib.get_close_matches(
+            name, ["offset"], 1, 0.8
+        )
+        if is_start and len({(row.cells[side], row.cells[name]) for row in table.rows}) > len(
+            set(files)
+        ):
+            raise DsenseError(
+                f"{table.path}: the column {name!r} selects no segment. Give the columns offset "
+                f"and duration, in seconds; or rename it if whole files are meant."
+            )
+
+
 def _location(table: Table, cells: Mapping[str, str], side: str) -> Location:
     """With no column of offsets, a duration is a column like any other: it may be in any unit."""
 
@@ -80,7 +100,7 @@ def _location(table: Table, cells: Mapping[str, str], side: str) -> Location:
             cell if table.dialect["delimiter"] == "," else cell.replace(",", "."), name
         )
 
-    manifest, seconds = table.path, seconds_of("duration")
+    manifest, seconds = table.path, seconds_of("duration") or None
     start = seconds_of(
         "clean_offset" if side == "clean" and cells.get("clean_offset") else "offset"
     )
@@ -90,7 +110,7 @@ def _location(table: Table, cells: Mapping[str, str], side: str) -> Location:
     chosen = None if span == Span() else span
     if cells[side].endswith("|"):
         return Location(manifest, chosen, (cells[side].removesuffix("|").strip(),))
-    return Location(locate(cells[side], [manifest.parent]), chosen)
+    return Location(locate(cells[side], manifest.parent), chosen)
 
 
 def _cells(recording: Recording | None) -> dict[str, object]:
@@ -121,7 +141,7 @@ def _rewritten(table: Table, outputs: Mapping[str, Enhanced]) -> list[bytes]:
         # With ./ in front, a name is no formula to a spreadsheet.
         new = {"noisy": output.name if output.name[0].isalnum() else f"./{output.name}"}
         if (clean := cells.get("clean")) and not clean.endswith("|"):
-            new["clean"] = os.fspath(locate(clean, [table.path.parent]))
+            new["clean"] = os.fspath(locate(clean, table.path.parent))
         if cells.get("offset"):
             new["offset"] = "0"
             if clean:
