@@ -1,24 +1,29 @@
 """The command line: each command hands its arguments to the verb of the same name."""
 
+import gc
 import json
+import signal
 import sys
 import traceback
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any
 
 import click
 
 import dsense
-from dsense.errors import DsenseError
+from dsense.errors import DsenseError, is_fatal
+from dsense.outcome import Outcome
 from dsense.report.terminal import failure_lines, printable, result_lines
 
-SOME_FAILED, COULD_NOT_RUN, INTERRUPTED = 1, 2, 130
+SOME_FAILED, COULD_NOT_RUN, INTERRUPTED, TERMINATED = 1, 2, 130, 143
 
 _EVERYWHERE = [
-    click.option("--workers", type=int, help="Size of the local cluster.  [default: all cores]"),
-    click.option("--memory-limit", metavar="SIZE", help="For each local worker, such as 4GB."),
+    click.option("--workers", type=int, help="To start.  [default: one for each core]"),
+    click.option("--cluster", metavar="local|slurm", help="Where they start.  [default: local]"),
+    click.option("--memory-limit", metavar="SIZE", help="For each of them, such as 4GB."),
     click.option("--scheduler", metavar="ADDRESS", help="Join this Dask cluster instead."),
     click.option("--json", "as_json", is_flag=True, help="Print the result as JSON."),
+    click.option("--summary-dir", metavar="DIR", help="Leave that JSON here, however it ends."),
 ]
 _OVERWRITE = click.option(
     "--overwrite", is_flag=True, help="Replace outputs that dsense did not write; never inputs."
@@ -49,35 +54,53 @@ def main() -> None:
 
 
 def _command(verb: str, summary: str, *parameters: Callable, with_facts: bool = False) -> None:
-    def call(as_json: bool, **arguments: Any) -> None:
-        given = {name: value for name, value in arguments.items() if value not in (None, ())}
-        try:
-            outcome = getattr(dsense, verb)(**given)
-        except (DsenseError, OSError) as error:
-            _stop(str(error), COULD_NOT_RUN, as_json)
-        except Exception as error:  # Python's own status, 1, would say that the command finished
-            traceback.print_exc()
-            _stop(f"stopped by an unexpected {type(error).__name__}.", COULD_NOT_RUN, as_json)
-        except KeyboardInterrupt:
-            _stop("interrupted. Run the same command to resume.", INTERRUPTED, as_json)
+    def call(as_json: bool, summary_dir: str | None, **arguments: Any) -> None:
+        from dsense.report.record import Record  # too slow to import for --help
+
+        record, given = Record(verb), {k: x for k, x in arguments.items() if x not in (None, ())}
+        status, result = _carry_out(verb, given)
+        facts = result.as_json() if isinstance(result, Outcome) else {"error": result}
+        summary = record.summary(status, facts)
         if as_json:
-            click.echo(json.dumps(outcome.as_json(), indent=2))
-        else:
-            click.echo("\n".join(map(printable, result_lines(outcome, with_facts=with_facts))))
-        for line in failure_lines(outcome):
+            click.echo(json.dumps(summary, indent=2))
+        if isinstance(result, Outcome) and not as_json:
+            click.echo("\n".join(map(printable, result_lines(result, with_facts=with_facts))))
+        for line in failure_lines(result) if isinstance(result, Outcome) else [f"dsense: {result}"]:
             click.echo(printable(line), err=True)
-        sys.exit(SOME_FAILED if outcome.failures else 0)
+        try:
+            if summary_dir:
+                record.leave(summary_dir, summary)
+        except (DsenseError, OSError) as error:
+            click.echo(printable(f"dsense: the summary was not written: {error}"), err=True)
+            status = status or SOME_FAILED
+        sys.exit(status)
 
     for parameter in reversed([*parameters, *_EVERYWHERE]):
         parameter(call)
     main.command(verb, help=summary)(call)
 
 
-def _stop(message: str, status: int, as_json: bool) -> NoReturn:
-    if as_json:
-        click.echo(json.dumps({"error": message}))
-    click.echo(f"dsense: {printable(message)}", err=True)
-    sys.exit(status)
+def _carry_out(verb: str, arguments: dict[str, Any]) -> tuple[int, Outcome | str]:
+    """The exit status, with the outcome or why there is none."""
+
+    def terminate(*_: object) -> None:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)  # a second would cut the clearing up short
+        raise KeyboardInterrupt(TERMINATED)
+
+    signal.signal(signal.SIGTERM, terminate)
+    gc.set_threshold(100_000)  # a large corpus is millions of objects, none of them garbage
+    try:
+        outcome = getattr(dsense, verb)(**arguments)
+    except (DsenseError, OSError) as error:
+        advice = ". Make room, and run the same command to resume." if is_fatal(error) else ""
+        return COULD_NOT_RUN, f"{error}{advice}"
+    except Exception as error:  # Python's own status, 1, would say that the command finished
+        traceback.print_exc()
+        return COULD_NOT_RUN, f"stopped by an unexpected {type(error).__name__}."
+    except KeyboardInterrupt as stop:
+        status = TERMINATED if stop.args == (TERMINATED,) else INTERRUPTED
+        return status, "interrupted. Run the same command to resume."
+    return SOME_FAILED if outcome.failures else 0, outcome
 
 
 _command(
@@ -112,6 +135,7 @@ _command(
     click.argument("store"),
     click.option("--pipeline", metavar="NAME|PATH", help="[default: ensemble-2013]"),
     click.option("--keep-waveforms", is_flag=True, help="Even where there is no clean speech."),
+    click.option("--verify", is_flag=True, help="Read every cell, and recompute the damaged."),
     _DRY_RUN,
     _COMMANDS,
 )
@@ -193,5 +217,6 @@ _command(
     "inspect",
     "Describe a store, a model or a run.",
     click.argument("path"),
+    click.option("--verify", is_flag=True, help="Read every cell of a store against its checksum."),
     with_facts=True,
 )

@@ -1,5 +1,6 @@
 """Errors whose message is meant for the user: each names the file, the cause and the fix."""
 
+import errno
 from dataclasses import dataclass
 
 
@@ -30,3 +31,8 @@ class Failure:
     def of(cls, item: str, error: Exception) -> "Failure":
         expected = isinstance(error, DsenseError)
         return cls(item, str(error) if expected else f"{type(error).__name__}: {error}")
+
+
+def is_fatal(error: BaseException) -> bool:
+    """Whether every other item would fail too."""
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)

@@ -15,10 +15,11 @@ from numpy.typing import NDArray
 
 from dsense.errors import DsenseError
 from dsense.pipeline import Pipeline
+from dsense.places import as_path
 from dsense.settings import unknown
 from dsense.speech_prior import Mixture
 from dsense.stackers.base import Arrays
-from dsense.storage import write_text, written_whole
+from dsense.storage import read_arrays, write_bytes, write_text
 from dsense.synthesis import Reconstruction
 
 FORMAT_VERSION = 1
@@ -87,8 +88,7 @@ class Model:
         folder = bundled(DEFAULT_MODEL) if name_or_path is None else _find(name_or_path)
         description = _describe(folder)
         try:
-            with np.load(folder / description["arrays"], allow_pickle=False) as archive:
-                arrays = dict(archive)
+            arrays = read_arrays(folder / description["arrays"])
             # The weights depend on the members' order, which a JSON object need not keep.
             tables = description["pipeline"]
             members = {name: tables["enhancers"][name] for name, _ in description["members"]}
@@ -127,7 +127,7 @@ def bundled(name: str) -> Path:
 
 def _find(name_or_path: str | os.PathLike[str]) -> Path:
     """A folder that is no model, such as an output called "best", does not hide a bundled one."""
-    given, names = Path(name_or_path), sorted(path.name for path in _BUNDLED.iterdir())
+    given, names = as_path(name_or_path), sorted(path.name for path in _BUNDLED.iterdir())
     is_name = isinstance(name_or_path, str) and name_or_path.lower() in names
     if is_name and not (given / DESCRIPTION).exists():
         return bundled(str(given))
@@ -170,6 +170,5 @@ def _listed_files(folder: Path) -> set[str]:
 def _keep(folder: Path, name: str, content: bytes) -> str:
     path = folder / name
     path = path.with_stem(f"{path.stem}-{hashlib.sha256(content).hexdigest()[:12]}")
-    with written_whole(path) as partial:
-        partial.write_bytes(content)
+    write_bytes(path, content)
     return path.name

@@ -2,31 +2,25 @@
 own files are safe."""
 
 import fnmatch
-import json
 import os
-import shutil
 import uuid
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
-from dsense.errors import DsenseError
-from dsense.storage import file_digest, sole_writer, stamp, write_text
+from dsense.errors import DsenseError, is_fatal
+from dsense.journal import Journal, Receipt
+from dsense.locks import sole_writer
+from dsense.places import is_remote, is_within, make_folder, move, remove_tree, stamp, stamps
+from dsense.storage import encoded, file_digest, written_whole
+
+T = TypeVar("T")
 
 _STATE = ".dsense"
-_JOURNAL = f"{_STATE}/outputs.jsonl"
-
-
-class Receipt(NamedTuple):
-    """A finished file; `key` names all that it was made from. A manifest's output also has an
-    `owner`: that manifest's path, and the digest of its audio."""
-
-    key: str
-    stamp: str
-    digest: str
-    owner: Sequence[str] = ()
+_LOCK = f"{_STATE}/lock"
+_REQUESTS_AT_ONCE = 16
 
 
 class Draft(NamedTuple):
@@ -35,14 +29,20 @@ class Draft(NamedTuple):
     path: Path
     receipt: Receipt
 
-    @classmethod
-    def of(cls, path: Path, key: str = "") -> "Draft":
-        return cls(path, Receipt(key, stamp(path), file_digest(path)))
+    def under(self, key: str, owner: Sequence[str] = ()) -> "Draft":
+        return Draft(self.path, self.receipt._replace(key=key, owner=owner))
 
 
 def draft_path(root: Path) -> Path:
     """A new file for a worker to write, on behalf of the output folder at `root`."""
     return root / _STATE / "drafts" / uuid.uuid4().hex
+
+
+def drafted(root: Path, write: Callable[[Path], T]) -> tuple[Draft, T]:
+    """`write` is given a local file."""
+    with written_whole(path := draft_path(root)) as partial:
+        result, content = write(partial), file_digest(partial)
+    return Draft(path, Receipt("", stamp(path), content)), result
 
 
 class OutputFolder:
@@ -55,124 +55,140 @@ class OutputFolder:
     def __init__(self, root: Path, *, overwrite: bool = False) -> None:
         self.root = root.absolute()
         self.probe_cache = self.root / _STATE / "inputs.json"
+        self.lock = self.root / _LOCK
         self._overwrite = overwrite
-        self._receipts = self._read_journal()
+        self._journal = Journal(self.root / _STATE / "outputs.jsonl")
 
     def written_within(self, source: Path) -> set[Path]:
         """Earlier outputs that a search of `source` would find, because this folder is in it."""
-        if source.resolve() not in self.root.resolve().parents:
+        if not is_within(self.root, source):
             return set()
-        return {(self.root / name).resolve() for name in self._receipts}
+        return {(self.root / name).resolve() for name in self._journal.receipts}
 
     def check(self, names: Iterable[str], inputs: Iterable[Path]) -> None:
         """Refuse, before any work, to replace an input or anything else that is not ours."""
-        present = [name for name in names if os.path.lexists(self.root / name)]
-        protected = _identities(inputs) if present else set()
-        for name in present:
-            if _identities([self.root / name]) & protected:
+        present = self._present(names)
+        protected = set(map(_identity, inputs)) - {None} if present else set()
+        for path, _ in present.values():
+            if _identity(path) in protected:
                 raise DsenseError(
-                    f"{self.root / name}: this is an input, and inputs are never overwritten. "
+                    f"{path}: this is an input, and inputs are never overwritten. "
                     f"Choose another output folder."
                 )
-        self._refuse_foreign(present)
+        foreign = self._foreign(present)
+        if foreign:
+            raise self._refusal(foreign)
+
+    def held(self) -> AbstractContextManager[None]:
+        """Keeps other runs out."""
+        return sole_writer(self.root, _LOCK)
 
     @contextmanager
     def writing(self) -> Iterator[None]:
-        with sole_writer(self.root, f"{_STATE}/lock"):
-            self._receipts = self._read_journal()
-            entries = ((name, each) for name, held in self._receipts.items() for each in held)
-            write_text(self.root / _JOURNAL, "".join(_line(*entry) for entry in entries))
-            drafts = draft_path(self.root).parent
-            shutil.rmtree(drafts, ignore_errors=True)
-            drafts.mkdir(exist_ok=True)
-            yield
+        with self.held():
+            self._journal.tidy()
+            remove_tree(drafts := draft_path(self.root).parent)
+            make_folder(drafts)
+            try:
+                yield
+            finally:
+                remove_tree(drafts)
 
     def ignores_case(self) -> bool:
         """Whether the file system does; ask while `writing`."""
         return (self.root / _STATE.upper()).exists()
 
-    def is_current(self, name: str, key: str) -> bool:
-        receipt = self._receipt(name)
-        return receipt is not None and receipt.key == key
+    def receipts(self, names: Iterable[str]) -> dict[str, Receipt]:
+        """For each file that is as we wrote it, the entry that describes it."""
+        found = self._present(name for name in names if name in self._journal.receipts)
+        return {name: x for name, each in found.items() if (x := self._receipt(name, *each))}
 
-    def check_owner(self, name: str, manifest: str, audio_digest: str) -> None:
+    def check_owner(self, name: str, old: Receipt, manifest: str, audio_digest: str) -> None:
         """Refuse to put other audio where another manifest's copy says that its own is."""
-        receipt = None if self._overwrite else self._receipt(name)
-        theirs, their_audio = receipt.owner if receipt and receipt.owner else (manifest, "")
-        if theirs != manifest and their_audio != audio_digest:
+        theirs, their_audio = old.owner or (manifest, "")
+        if theirs != manifest and their_audio != audio_digest and not self._overwrite:
             raise DsenseError(
                 f"{self.root / name}: this is another recording's output, from {theirs}. Choose "
                 f"another output folder, or pass --overwrite."
             )
 
-    def publish(self, name: str, draft: Draft, owner: Sequence[str] = ()) -> None:
-        receipt = draft.receipt._replace(owner=owner)
-        path = self.root / name
-        if os.path.lexists(path):  # it may have appeared since `check`
-            self._refuse_foreign([name])
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with (self.root / _JOURNAL).open("a", encoding="utf-8") as journal:
-            journal.write(_line(name, receipt))
-        self._receipts[name].append(receipt)
-        draft.path.replace(path)
+    def publish(self, drafts: Mapping[str, Draft]) -> dict[str, Exception]:
+        """Returns why each one that is not now in its place is not."""
+
+        def is_free(name: str) -> None:  # something may have appeared since `check`
+            with suppress(FileNotFoundError, NotADirectoryError):
+                if self._foreign({name: (self.root / name, stamp(self.root / name))}):
+                    raise self._refusal([name])
+
+        errors = self._for_each(is_free, list(drafts))
+        free = [name for name in drafts if name not in errors]
+        self._journal.add([(name, drafts[name].receipt) for name in free])
+        return errors | self._for_each(lambda name: move(drafts[name].path, self.root / name), free)
 
     def write_text(self, name: str, text: str) -> None:
-        write_text(path := draft_path(self.root), text)
-        self.publish(name, Draft.of(path))
+        self.write_bytes(name, encoded(text))
 
     def write_bytes(self, name: str, content: bytes) -> None:
-        (path := draft_path(self.root)).write_bytes(content)
-        self.publish(name, Draft.of(path))
+        draft, _ = drafted(self.root, lambda path: path.write_bytes(content))
+        for error in self.publish({name: draft}).values():
+            raise error
 
     def remove_all_but(self, names: Iterable[str], inputs: Iterable[Path], among: str) -> None:
         """Delete earlier outputs that match the pattern `among`, unless changed or now inputs."""
-        others = fnmatch.filter(self._receipts.keys() - set(names), among)
-        unwanted = [name for name in others if self._receipt(name)]
-        protected = _identities(inputs) if unwanted else set()
+        unwanted = self.receipts(fnmatch.filter(self._journal.receipts.keys() - set(names), among))
+        protected = set(map(_identity, inputs)) if unwanted else set()
         for path in (self.root / name for name in unwanted):
-            if (
-                self.root.resolve() in path.resolve().parents
-                and not _identities([path]) & protected
-            ):
+            if is_within(path, self.root) and _identity(path) not in protected:
                 path.unlink()
 
-    def _refuse_foreign(self, names: list[str]) -> None:
-        foreign = [] if self._overwrite else [name for name in names if not self._receipt(name)]
-        if foreign:
-            others = f" (and {len(foreign) - 1} more)" if len(foreign) > 1 else ""
-            raise DsenseError(
-                f"{self.root / foreign[0]}{others}: dsense did not write this file, or it has been "
-                f"changed since. Choose another output folder, or pass --overwrite."
-            )
+    def _for_each(self, action: Callable[[str], None], names: list[str]) -> dict[str, Exception]:
+        def attempt(name: str) -> Exception | None:
+            try:
+                action(name)
+            except Exception as error:
+                if is_fatal(error):
+                    raise
+                return error
+            return None
 
-    def _receipt(self, name: str) -> Receipt | None:
-        """The entry that describes the file as it is now."""
-        path, receipts = self.root / name, self._receipts.get(name, [])[::-1]
+        if len(names) > 1 and is_remote(self.root):
+            with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as threads:
+                errors = list(threads.map(attempt, names))
+        else:
+            errors = list(map(attempt, names))
+        return {name: error for name, error in zip(names, errors, strict=True) if error}
+
+    def _present(self, names: Iterable[str]) -> dict[str, tuple[Path, str]]:
+        """The path and stamp of each that exists."""
+        paths = {self.root / name: name for name in names}
+        return {paths[path]: (path, each) for path, each in stamps(paths).items()}
+
+    def _foreign(self, present: Mapping[str, tuple[Path, str]]) -> list[str]:
+        return [] if self._overwrite else [x for x in present if not self._receipt(x, *present[x])]
+
+    def _refusal(self, foreign: list[str]) -> DsenseError:
+        others = f" (and {len(foreign) - 1} more)" if len(foreign) > 1 else ""
+        return DsenseError(
+            f"{self.root / foreign[0]}{others}: dsense did not write this file, or it has been "
+            f"changed since. Choose another output folder, or pass --overwrite."
+        )
+
+    def _receipt(self, name: str, path: Path, its_stamp: str) -> Receipt | None:
+        receipts = self._journal.receipts.get(name, [])
+        if receipts and receipts[0].stamp == its_stamp:
+            return receipts[0]
         if not receipts or not path.is_file():
             return None
-        if receipts[0].stamp == stamp(path):
-            return receipts[0]
         content = file_digest(path)  # a copied folder has new modification times
         return next((receipt for receipt in receipts if receipt.digest == content), None)
 
-    def _read_journal(self) -> dict[str, list[Receipt]]:
-        journal, receipts = self.root / _JOURNAL, defaultdict[str, list[Receipt]](list)
-        for line in journal.read_bytes().splitlines() if journal.exists() else []:
-            with suppress(TypeError, ValueError):  # a crash can cut the last line
-                name, *fields = json.loads(line)
-                receipts[name] = [*receipts[name][-1:], Receipt(*fields)]
-        return receipts
 
-
-def _line(name: str, receipt: Receipt) -> str:
-    return json.dumps([name, *receipt]) + "\n"
-
-
-def _identities(paths: Iterable[Path]) -> set[tuple[int, int]]:
+def _identity(path: Path) -> object:
     """The same for every name of a file, links included."""
-    found = set()
-    for path in paths:
-        with suppress(OSError, ValueError):
-            status = path.stat()
-            found.add((status.st_dev, status.st_ino))
-    return found
+    if is_remote(path):
+        return str(path)
+    try:
+        status = os.stat(path)  # noqa: PTH116 (several times faster)
+    except (OSError, ValueError):
+        return None
+    return status.st_dev, status.st_ino

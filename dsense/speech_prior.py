@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from dsense.errors import DsenseError
 from dsense.stft import Stft, power
-from dsense.storage import written_whole
+from dsense.storage import read_arrays, write_bytes
 
 FORMAT_VERSION = 1
 BUNDLED = Path(__file__).parent / "data" / "speech-prior.npz"
@@ -47,17 +47,16 @@ class SpeechPrior:
             stft=self.stft.model_dump_json(),
             **{name: array.astype(np.float32) for name, array in vars(self.mixture).items()},
         )
-        with written_whole(path) as partial:
-            partial.write_bytes(archive.getvalue())
+        write_bytes(path, archive.getvalue())
 
     @classmethod
     def load(cls, path: Path) -> "SpeechPrior":
         try:
-            with np.load(path, allow_pickle=False) as saved:
-                if saved["format_version"] > FORMAT_VERSION:
-                    raise DsenseError(f"{path}: written by a newer dsense. Upgrade dsense.")
-                mixture = Mixture(saved["weights"], saved["means"], saved["variances"])
-                return cls(mixture, Stft.model_validate_json(str(saved["stft"])))
+            saved = read_arrays(path)
+            if saved["format_version"] > FORMAT_VERSION:
+                raise DsenseError(f"{path}: written by a newer dsense. Upgrade dsense.")
+            mixture = Mixture(saved["weights"], saved["means"], saved["variances"])
+            return cls(mixture, Stft.model_validate_json(str(saved["stft"])))
         except (OSError, EOFError, KeyError, TypeError, ValueError, zipfile.BadZipFile) as error:
             raise DsenseError(
                 f"{path}: not a speech prior ({error}). Make one with `dsense prior`."

@@ -1,20 +1,27 @@
-"""Writing files whole, locking folders, and naming content."""
+"""Writing files whole, reading them, and naming content."""
 
 import hashlib
+import io
 import json
+import tempfile
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import IO, Any
 
-from filelock import FileLock, Timeout
+import numpy as np
+from numpy.typing import NDArray
 
-from dsense.errors import DsenseError
+from dsense.places import file_system, is_remote, make_folder, size_in, stamp
+
+_BYTES_AT_ONCE = 8 << 20
+_ENCODER = json.JSONEncoder(sort_keys=True)
 
 
 def digest(*parts: object) -> str:
     """A short name for any JSON-like values. Stores keep these, so it must never change."""
-    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
+    return hashlib.sha256(_ENCODER.encode(parts).encode()).hexdigest()[:16]
 
 
 def file_digest(path: Path) -> str:
@@ -22,16 +29,16 @@ def file_digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()[:32]
 
 
-def stamp(path: Path) -> str:
-    """Size and modification time: while they hold, a file is taken to be unchanged."""
-    status = path.stat()
-    return f"{status.st_size}@{status.st_mtime_ns}"
-
-
 @contextmanager
 def written_whole(path: Path) -> Iterator[Path]:
-    """Yield a hidden file to write, which becomes `path` only if the block succeeds."""
-    path.parent.mkdir(parents=True, exist_ok=True)
+    """Yield a local file to write, which becomes `path` only if the block succeeds."""
+    if is_remote(path):
+        with tempfile.TemporaryDirectory(prefix="dsense-") as scratch:
+            yield (partial := Path(scratch, "partial"))
+            system, name = file_system(path)
+            system.put_file(str(partial), name)
+        return
+    make_folder(path.parent)
     partial = path.with_name(f".dsense-{uuid.uuid4().hex}.partial")
     try:
         yield partial
@@ -40,28 +47,60 @@ def written_whole(path: Path) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
-def write_text(path: Path, text: str) -> None:
+def write_bytes(path: Path, content: bytes) -> None:
     with written_whole(path) as partial:
-        # A file's name need not be valid Unicode.
-        partial.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
+        partial.write_bytes(content)
+
+
+def encoded(text: str) -> bytes:
+    return text.encode(errors="backslashreplace")  # a file's name need not be valid Unicode
+
+
+def write_text(path: Path, text: str) -> None:
+    write_bytes(path, encoded(text))
+
+
+def read_arrays(path: Path) -> dict[str, NDArray]:
+    with path.open("rb") as file, np.load(file, allow_pickle=False) as archive:
+        return dict(archive)
+
+
+class _Guarded:
+    """A file for a C library, whose callbacks would turn an error into a silent end of file."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+        self.error: Exception | None = None
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        if name not in ("read", "readinto", "write", "seek", "tell"):
+            raise AttributeError(name)
+
+        def call(*args: object) -> Any:
+            try:
+                return getattr(self._file, name)(*args)
+            except Exception as error:
+                self.error = self.error or error
+                return b"" if name == "read" else 0
+
+        return call
 
 
 @contextmanager
-def sole_writer(folder: Path, lock_name: str) -> Iterator[None]:
-    """Create `folder` and keep other runs out of it. The lock dies with the process."""
-    lock = FileLock(folder / lock_name, blocking=False)
-    try:
-        (folder / lock_name).parent.mkdir(parents=True, exist_ok=True)
-        lock.acquire()
-    except Timeout:
-        raise DsenseError(
-            f"{folder}: another dsense run is writing here. Wait for it, or choose another folder."
-        ) from None
-    except OSError as error:
-        raise DsenseError(
-            f"{folder}: cannot write here ({error.strerror}). Choose another folder."
-        ) from None
-    try:
-        yield
-    finally:
-        lock.release()
+def guarded(file: IO[bytes]) -> Iterator[Any]:
+    """Closes `file`, and raises the first error that it met in place of what came of that."""
+    guard = _Guarded(file)
+    with file:
+        try:
+            yield guard
+        finally:
+            if guard.error:
+                raise guard.error
+
+
+def open_remote(path: Path) -> IO[bytes]:
+    """A small file takes one request."""
+    system, name = file_system(path)
+    if size_in(stamp(path)) <= _BYTES_AT_ONCE:
+        return io.BytesIO(system.cat_file(name))
+    return system.open(name, "rb", block_size=_BYTES_AT_ONCE)

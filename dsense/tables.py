@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple, TextIO
+from typing import Any, NamedTuple
 
 from dsense.errors import DsenseError
 
@@ -41,9 +41,9 @@ def csv_text(columns: Sequence[str], rows: Iterable[Mapping[str, object]]) -> st
 def read_text(path: Path) -> str:
     """With any line ending as \\n. A name that ends in .gz is decompressed."""
     try:
-        opener: Callable[..., TextIO] = gzip.open if path.suffix.lower() == ".gz" else open
-        with opener(path, "rt", encoding="utf-8-sig") as file:
-            return file.read()
+        content = path.read_bytes()
+        content = gzip.decompress(content) if path.suffix.lower() == ".gz" else content
+        return io.TextIOWrapper(io.BytesIO(content), encoding="utf-8-sig").read()
     except UnicodeDecodeError:
         raise DsenseError(
             f"{path}: not UTF-8 text. Save it as UTF-8, in a spreadsheet as 'CSV UTF-8'."

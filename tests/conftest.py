@@ -2,6 +2,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from clusters import HandStarted
 from helpers import SMALL_PIPELINE, write_pairs
 
 import dsense
@@ -18,6 +19,13 @@ def client():
 def on(client):
     """Keyword arguments that send a verb to the shared cluster."""
     return {"client": client, "progress": False}
+
+
+@pytest.fixture(scope="session")
+def by_hand(tmp_path_factory):
+    with HandStarted(tmp_path_factory.mktemp("cluster")) as cluster:
+        cluster.add_workers(2)
+        yield cluster
 
 
 @pytest.fixture(scope="session")

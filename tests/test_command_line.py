@@ -2,42 +2,29 @@
 
 import json
 import subprocess
-import sys
-from contextlib import ExitStack, suppress
 
 import psutil
 import pytest
 import xarray as xr
+from clusters import stop
 from helpers import COMMAND, command, load, sentence, wait_until, write, write_pairs
 
 import dsense
 
 
-def stop(process):
-    with suppress(psutil.NoSuchProcess):
-        for each in [process, *process.children(recursive=True)]:
-            with suppress(psutil.NoSuchProcess):
-                each.kill()
-    process.wait()
-
-
-@pytest.fixture
-def scheduler(tmp_path_factory):
-    """A scheduler and a worker as users start them, in a directory of their own."""
-    home = tmp_path_factory.mktemp("cluster")
-    file, loopback = home / "scheduler.json", "127.0.0.1"
-    common = ["--host", loopback, "--dashboard-address", f"{loopback}:0", "--scheduler-file", file]
-    with ExitStack() as processes:
-        for role in (["scheduler", "--port", "0"], ["worker", "--nthreads", "2"]):
-            words = [sys.executable, "-m", "dask", *role, *map(str, common)]
-            processes.callback(stop, psutil.Popen(words, cwd=home, stderr=subprocess.DEVNULL))
-        wait_until(lambda: file.exists() and file.read_text().rstrip().endswith("}"))
-        yield json.loads(file.read_text())["address"]
-
-
-def test_run_on_a_cluster_started_by_hand(tmp_path, scheduler, pairs, small, on):
+def test_run_on_a_cluster_started_by_hand(tmp_path, by_hand, pairs, small, on):
     write_pairs(tmp_path / "test", 4, first=30)
-    words = ["run", small, "out", "--train", pairs, "--test", "test", "--scheduler", scheduler]
+    words = [
+        "run",
+        small,
+        "out",
+        "--train",
+        pairs,
+        "--test",
+        "test",
+        "--scheduler",
+        by_hand.address,
+    ]
     finished = command(*words, cwd=tmp_path)
     assert finished.returncode == 0, finished.stderr
     table = [line.split()[0] for line in finished.stdout.split("\n\n")[1].splitlines()]

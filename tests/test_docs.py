@@ -6,6 +6,7 @@ import subprocess
 from pathlib import Path
 
 import numpy as np
+import pytest
 from helpers import COMMAND, RATE, read, sentence, snr_db, with_noise, write
 
 DOCS = Path(__file__).parents[1] / "docs"
@@ -34,10 +35,21 @@ def test_from_your_enhancer_to_a_model(tmp_path, client, torch):
     assert snr_db(speech, read(tmp_path / "cleaned/a.wav")) > 7
 
 
-def test_the_stores_recipe(demo, monkeypatch):
-    monkeypatch.chdir(demo.output.parent)
+def test_the_query_recipes(demo, client, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "dsense-demo").symlink_to(demo.output)
     names = {}
-    exec(examples("store.md", "python")[0], names)
+    for text in examples("queries.md", "python"):
+        exec(text.replace("127.0.0.1:8786", client.scheduler.address), names)
+    names["client"].close()
+    store, first = names["store"].load(), names["store"].mask[3].dropna("frame")
     assert names["one"].notnull().all() and names["one"].size
-    assert names["by_snr"].shape == (6, 5)
+    assert names["band"].frequency.values[[0, -1]].tolist() == [300, 3400]
     assert (names["by_snr"].sel(snr_db=9) > names["by_snr"].sel(snr_db=-6)).all()
+    rain = store.mask.sel(frequency=slice(300, 3400), algorithm="vts")[store.noise_type == "rain"]
+    expected = np.nanmean(rain.values, axis=(1, 2)).mean()
+    assert names["by_noise"].sel(noise_type="rain", algorithm="vts") == pytest.approx(
+        expected, 1e-4
+    )
+    np.testing.assert_allclose(names["spread"], np.ptp(first.values, axis=0))
+    assert len(names["disputed"]) == 5 and (tmp_path / "masks.png").stat().st_size > 20_000

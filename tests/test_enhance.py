@@ -14,7 +14,7 @@ import dsense
 from dsense.audio import writing
 from dsense.audio.encodings import Encoding
 from dsense.enhancers import ENHANCERS, Segment
-from dsense.outputs import Draft, OutputFolder, draft_path
+from dsense.outputs import OutputFolder, drafted
 from dsense.stft import Stft
 
 ONE = {"enhancer": "logmmse"}
@@ -187,15 +187,15 @@ def test_a_run_killed_before_a_rename_still_knows_its_own_files(tmp_path, monkey
     folder = OutputFolder(tmp_path)
     with folder.writing():
         folder.write_text("old", "first")
-        drafts = {name: draft_path(tmp_path) for name in ("old", "new")}
+        made = {
+            name: drafted(tmp_path, lambda x: x.write_text("second")) for name in ("old", "new")
+        }
         with monkeypatch.context() as killed:
             killed.setattr(Path, "replace", lambda *_: None)
-            for name, path in drafts.items():
-                path.write_text("second")
-                folder.publish(name, Draft.of(path, "key"))
+            folder.publish({name: draft.under("key") for name, (draft, _) in made.items()})
     (tmp_path / "new").write_text("the user's")
     reopened = OutputFolder(tmp_path)
     reopened.check(["old"], [])
-    assert not reopened.is_current("old", "key")
+    assert reopened.receipts(["old"])["old"].key != "key"
     with pytest.raises(dsense.DsenseError, match="did not write"):
         reopened.check(["new"], [])

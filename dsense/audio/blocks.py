@@ -16,7 +16,7 @@ OVERLAP_SECONDS = 1
 _USUAL_LEAD_SECONDS = 3
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Block:
     """Up to 61 s of a file, starting at a whole minute."""
 

@@ -1,6 +1,5 @@
 """Making one file of a recording that comes from shell commands, or a file for each channel."""
 
-import subprocess
 import tempfile
 import uuid
 from dataclasses import replace
@@ -13,7 +12,8 @@ from dsense.audio.files import AudioFile, probe
 from dsense.audio.locations import Location
 from dsense.audio.writing import write
 from dsense.errors import AudioError
-from dsense.processes import how_it_ended, last_words, run_for
+from dsense.processes import StoppedError, how_it_ended, last_words, run_for
+from dsense.storage import written_whole
 
 _TIMEOUT_SECONDS = 3_600
 _SAMPLES_AT_ONCE = 1 << 20
@@ -23,10 +23,10 @@ def gathered(location: Location, scratch: Path, directory: Path) -> AudioFile:
     """A WAV file in `scratch`. Commands run in `directory`, and only once: they may never print the
     same samples twice."""
     title = f"{location.path}, {' and '.join(repr(str(each)) for each in location.feeds)}"
-    with tempfile.TemporaryDirectory(dir=scratch) as printed:
+    with tempfile.TemporaryDirectory(prefix="dsense-") as printed:
         parts = [
             probe(each)
-            if isinstance(each, Path)
+            if not isinstance(each, str)
             else _printed(each, Path(printed), directory, title)
             for each in location.feeds
         ]
@@ -41,11 +41,9 @@ def gathered(location: Location, scratch: Path, directory: Path) -> AudioFile:
             first.n_samples
         )
         starts = range(0, first.n_samples, _SAMPLES_AT_ONCE)
-        write(
-            path,
-            encoding,
-            (np.hstack([x.read(at, at + starts.step) for x in parts]) for at in starts),
-        )
+        pieces = (np.hstack([x.read(at, at + starts.step) for x in parts]) for at in starts)
+        with written_whole(path) as partial:
+            write(partial, encoding, pieces)
     return replace(probe(path), title=title)
 
 
@@ -56,8 +54,10 @@ def _printed(command: str, folder: Path, directory: Path, title: str) -> AudioFi
         words = ["bash", "-o", "pipefail", "-c", command]
         try:
             status = run_for(_TIMEOUT_SECONDS, words, cwd=directory, stdout=output, stderr=errors)
-        except subprocess.TimeoutExpired:
-            raise AudioError(f"{title}: the command was stopped after an hour.") from None
+        except StoppedError:
+            raise AudioError(
+                f"{title}: the command took over an hour or too much memory."
+            ) from None
     if status:
         raise AudioError(f"{title}: the command {how_it_ended(status)}{last_words(log)}.")
     try:

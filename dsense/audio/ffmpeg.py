@@ -3,7 +3,7 @@
 import importlib.util
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 
 from dsense.audio.encodings import FFMPEG_FORMATS, Encoding
 from dsense.errors import AudioError
+from dsense.places import is_remote
+from dsense.storage import open_remote
 
 INSTALL = 'install the extra: pip install "dsense[ffmpeg]"'
 Landmark = tuple[int, int]
@@ -148,7 +150,12 @@ def _opened(path: Path) -> Iterator[tuple[Any, Any]]:
 
     options = {"format_whitelist": _CONTAINERS, "protocol_whitelist": "file"}
     try:
-        with av.open(os.fspath(path.absolute()), options=options, metadata_errors="ignore") as file:
+        with (
+            open_remote(path)
+            if is_remote(path)
+            else nullcontext(os.fspath(path.absolute())) as raw,
+            av.open(raw, "r", options=options, metadata_errors="ignore") as file,
+        ):
             if (count := len(file.streams.audio)) != 1:
                 raise AudioError(f"{path}: has {count} sound tracks. Give files with one each.")
             yield file, file.streams.audio[0]

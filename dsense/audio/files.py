@@ -13,13 +13,13 @@ from dsense.audio import ffmpeg, sndfile
 from dsense.audio.encodings import Encoding
 from dsense.audio.locations import Span
 from dsense.errors import AudioError
-from dsense.storage import stamp
+from dsense.places import size_in, stamp
 
 _RATES_HZ = (1_000, 384_000)
 _MOST_VALUES_A_MINUTE = 1 << 28
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class AudioFile:
     """A file, or `n_samples` of it from `first_sample`, in the channels that are `picked`.
 
@@ -132,9 +132,8 @@ def probe(path: Path) -> AudioFile:
     with _reading(path):
         if not path.is_file():
             raise AudioError(f"{path}: no such file. Correct the path.")
-        if not path.stat().st_size:
+        if not size_in(before := stamp(path)):
             raise AudioError(f"{path}: empty (0 bytes). Replace or remove it.")
-        before = stamp(path)
         try:
             with sndfile.opened(path) as decoder:
                 pieces = (piece for _, piece in decoder.pieces_from(0))
@@ -201,4 +200,4 @@ def _reading(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise AudioError(f"{path}: unreadable ({error.strerror}).") from None
+        raise AudioError(f"{path}: unreadable ({error.strerror or error}).") from None

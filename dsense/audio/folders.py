@@ -1,12 +1,16 @@
 """Finding the audio in a folder, and naming it."""
 
 import os
+import posixpath
 from collections import Counter, defaultdict
 from collections.abc import Container, Iterable
 from pathlib import Path, PurePosixPath
 
 from dsense.audio.encodings import AUDIO_SUFFIXES
 from dsense.errors import AudioError, DsenseError
+from dsense.places import files_below, is_remote
+
+_HIDDEN = (".", "__MACOSX")
 
 
 class AudioFolder:
@@ -17,12 +21,9 @@ class AudioFolder:
 
     def __init__(self, root: Path, skip: Container[Path] = ()) -> None:
         self.root = root
-        base, paths = (root.parent, [root]) if root.is_file() else (root, _walk(root))
-        self._by_name = {
-            path.relative_to(base).as_posix(): path
-            for path in paths
-            if not (skip and path.resolve() in skip)
-        }
+        base, names = (root.parent, [root.name]) if root.is_file() else (root, _names_below(root))
+        paths = ((name, base / name) for name in names)
+        self._by_name = {name: x for name, x in paths if not (skip and x.resolve() in skip)}
         self._by_stem: dict[str, list[Path]] = defaultdict(list)
         for name, path in self._by_name.items():
             self._by_stem[_stem(name)].append(path)
@@ -52,23 +53,31 @@ def ids_of(names: Iterable[str]) -> dict[str, str]:
 
 
 def _stem(name: str) -> str:
-    return name.removesuffix(PurePosixPath(name).suffix)
+    return posixpath.splitext(name)[0]
 
 
-def _walk(folder: Path, ancestors: frozenset[Path] = frozenset()) -> list[Path]:
+def _names_below(folder: Path) -> list[str]:
+    if is_remote(folder):
+        names = files_below(folder)
+        shown = [x for x in names if not any(part.startswith(_HIDDEN) for part in x.split("/"))]
+    else:
+        shown = _walk(folder, "", frozenset())
+    return [name for name in shown if posixpath.splitext(name)[1].lower() in AUDIO_SUFFIXES]
+
+
+def _walk(folder: Path, prefix: str, ancestors: frozenset[Path]) -> list[str]:
     real = folder.resolve()
     if real in ancestors:  # a link back up the tree
         return []
     try:
         with os.scandir(folder) as listing:
-            entries = [entry for entry in listing if not entry.name.startswith((".", "__MACOSX"))]
+            entries = [entry for entry in listing if not entry.name.startswith(_HIDDEN)]
     except OSError as error:
         raise DsenseError(f"{folder}: cannot be listed ({error.strerror}).") from None
     found = []
     for entry in entries:
-        path = Path(entry.path)
         if entry.is_dir():
-            found += _walk(path, ancestors | {real})
-        elif path.suffix.lower() in AUDIO_SUFFIXES:
-            found.append(path)
+            found += _walk(Path(entry.path), f"{prefix}{entry.name}/", ancestors | {real})
+        else:
+            found.append(prefix + entry.name)
     return found

@@ -10,7 +10,7 @@ _ROUNDING_SECONDS = 0.1
 _OVERSHOOT_SECONDS = 0.5  # as Kaldi allows
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Span:
     """No `channels` means all. With no `start_seconds` it starts at 0, and `seconds` may be only
     the file's own length, rounded or wrong."""
@@ -34,7 +34,7 @@ class Span:
         return first, min(first + round(min(seconds, length) * rate_hz), n_samples)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Location:
     """A `span` of the file at `path`.
 
@@ -51,11 +51,11 @@ class Location:
 
     @property
     def whole(self) -> "Location":
-        return replace(self, span=None)
+        return replace(self, span=None) if self.span else self
 
     @property
     def files(self) -> list[Path]:
-        return [self.path, *(each for each in self.feeds if isinstance(each, Path))]
+        return [self.path, *(each for each in self.feeds if not isinstance(each, str))]
 
     @property
     def runs_commands(self) -> bool:

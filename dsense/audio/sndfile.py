@@ -7,12 +7,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from io import FileIO
 from pathlib import Path
+from typing import IO
 
 import soundfile
 from numpy.typing import NDArray
 
 from dsense.audio.encodings import Encoding
 from dsense.errors import AudioError
+from dsense.places import is_remote
+from dsense.storage import guarded, open_remote
 
 SAMPLES_AT_ONCE = 1 << 16
 _SLACK_BYTES = {"MP3": 400, "OGG": 400, "WAV": 400, "WAVEX": 400, "AIFF": 400, "FLAC": 4_096}
@@ -29,7 +32,7 @@ class Decoder(soundfile.SoundFile):
     """Reads straight on. soundfile otherwise seeks after every read, which fails at the end of a
     FLAC stream of unknown length and upsets the MP3 decoder."""
 
-    raw: FileIO | None = None
+    raw: IO[bytes] | None = None
 
     def seekable(self) -> bool:
         return False
@@ -61,8 +64,8 @@ class Decoder(soundfile.SoundFile):
         from an MP3's first frames, or after the first of several Ogg streams."""
         if not self.raw or self.format not in _SLACK_BYTES:
             return False
-        unread = os.fstat(self.raw.fileno()).st_size - self.raw.tell()
-        rest = self.raw.read(4_096)
+        position, rest = self.raw.tell(), self.raw.read(4_096)
+        unread = self.raw.seek(0, os.SEEK_END) - position
         if unread <= (_SLACK_BYTES[self.format] if n_samples else 0) or _TAG.match(rest):
             return False
         if self.format != "MP3" and rest.startswith(b"ID3"):  # in an MP3, another one follows
@@ -77,11 +80,13 @@ class Decoder(soundfile.SoundFile):
 
 @contextmanager
 def opened(path: Path) -> Iterator[Decoder]:
-    with FileIO(path) as raw:
+    with guarded(open_remote(path)) if is_remote(path) else FileIO(path) as raw:
         try:
-            decoder = Decoder(raw.fileno(), closefd=False)
+            decoder = Decoder(raw if is_remote(path) else raw.fileno(), "r", closefd=False)
             decoder.raw = raw
-        except soundfile.LibsndfileError:
+        except soundfile.LibsndfileError as error:
+            if is_remote(path):
+                raise UnknownFormatError(error.error_string.rstrip(".")) from None
             decoder = _by_name(path)
         try:
             with decoder:
@@ -93,7 +98,7 @@ def opened(path: Path) -> Iterator[Decoder]:
             ) from None
 
 
-def native(path: Path) -> str | bytes:
+def _native(path: Path) -> str | bytes:
     """soundfile cannot itself encode a POSIX name that is not valid Unicode."""
     return str(path) if sys.platform == "win32" else os.fsencode(path)
 
@@ -101,7 +106,7 @@ def native(path: Path) -> str | bytes:
 def _by_name(path: Path) -> Decoder:
     """Some formats have no header, and are known by their suffix."""
     try:
-        return Decoder(native(path))
+        return Decoder(_native(path))
     except soundfile.LibsndfileError as error:
         raise UnknownFormatError(error.error_string.rstrip(".")) from None
     except TypeError:  # soundfile wants to be told the layout of a .raw file

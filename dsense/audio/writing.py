@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from dsense.audio import ffmpeg
 from dsense.audio.encodings import FFMPEG_FORMATS, FLOAT_SUBTYPES, Encoding
-from dsense.audio.sndfile import SAMPLES_AT_ONCE, native
+from dsense.audio.sndfile import SAMPLES_AT_ONCE
+from dsense.storage import guarded
 
 
 def write(path: Path, encoding: Encoding, pieces: Iterable[NDArray]) -> int:
@@ -36,7 +37,11 @@ def write(path: Path, encoding: Encoding, pieces: Iterable[NDArray]) -> int:
         ffmpeg.encode(path, encoding, fitted())
         return clipped
     layout = (encoding.rate_hz, encoding.channels, encoding.subtype, encoding.endian)
-    with soundfile.SoundFile(native(path), "w", *layout, encoding.format) as file:
+    # By name, libsndfile does not report every write that a full disk refuses.
+    with (
+        guarded(path.open("w+b")) as raw,
+        soundfile.SoundFile(raw, "w", *layout, encoding.format) as file,
+    ):
         for samples in fitted():
             file.write(samples)
     return clipped

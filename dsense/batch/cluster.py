@@ -1,8 +1,6 @@
 """Starting or joining a Dask cluster, and mapping work over it."""
 
 import itertools
-import logging
-import shutil
 import tempfile
 import time
 import uuid
@@ -13,32 +11,35 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self, TypedDict, TypeVar
 
-from dask.system import CPU_COUNT
+import dask
 from dask.utils import funcname, parse_bytes
-from distributed import Client, Future, LocalCluster, default_client
+from distributed import Client, Future, default_client
 
 from dsense.audio.files import AudioFile
 from dsense.audio.locations import Location
+from dsense.batch import launch, preflight
 from dsense.batch.progress import Progress
-from dsense.batch.waiting import Finishing, error_of
+from dsense.batch.waiting import Finishing, WorkerDiedError, error_of
 from dsense.batch.worker_setup import WorkerSetup
-from dsense.errors import DsenseError
+from dsense.errors import DsenseError, is_fatal
+from dsense.places import is_remote, remove_tree
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _SCRATCH = "dsense-scratch-"
-_CONNECT_SECONDS = 10
 _TASKS_AHEAD_PER_THREAD = 3
 _ITEMS_PER_TASK = 16
 
 
 class ClusterOptions(TypedDict, total=False):
-    """Where a verb runs. With none of the first three: Dask's current client, if there is one,
-    or else a local cluster on all cores."""
+    """Where a verb runs: on a `client`, at a `scheduler`, or on a `cluster` that it starts, "local"
+    or "slurm". With none given: Dask's current client, else what Dask's configuration says, else
+    all the local cores."""
 
     client: Client | None
     scheduler: str | None
+    cluster: str | None
     workers: int | None
     memory_limit: str | None
     progress: bool
@@ -51,26 +52,30 @@ class Cluster:
         self,
         client: Client | None = None,
         scheduler: str | None = None,
+        cluster: str | None = None,
         workers: int | None = None,
         memory_limit: str | None = None,
         progress: bool = True,
     ) -> None:
-        local = workers is not None or memory_limit is not None
-        if (client is not None) + (scheduler is not None) + local > 1:
+        is_new = any(each is not None for each in (cluster, workers, memory_limit))
+        if (client is not None) + (scheduler is not None) + is_new > 1:
             raise DsenseError(
-                "Give one of a client, a scheduler's address, or a local cluster's workers and "
+                "Give one of a client, a scheduler's address, or a new cluster's kind, workers and "
                 "memory limit."
             )
         if workers is not None and workers < 1:
             raise DsenseError(f"workers must be 1 or more, not {workers}.")
         try:
-            self._memory_limit = parse_bytes(memory_limit) if memory_limit else "auto"
+            self._memory_bytes = parse_bytes(memory_limit) if memory_limit else None
         except ValueError:
             raise DsenseError(f"{memory_limit!r} is not a size. Give one such as 4GB.") from None
-        if client is None and scheduler is None and not local:
+        if client is None and scheduler is None and not is_new:
+            scheduler = dask.config.get("scheduler-address", None)
             with suppress(ValueError):
                 client = default_client()
         self._given, self._scheduler, self._workers = client, scheduler, workers
+        self._kind = launch.checked_kind(cluster)
+        self._is_ours = not (client or scheduler) and self._kind == "local"
         self._resources, self._scratches = ExitStack(), list[Path]()
         self.progress = Progress(progress)
         self.probed: dict[Location, AudioFile | Exception] = {}
@@ -87,20 +92,35 @@ class Cluster:
 
     @cached_property
     def client(self) -> Client:
-        client = self._given or self._resources.enter_context(self._connect())
-        client.register_plugin(WorkerSetup(is_ours=not (self._given or self._scheduler)))
-        if not client.nthreads():
-            self.progress.say(f"Waiting for `dask worker {client.scheduler.address}` to join.")
+        if self._given:
+            client = self._given
+        elif self._scheduler:
+            client = launch.join(self._scheduler, self._resources)
+        else:
+            client = launch.start(self._kind, self._workers, self._memory_bytes, self._resources)
+        if not self._is_ours:
+            if not client.nthreads():
+                self.progress.say(f"Waiting for a worker to join {client.scheduler.address}.")
+                client.wait_for_workers(1)
+            preflight.require_same_dsense(client)
+        client.register_plugin(WorkerSetup(self._is_ours))
         return client
+
+    def require_visible(self, path: Path) -> None:
+        if not self._is_ours:
+            preflight.require_visible(self.client, path)
 
     def scratch(self, within: Path | None) -> Path:
         """A folder that lasts as long as the command. What a killed one left `within` goes."""
-        for stale in within.glob(f"{_SCRATCH}*") if within else ():
+        parent = within or Path(tempfile.gettempdir())
+        for stale in parent.glob(f"{_SCRATCH}*") if within else ():
             if stale not in self._scratches:
-                shutil.rmtree(stale, ignore_errors=True)
-        folder = tempfile.TemporaryDirectory(prefix=_SCRATCH, dir=within)
-        self._scratches.append(Path(self._resources.enter_context(folder)))
-        return self._scratches[-1]
+                remove_tree(stale)
+        self._scratches.append(folder := parent / f"{_SCRATCH}{uuid.uuid4().hex}")
+        if not is_remote(folder):
+            folder.mkdir(mode=0o777 if within else 0o700)
+        self._resources.callback(remove_tree, folder)
+        return folder
 
     def submit(
         self,
@@ -128,28 +148,38 @@ class Cluster:
         return self.submit(_unchanged, value)
 
     def map_tasks(
-        self, title: str, function: Callable[..., Result], tasks: Sequence[Item], *shared: object
+        self,
+        title: str,
+        function: Callable[..., Result],
+        tasks: Iterable[Item],
+        *shared: object,
+        count: int | None = None,
     ) -> Iterator[tuple[Item, Result | Exception]]:
         """Yield each task with `function(task, *shared)` or its exception, as they finish.
 
-        Few are in flight at once, which keeps the scheduler small at any corpus size.
+        Few are in flight at once, which keeps the scheduler small at any corpus size. Given
+        their `count`, the tasks are made only as they are needed.
         """
-        if not tasks:
+        if count is None:
+            count = len(tasks := list(tasks))
+        if not count:
             return
         given = tuple(map(self.share, shared))
         self.progress.start(title)
         timed = _Timed(function)
         waiting, finishing = iter(tasks), Finishing(self.client)
         running: dict[Future, Item] = {}
-        for count in range(1, len(tasks) + 1):
+        for finished in range(1, count + 1):
             room = _TASKS_AHEAD_PER_THREAD * max(sum(self.client.nthreads().values()), 1)
             for task in itertools.islice(waiting, max(room - len(running), 0)):
                 running[finishing.add(self.submit(timed, task, given=given))] = task
             future = finishing.next()
             result, seconds = (error, 0) if (error := error_of(future)) else future.result()
+            if error and is_fatal(error):
+                raise error
             self.busy_seconds += seconds
             yield running.pop(future), result
-            self.progress.update(count / len(tasks))
+            self.progress.update(finished / count)
         self.progress.end()
 
     def map_items(
@@ -164,39 +194,16 @@ class Cluster:
         limit = 100.0
         batches = batched(items, lambda item: max(seconds(item), limit / _ITEMS_PER_TASK), limit)
         each = partial(_each, function)
-        for batch, results in self.map_tasks(title, each, batches, *shared):
-            if isinstance(results, Exception):
-                yield from ((item, results) for item in batch)
-            else:
-                yield from zip(batch, results, strict=True)
-
-    def _start(self) -> LocalCluster:
-        try:
-            return LocalCluster(
-                n_workers=self._workers or CPU_COUNT,
-                threads_per_worker=1,
-                memory_limit=self._memory_limit,
-                # By default the dashboard would listen on every interface.
-                host="127.0.0.1",
-                dashboard_address="127.0.0.1:0",
-                silence_logs=logging.ERROR,
-            )
-        except RuntimeError as error:
-            raise DsenseError(
-                f"the local workers did not start ({error}). They import the main script, so in a "
-                f'script, call dsense under `if __name__ == "__main__":`.'
-            ) from None
-
-    def _connect(self) -> Client:
-        if self._scheduler is None:
-            return Client(self._resources.enter_context(self._start()), set_as_default=False)
-        try:
-            return Client(self._scheduler, timeout=_CONNECT_SECONDS, set_as_default=False)
-        except (OSError, ValueError) as error:
-            raise DsenseError(
-                f"{self._scheduler}: no Dask scheduler answers ({error}). Start one with "
-                f"`dask scheduler`, or leave out --scheduler."
-            ) from None
+        while batches:
+            alone = []
+            for batch, results in self.map_tasks(title, each, batches, *shared):
+                if isinstance(results, WorkerDiedError) and len(batch) > 1:
+                    alone += [[item] for item in batch]  # to find the one to blame
+                elif isinstance(results, Exception):
+                    yield from ((item, results) for item in batch)
+                else:
+                    yield from zip(batch, results, strict=True)
+            batches = alone
 
 
 def batched(items: Iterable[Item], size: Callable[[Item], float], limit: float) -> list[list[Item]]:
@@ -220,6 +227,8 @@ def _each(
         try:
             results.append(function(item, *shared))
         except Exception as error:
+            if is_fatal(error):
+                raise
             results.append(error.with_traceback(None))
     return results
 

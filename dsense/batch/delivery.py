@@ -1,8 +1,8 @@
 """Sharing out the outputs that are due, and putting them in their folder."""
 
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import islice
 
 from dsense.audio.files import AudioFile
 from dsense.batch.cluster import Cluster
@@ -14,10 +14,12 @@ from dsense.batch.signals import Setup
 from dsense.batch.sources import Sources, member_folders
 from dsense.errors import Failure
 from dsense.outcome import Outcome, counted, failures_note, tally
+from dsense.places import is_remote, stamps
 from dsense.storage import digest
 
 _VERSION = 1  # raise it whenever the same model makes another output of the same audio
 _TASKS_PER_THREAD = 4
+_REMOTE_BATCH = 64  # files put in place at once, since each takes several requests
 
 
 def write_outputs(
@@ -30,23 +32,32 @@ def write_outputs(
     """`floor` is the share of each input that is mixed back into its output."""
     folder, written = destination.folder, dict[str, Rendered]()
     with folder.writing():
+        cluster.require_visible(folder.lock)
         stored = extraction.rows if extraction else {}
         destination, orders, unwritten = _orders(cluster, destination, setup, stored, floor)
-        due = [order for order in orders if not folder.is_current(order.name, order.key)]
         manifest = str(destination.corpus.source.resolve()) if destination.manifest_names else ""
-        for order in due if manifest else ():
-            folder.check_owner(order.name, manifest, order.audio.digest)
-        working = extraction.setup if extraction else setup
-        for order, result in _render_all(cluster, due, working, destination):
-            try:
-                if isinstance(result, Exception):
-                    raise result
-                folder.publish(
-                    order.name, result.draft, (manifest, order.audio.digest) if manifest else ()
-                )
-                written[order.id] = result
-            except Exception as error:
-                unwritten.append(Failure.of(order.id, error))
+        receipts, due = folder.receipts(order.name for order in orders), []
+        for order in orders:
+            if not (old := receipts.get(order.name)) or old.key != order.key:
+                due.append(order)
+                if old and manifest:
+                    folder.check_owner(order.name, old, manifest, order.audio.digest)
+        results = _render_all(cluster, due, extraction.setup if extraction else setup, destination)
+        while batch := list(islice(results, _REMOTE_BATCH if is_remote(folder.root) else 1)):
+            errors = folder.publish(
+                {
+                    order.name: x.draft.under(
+                        x.draft.receipt.key, (manifest, order.audio.digest) if manifest else ()
+                    )
+                    for order, x in batch
+                    if isinstance(x, Rendered)
+                }
+            )
+            for order, result in batch:
+                if isinstance(end := errors.get(order.name, result), Exception):
+                    unwritten.append(Failure.of(order.id, end))
+                else:
+                    written[order.id] = end
         failed = {each.id for each in unwritten}
         destination.write_manifest({x.id: x.audio for x in orders if x.id not in failed})
         failures = sorted(
@@ -166,7 +177,8 @@ def _notes(
     if destination.corpus.is_retry and written:
         yield "Repeat the first command to add these to its manifest and clear its failures."
     root, names = destination.folder.root, destination.names
-    if stale := [each.id for each in unwritten if os.path.lexists(root / names[each.id])]:
+    present = stamps(root / names[each.id] for each in unwritten)
+    if stale := [each.id for each in unwritten if root / names[each.id] in present]:
         yield f"{counted(len(stale), 'failed item')} kept an older output, such as {min(stale)}."
 
 

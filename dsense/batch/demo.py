@@ -16,7 +16,8 @@ from dsense.batch.run import run
 from dsense.outcome import Outcome
 from dsense.outputs import OutputFolder, draft_path
 from dsense.pipeline import DEFAULT_PIPELINE
-from dsense.storage import write_text
+from dsense.places import as_path
+from dsense.storage import write_text, written_whole
 from dsense.tables import csv_text
 
 _SPEECH = Path(__file__).parent.parent / "data" / "demo"
@@ -30,7 +31,7 @@ def demo(out: str | os.PathLike[str] = "dsense-demo", **where: Unpack[ClusterOpt
 
     The test set has the training set's voices and kinds of noise, but other sentences and takes.
     """
-    root = Path(out)
+    root = as_path(out)
     with Cluster(**where) as cluster:
         with OutputFolder(root).writing():
             shared: ClusterOptions = {
@@ -61,8 +62,8 @@ def _sources(folder: Path, split: str, seed: int) -> tuple[Path, Path]:
     write_text(manifest, csv_text(["id", "clean", "speaker"], sentences))
     rng, encoding = np.random.default_rng(seed), Encoding(_NOISE_RATE_HZ, 1, "WAV", "FLOAT")
     for kind, make in NOISES.items():
-        (folder / "noise" / kind).mkdir(parents=True)
         for take in range(_TAKES):
             noise = make(rng, _NOISE_SECONDS * _NOISE_RATE_HZ, _NOISE_RATE_HZ)
-            writing.write(folder / "noise" / kind / f"{take}.wav", encoding, [noise[:, None]])
+            with written_whole(folder / "noise" / kind / f"{take}.wav") as partial:
+                writing.write(partial, encoding, [noise[:, None]])
     return manifest, folder / "noise"

@@ -1,10 +1,12 @@
 """Naming the files that `enhance` writes."""
 
+import functools
+import itertools
 import os
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path, PurePosixPath, PureWindowsPath
+from pathlib import Path
 
 from dsense.audio.encodings import AUDIO_SUFFIXES, LOSSLESS_SUFFIXES
 from dsense.audio.files import AudioFile
@@ -12,6 +14,7 @@ from dsense.errors import DsenseError, Failure
 from dsense.manifests.corpus import Corpus, Enhanced, Recording
 from dsense.manifests.spreadsheet import FAILURES_NAME, failures_text
 from dsense.outputs import OutputFolder
+from dsense.places import is_within
 
 _LONGEST_NAME = 251  # bytes, to which a suffix is added
 _CONVERTED_SUFFIXES = AUDIO_SUFFIXES - LOSSLESS_SUFFIXES
@@ -41,14 +44,15 @@ class Destination:
         only_name: str | None = None,
     ) -> "Destination":
         """Refuses any name that would destroy something."""
-        names, failures, is_inside = {}, list(corpus.rejected), dict[Path, bool]()
+
+        @functools.cache
+        def is_inside(parent: str) -> bool:
+            return not parent or is_within(folder.root / parent, folder.root)
+
+        names, failures = {}, list(corpus.rejected)
         for recording in corpus.recordings:
             name = only_name or _name(recording, None)
-            if _is_plain(recording.id) and (parent := (folder.root / name).parent) not in is_inside:
-                is_inside[parent] = Path(os.path.realpath(parent)).is_relative_to(
-                    folder.root.resolve()
-                )
-            if _is_plain(recording.id) and is_inside[parent]:
+            if _is_plain(recording.id) and is_inside(name.rpartition("/")[0]):
                 names[recording.id] = name
             else:
                 cause = (
@@ -143,15 +147,15 @@ def _name(recording: Recording, audio: AudioFile | None) -> str:
 
 
 def _parents(name: str) -> Iterable[str]:
-    return (name[:at] for at, character in enumerate(name) if character == "/")
+    return itertools.accumulate(name.split("/")[:-1], "{}/{}".format)
 
 
 def _is_plain(id: str) -> bool:
-    path = PureWindowsPath(id) if os.name == "nt" else PurePosixPath(id)
-    is_relative = path.as_posix() == id and not path.anchor and "\0" not in id
-    fits = all(len(part.encode(errors="replace")) <= _LONGEST_NAME for part in path.parts)
-    return (
-        is_relative
-        and fits
-        and not any(x == ".." or x.lower().startswith(".dsense") for x in path.parts)
+    if "\0" in id or (os.name == "nt" and ("\\" in id or ":" in id)):
+        return False
+    return not any(
+        part in ("", ".", "..")
+        or part.lower().startswith(".dsense")
+        or len(part.encode(errors="replace")) > _LONGEST_NAME
+        for part in id.split("/")
     )

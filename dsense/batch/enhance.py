@@ -18,6 +18,7 @@ from dsense.model import Model
 from dsense.outcome import Outcome
 from dsense.outputs import OutputFolder
 from dsense.pipeline import DEFAULT_PIPELINE, Pipeline
+from dsense.places import as_path
 
 
 def enhance(
@@ -49,7 +50,7 @@ def enhance(
     floor = 0.0 if max_attenuation_db is None else 10 ** (-max_attenuation_db / 20)
     setup, notes = _setup(model, enhancer, pipeline)
     setup.pipeline.check()
-    source, target = Path(input), Path(out)
+    source, target = as_path(input), as_path(out)
     to_file = is_audio_name(source) and is_audio_name(target)
     folder = OutputFolder(target.parent if to_file else target, overwrite=overwrite)
     corpus = read_input(source, setup.pipeline, allow_commands, folder)
@@ -74,7 +75,8 @@ def enhance(
         if dry_run:
             outcome = estimate(cluster, corpus, folder.root, trial)
         else:
-            outcome = work(destination, None if store is None else Path(store))
+            with folder.held():
+                outcome = work(destination, None if store is None else as_path(store))
     return replace(outcome, notes=[*notes, *outcome.notes])
 
 

@@ -1,8 +1,7 @@
 """`--dry-run`: sizing a job by really doing it on a small sample, in a scratch folder."""
 
 import math
-import os
-import tempfile
+import uuid
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -17,6 +16,7 @@ from dsense.batch.probing import Probed
 from dsense.errors import DsenseError, Failure
 from dsense.manifests.corpus import Corpus, Recording
 from dsense.outcome import Outcome, counted
+from dsense.places import files_below, remove_tree, size_in, stamps
 
 _SAMPLE_SIZE, _LONGEST_SECONDS = 16, 20.0
 _TURNS = 2  # the first on each worker pays for loading and compiling
@@ -28,7 +28,8 @@ def estimate(
     """`work` does the job on a corpus, into a folder. That is made `near` where the real one would
     be, so that the workers can see it."""
     recordings = corpus.recordings
-    sizes = {each.id: _size(each.noisy) for each in recordings}
+    found = stamps(each.noisy.path for each in recordings)
+    sizes = {x.id: _size(x.noisy, size_in(found.get(x.noisy.path, ""))) for x in recordings}
     kinds = defaultdict[tuple[str, str], list[Recording]](list)
     for each in recordings:
         kinds[sizes[each.id][0], each.noisy.path.suffix.lower()].append(each)
@@ -82,13 +83,13 @@ def estimate(
     )
 
 
-def _size(location: Location) -> tuple[str, float]:
+def _size(location: Location, n_bytes: int) -> tuple[str, float]:
     """The best guide to its duration that needs no decoding, and that guide's unit."""
     if location.span and location.span.seconds and location.span.start_seconds is not None:
         return "seconds", location.span.seconds
     if location.feeds or (location.span and location.span.start_seconds):
         return "recordings", 1
-    return "bytes", location.path.stat().st_size if os.path.isfile(location.path) else 0  # noqa: PTH113
+    return "bytes", n_bytes
 
 
 def _spread(sizes: Mapping[str, float], count: int) -> dict[str, int]:
@@ -118,13 +119,15 @@ def _trial(
     """The workers' seconds, and the bytes written."""
     fewest = math.inf
     for _ in range(_TURNS):
-        with tempfile.TemporaryDirectory(prefix=".dsense-", dir=base) as scratch:
-            before = cluster.busy_seconds
-            outcome = work(sample, Path(scratch))
+        scratch, before = base / f".dsense-{uuid.uuid4().hex}", cluster.busy_seconds
+        try:
+            outcome = work(sample, scratch)
             fewest = min(fewest, cluster.busy_seconds - before)
             # Not the bookkeeping, most of which a larger job shares.
-            files = (x for x in Path(scratch).rglob("*") if x.is_file() and x.suffix != ".json")
-            n_bytes = sum(each.stat().st_size for each in files)
+            files = files_below(scratch).items()
+            n_bytes = sum(size_in(stamp) for name, stamp in files if not name.endswith(".json"))
+        finally:
+            remove_tree(scratch)
     return fewest, n_bytes, outcome
 
 

@@ -1,9 +1,9 @@
 """`extract`: run the enhancers over a corpus, into a store."""
 
-import itertools
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Unpack
 
@@ -11,9 +11,9 @@ from dsense.audio.folders import AudioFolder
 from dsense.batch.cluster import Cluster, ClusterOptions
 from dsense.batch.corrections import correction_notes
 from dsense.batch.estimate import estimate
-from dsense.batch.signals import Setup, Signals
+from dsense.batch.shard_work import ShardWork, update_shards
+from dsense.batch.signals import Setup
 from dsense.batch.sources import Sources, member_folders, read_input
-from dsense.enhancers.alignment import Misalignment
 from dsense.enhancers.runner import Source
 from dsense.errors import AudioError, DsenseError, Failure
 from dsense.manifests.corpus import Corpus, Recording
@@ -21,10 +21,10 @@ from dsense.manifests.spreadsheet import FAILURES_NAME, failures_text
 from dsense.model import Model
 from dsense.outcome import Outcome, counted, failures_note, tally
 from dsense.pipeline import DEFAULT_PIPELINE, Pipeline
+from dsense.places import as_path
 from dsense.storage import write_text
-from dsense.store.catalogue import Store
-from dsense.store.cells import Shard, StoredRow
-from dsense.store.costs import record_costs
+from dsense.store.catalogue import LOCK, Store
+from dsense.store.cells import StoredRow
 from dsense.store.description import LEDGER, check_destination
 from dsense.store.layout import (
     CLEAN_WAVEFORM,
@@ -32,7 +32,6 @@ from dsense.store.layout import (
     ORACLE,
     Layer,
     Recipes,
-    Record,
     Row,
     row_label,
 )
@@ -40,26 +39,21 @@ from dsense.store.layout import (
 
 @dataclass(frozen=True)
 class Extraction:
-    """For each recording that did not fail, its rows' audio and their place in the store."""
+    """`sources` are those of the recordings that did not fail, by their rows' labels."""
 
     setup: Setup
-    rows: Mapping[str, list[tuple[Source, StoredRow]]]
+    store: Store
+    sources: Mapping[str, Source]
     outcome: Outcome
 
-
-@dataclass(frozen=True)
-class _ShardTask:
-    rows: list[StoredRow]
-    sources: list[Source | None]
-
-
-@dataclass(frozen=True)
-class _ShardResult:
-    records: dict[tuple[int, Layer], Record]
-    undone: dict[tuple[int, str], Misalignment]
-    timings: list[tuple[str, float]]
-    worked_on: set[str]
-    failures: list[Failure]
+    @cached_property
+    def rows(self) -> dict[str, list[tuple[Source, StoredRow]]]:
+        """By recording, its rows' audio and their place in the store."""
+        stored = {each.row.label: each for each in self.store.stored_rows()}
+        rows: dict[str, list[tuple[Source, StoredRow]]] = {}
+        for label, source in self.sources.items():
+            rows.setdefault(source.id, []).append((source, stored[label]))
+        return rows
 
 
 def extract(
@@ -69,28 +63,34 @@ def extract(
     pipeline: str | os.PathLike[str] | Pipeline = DEFAULT_PIPELINE,
     keep_waveforms: bool = False,
     allow_commands: bool = False,
+    verify: bool = False,
     dry_run: bool = False,
     **where: Unpack[ClusterOptions],
 ) -> Outcome:
     """Write each enhancer's mask for each recording, and the oracle's where there is clean speech.
 
     Only cells that are missing, damaged or out of date are computed. Paired data always keeps its
-    waveforms; `keep_waveforms` keeps them for the rest. `dry_run` only estimates the job.
+    waveforms; `keep_waveforms` keeps them for the rest. `verify` also reads the cells in files
+    that seem untouched. `dry_run` only estimates the job.
     """
     setup = Setup(Pipeline.load(pipeline))
-    corpus = read_input(Path(input), setup.pipeline, allow_commands)
+    corpus = read_input(as_path(input), setup.pipeline, allow_commands)
     setup.pipeline.check()
     with Cluster(**where) as cluster:
 
         def work(corpus: Corpus, path: Path) -> Outcome:
-            options = {"keep_waveforms": keep_waveforms, "only_add": corpus.is_retry}
+            options = {
+                "keep_waveforms": keep_waveforms,
+                "only_add": corpus.is_retry,
+                "verify": verify,
+            }
             return fill_store(cluster, corpus, path, setup, **options).outcome
 
         if dry_run:
-            check_destination(Path(store), setup.pipeline.stft)
-            return estimate(cluster, corpus, Path(store).parent, work)
-        outcome = work(corpus, Path(store))
-    listed = _failures_path(Path(store), corpus) if outcome.failures else None
+            check_destination(as_path(store), setup.pipeline.stft)
+            return estimate(cluster, corpus, as_path(store).parent, work)
+        outcome = work(corpus, as_path(store))
+    listed = _failures_path(as_path(store), corpus) if outcome.failures else None
     return replace(outcome, notes=[*outcome.notes, *failures_note(listed)])
 
 
@@ -102,6 +102,7 @@ def fill_store(
     *,
     keep_waveforms: bool = False,
     only_add: bool = False,
+    verify: bool = False,
 ) -> Extraction:
     pipeline, recipes = setup.pipeline, _recipes(setup.pipeline, setup.model)
     layers = _layers(recipes, paired=corpus.has_clean, waveforms=keep_waveforms or corpus.has_clean)
@@ -109,37 +110,24 @@ def fill_store(
         corpus.require_pairs()  # with no members, there is nothing else to keep
     folders = member_folders(pipeline, corpus.source)
     with Store.writing(path, pipeline.stft) as store:
+        cluster.require_visible(store.path / LOCK)
         rows, sources, failures = _plan(cluster, corpus, folders, store)
+        work = ShardWork()
         if rows:
-            store.update(rows, layers, recipes, pipeline, only_add=only_add)
+            store.update(rows, layers, recipes, pipeline, only_add=only_add, rewrite=verify)
         setup = Setup(pipeline, setup.model, store.cells())
-        tasks = _shard_tasks(store, sources) if rows else []
-        worked_on: set[str] = set()
-        undone: list[tuple[str, Misalignment]] = []
-        timings: list[tuple[str, float]] = []
-        shared = (setup, layers, store.description.recipes)
-        for task, result in cluster.map_tasks("Extracting masks", _update_shard, tasks, *shared):
-            if isinstance(result, Exception):
-                failures += [Failure.of(each.id, result) for each in task.sources if each]
-            else:
-                store.record(result.records, result.undone)
-                undone += [(name, each) for (_, name), each in result.undone.items()]
-                worked_on |= result.worked_on
-                failures += result.failures
-                timings += result.timings
-        record_costs(store.path, timings)
+        if rows:
+            work = update_shards(cluster, store, setup, layers, sources, verify=verify)
+        failures += work.failures
         if listed := _failures_path(store.path, corpus):
             listed.unlink(missing_ok=True)
             if failures:
                 write_text(listed, failures_text(corpus, sorted(set(failures))))
 
     failed = {failure.id for failure in failures}
-    stored = {each.row.label: each for each in store.stored_rows()}
-    finished: dict[str, list[tuple[Source, StoredRow]]] = {}
-    for label, source in sources.items():
-        if source.id not in failed:
-            finished.setdefault(source.id, []).append((source, stored[label]))
-    done = len(worked_on - failed)
+    sources = {label: each for label, each in sources.items() if each.id not in failed}
+    finished, done = {each.id for each in sources.values()}, len(work.worked_on - failed)
+    undone = ((name, each) for (_, name), each in work.undone.items())
     outcome = Outcome(
         message=f"{tally('Extracted', done, 'recording', len(finished) - done)} into {path}.",
         output=store.path,
@@ -148,7 +136,7 @@ def fill_store(
         failures=sorted(set(failures)),
         notes=[*correction_notes(undone), *unlisted_notes(store)],
     )
-    return Extraction(setup, finished, outcome)
+    return Extraction(setup, store, sources, outcome)
 
 
 def unlisted_notes(store: Store) -> list[str]:
@@ -163,7 +151,7 @@ def unlisted_notes(store: Store) -> list[str]:
 def _failures_path(store: Path, corpus: Corpus) -> Path | None:
     """None where that file is the input."""
     path = store / LEDGER / FAILURES_NAME
-    return None if path.resolve() == corpus.source.resolve() else path
+    return None if str(path.resolve()) == str(corpus.source.resolve()) else path
 
 
 def _recipes(pipeline: Pipeline, model: Model | None) -> Recipes:
@@ -230,38 +218,3 @@ def _row(recording: Recording, source: Source, last: Source, rate_hz: int) -> Ro
         columns=recording.columns,
         premade={name: each.digest for name, each in source.premade.items()},
     )
-
-
-def _shard_tasks(store: Store, sources: Mapping[str, Source]) -> list[_ShardTask]:
-    size = store.description.rows_per_shard
-    by_shard = itertools.groupby(store.stored_rows(), lambda each: each.index // size)
-    shards = [list(rows) for _, rows in by_shard]
-    return [_ShardTask(rows, [sources.get(each.row.label) for each in rows]) for rows in shards]
-
-
-def _update_shard(
-    task: _ShardTask, setup: Setup, layers: list[Layer], recipes: Recipes
-) -> _ShardResult:
-    assert setup.cells
-    shard = Shard(setup.cells, task.rows, recipes)
-    worked_on, failures = set(), []
-    undone: dict[tuple[int, str], Misalignment] = {}
-    timings: list[tuple[str, float]] = []
-    for stored, source in zip(shard.rows, task.sources, strict=True):
-        if source is None:
-            continue
-        signals = Signals(setup, source, stored)
-        for layer in (layer for layer in layers if layer not in stored.checksums):
-            worked_on.add(source.id)
-            try:
-                cell = signals[layer]
-            except Exception as error:
-                failures.append(Failure.of(source.id, error))
-            else:
-                # A stacker's mask from only some of its members must not pass as finished.
-                if layer.variable != "stacker_mask" or signals.present.all():
-                    shard.put(stored, layer, cell)
-        undone |= {(stored.index, name): each for name, each in signals.undone.items()}
-        timings += signals.timings.items()
-    shard.flush()
-    return _ShardResult(shard.records, undone, timings, worked_on, failures)

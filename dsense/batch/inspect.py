@@ -2,23 +2,31 @@
 
 import json
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Unpack
 
 from dsense import model
-from dsense.batch.cluster import ClusterOptions
+from dsense.batch.cluster import Cluster, ClusterOptions
+from dsense.batch.shard_work import damaged_cells
 from dsense.errors import DsenseError
-from dsense.outcome import Outcome
+from dsense.outcome import Outcome, counted
+from dsense.places import as_path
 from dsense.report.files import SUMMARY
 from dsense.store.catalogue import Store
 from dsense.store.description import describe
 
 
-def inspect(path: str | os.PathLike[str], **where: Unpack[ClusterOptions]) -> Outcome:
-    """Describe a folder, or a bundled model by name. Reads no audio, so starts no cluster."""
-    folder = Path(path)
+def inspect(
+    path: str | os.PathLike[str], *, verify: bool = False, **where: Unpack[ClusterOptions]
+) -> Outcome:
+    """Describe a folder, or a bundled model by name. Only to `verify` a store, which reads
+    every cell and changes none, does it start a cluster."""
+    folder = as_path(path)
     if describe(folder):
-        return _store(Store(folder))
+        return _verified(Store(folder), where) if verify else _store(Store(folder))
+    if verify:
+        raise DsenseError(f"{folder}: not a store, and only those are verified.")
     if (folder / SUMMARY).is_file():
         return _run(folder)
     if (folder / model.DESCRIPTION).is_file() or not folder.exists():
@@ -26,6 +34,19 @@ def inspect(path: str | os.PathLike[str], **where: Unpack[ClusterOptions]) -> Ou
     if describe(folder / "train.zarr"):
         raise DsenseError(f"{folder}: an unfinished run. Repeat its command to finish it.")
     raise DsenseError(f"{folder}: not a store, a model or a run. Give a folder that dsense wrote.")
+
+
+def _verified(store: Store, where: ClusterOptions) -> Outcome:
+    with Cluster(**where) as cluster:
+        cluster.require_visible(store.path)
+        failures = damaged_cells(cluster, store)
+    outcome = _store(store)
+    found = (
+        f"{counted(len(failures), 'cell')} missing or damaged" if failures else "every cell whole"
+    )
+    return replace(
+        outcome, message=f"{store.path} is a mask store, with {found}.", failures=failures
+    )
 
 
 def _store(store: Store) -> Outcome:

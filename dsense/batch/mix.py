@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Unpack
 
@@ -19,7 +20,8 @@ from dsense.errors import AudioError, DsenseError, Failure
 from dsense.manifests.corpus import SIDES, Corpus
 from dsense.manifests.inputs import MANIFEST_NAME, read_corpus
 from dsense.outcome import Outcome, tally
-from dsense.outputs import Draft, OutputFolder, draft_path
+from dsense.outputs import Draft, OutputFolder, drafted
+from dsense.places import as_path
 from dsense.settings import unknown
 from dsense.tables import csv_text
 
@@ -67,12 +69,12 @@ def mix(
     if crossed and (count or augment):
         raise DsenseError("A crossed set has each pairing once, so takes no count or augmenting.")
     steady = _steady_noises(synthetic)
-    folder = OutputFolder(Path(out), overwrite=overwrite)
+    folder = OutputFolder(as_path(out), overwrite=overwrite)
     corpora = [
         read_corpus(
-            Path(each),
+            as_path(each),
             side="clean",
-            skip=folder.written_within(Path(each)),
+            skip=folder.written_within(as_path(each)),
             allow_commands=allow_commands,
         )
         for each in ([speech, noise] if rooms is None else [speech, noise, rooms])
@@ -91,18 +93,20 @@ def mix(
             crossed_pairs(given) if crossed else drawn_pairs(given, count or len(voices), augment)
         )
         folder.check((name for pair in pairs for name in pair.names), inputs)
-        tasks = [
-            pair
-            for pair in pairs
-            if not all(folder.is_current(name, pair.key) for name in pair.names)
-        ]
+        cluster.require_visible(folder.lock)
+        receipts = folder.receipts(name for pair in pairs for name in pair.names)
+        keys = {name: receipt.key for name, receipt in receipts.items()}
+        tasks = [pair for pair in pairs if any(keys.get(name) != pair.key for name in pair.names)]
+        failed = set()
         for pair, result in cluster.map_items("Mixing", _write_pair, tasks, folder.root):
             if isinstance(result, Exception):
-                failures.append(Failure.of(str(pair.row["id"]), result))
-                continue
-            for name, draft in zip(pair.names, result, strict=True):
-                folder.publish(name, draft)
-        made = [pair for pair in pairs if folder.is_current(pair.names[0], pair.key)]
+                errors = [result]
+            else:
+                errors = list(folder.publish(dict(zip(pair.names, result, strict=True))).values())
+            for error in errors[:1]:
+                failures.append(Failure.of(str(pair.row["id"]), error))
+                failed.add(pair.row["id"])
+        made = [pair for pair in pairs if pair.row["id"] not in failed]
         # Pairs left from a larger count would be read as part of this set.
         folder.remove_all_but((name for pair in made for name in pair.names), inputs, _NAMES)
         columns = list(dict.fromkeys(["id", *SIDES, *(name for pair in made for name in pair.row)]))
@@ -162,10 +166,6 @@ def _write_pair(pair: Pair, root: Path) -> list[Draft]:
     else:
         noise = noise_excerpt(pair.sounds[0], len(speech), rate_hz, rng)
         sides = mix_at_snr(speech, noise, pair.snr_db)
-    drafts = []
-    for signal in sides:
-        writing.write(
-            path := draft_path(root), Encoding(rate_hz, 1, "FLAC", "PCM_24"), [signal[:, None]]
-        )
-        drafts.append(Draft.of(path, pair.key))
-    return drafts
+    encoding = Encoding(rate_hz, 1, "FLAC", "PCM_24")
+    writers = (partial(writing.write, encoding=encoding, pieces=[x[:, None]]) for x in sides)
+    return [drafted(root, each)[0].under(pair.key) for each in writers]

@@ -1,7 +1,6 @@
 """`prior`: fit the clean-speech mixture that VTS needs, by map-reduce EM."""
 
 import os
-from pathlib import Path
 from typing import Unpack
 
 from dsense.batch.clean_speech import CleanSpeech
@@ -9,6 +8,7 @@ from dsense.batch.cluster import Cluster, ClusterOptions
 from dsense.errors import DsenseError
 from dsense.manifests.inputs import read_corpus
 from dsense.outcome import Outcome, counted
+from dsense.places import as_path
 from dsense.speech_prior import SpeechPrior
 from dsense.stft import Stft
 
@@ -27,8 +27,8 @@ def prior(
     if components < 1 or passes < 1 or seed < 0:
         raise DsenseError("Components and passes must be 1 or more, and the seed 0 or more.")
     corpus, path, stft = (
-        read_corpus(Path(speech), side="clean", allow_commands=allow_commands),
-        Path(out),
+        read_corpus(as_path(speech), side="clean", allow_commands=allow_commands),
+        as_path(out),
         Stft(),
     )
     if path.exists():

@@ -1,9 +1,10 @@
 """Decoding each input once, on the workers, and remembering what it held."""
 
+import functools
 import json
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,8 @@ from dsense.audio.feeds import gathered
 from dsense.audio.files import AudioFile, probe
 from dsense.audio.locations import Location, Span
 from dsense.batch.cluster import Cluster
-from dsense.storage import stamp, write_text
+from dsense.places import stamps
+from dsense.storage import write_text
 
 
 class Probed:
@@ -24,13 +26,16 @@ class Probed:
         self._cluster, self._found = cluster, cluster.probed
         wanted = dict.fromkeys(locations)
         wholes = dict.fromkeys(each.whole for each in wanted)
-        touched = {each: _last_touched(each.whole) for each in wholes | wanted}
-        remembered = _load(cache) if cache else {}
-        for each, when in touched.items():
-            with suppress(KeyError, TypeError, ValueError):  # losing the cache costs only time
-                then, fields = remembered[_key(each)]
-                if when and when == then:
-                    self._found.setdefault(each, _audio(fields))
+        touched = stamps((each.path for each in wholes if not each.feeds), with_ctime=True)
+        if touched:
+            cluster.require_visible(next(iter(touched)))
+        remembered, unknown = _load(cache) if cache else {}, []
+        for each in wholes | wanted:
+            if when := not each.feeds and touched.get(each.path):
+                if audio := _recalled(each.path, when, remembered.get(_key(each))):
+                    self._found.setdefault(each, audio)
+                else:
+                    unknown.append(each)
 
         self._find("Checking files", probe, {each: each.path for each in wholes if not each.feeds})
         if fed := {each: each for each in wholes if each.feeds and each not in self._found}:
@@ -40,13 +45,12 @@ class Probed:
         self._find("Checking segments", _excerpt, cuts)
 
         news = {
-            _key(each): [when, asdict(audio)]
-            for each, when in touched.items()
-            if when and remembered.get(_key(each), [""])[0] != when
-            if isinstance(audio := self._found[each], AudioFile)
+            _key(each): [touched[each.path], *_fields(found)]
+            for each in unknown
+            if isinstance(found := self._found[each], AudioFile)
         }
         if cache and news:
-            write_text(cache, json.dumps(remembered | news, default=str))
+            write_text(cache, json.dumps(remembered | news))
 
     def __getitem__(self, location: Location) -> AudioFile:
         """Raises whatever reading it did."""
@@ -74,22 +78,28 @@ def _excerpt(cut: tuple[AudioFile | Exception, Span]) -> AudioFile:
     return audio.excerpt(span)
 
 
-def _last_touched(location: Location) -> str:
-    """Empty if it cannot be told. Copying tools put a modification time back, but not a ctime."""
-    with suppress(OSError, ValueError):
-        return (
-            "" if location.feeds else f"{stamp(location.path)}@{location.path.stat().st_ctime_ns}"
-        )
-    return ""
-
-
 def _key(location: Location) -> str:
     return f"{location.path} {location.span or ''}"
 
 
-def _audio(fields: Mapping[str, Any]) -> AudioFile:
-    typed = {"path": Path(fields["path"]), "encoding": Encoding(**fields["encoding"])}
-    return AudioFile(**{**fields, **typed, "picked": tuple(fields["picked"])})
+def _fields(audio: AudioFile) -> list:
+    """But for the path, as JSON values."""
+    _, stamp, encoding, *rest = (getattr(audio, each.name) for each in fields(audio))
+    return [stamp, list(vars(encoding).values()), *rest]
+
+
+def _recalled(path: Path, when: str, entry: Any) -> AudioFile | None:
+    try:
+        then, stamp, encoding, n_samples, content, peak, at, first, picked, *rest = entry
+        if then != when:
+            return None
+        measured = n_samples, content, peak, at, first, tuple(picked)
+        return AudioFile(path, stamp, _encoding(*encoding), *measured, *rest)
+    except (TypeError, ValueError):  # losing the cache costs only time
+        return None
+
+
+_encoding = functools.cache(Encoding)
 
 
 def _load(cache: Path) -> dict[str, list]:

@@ -18,7 +18,8 @@ from dsense.batch.signals import Setup, Signals
 from dsense.enhancers.alignment import Misalignment
 from dsense.enhancers.runner import Source
 from dsense.errors import Failure
-from dsense.outputs import Draft, draft_path
+from dsense.outputs import Draft, draft_path, drafted
+from dsense.storage import read_arrays, written_whole
 from dsense.store.cells import StoredRow
 
 Rows = Sequence[tuple[Source, StoredRow | None]]
@@ -73,19 +74,22 @@ def render(order: Order, setup: Setup, root: Path) -> Rendered:
             if isinstance(block, Part):
                 remarks.failures |= block.remarks.failures
                 remarks.undone += block.remarks.undone
-                yield np.load(block.path, allow_pickle=False)
+                yield read_arrays(block.path)["samples"]
             else:
                 yield _block(block, setup, order.floor, remarks)
 
     encoding, _ = order.audio.encoding.of_copy(order.audio.n_samples)
-    clipped = write(path := draft_path(root), encoding, join(blocks(), encoding.rate_hz))
+    draft, clipped = drafted(
+        root, lambda path: write(path, encoding, join(blocks(), encoding.rate_hz))
+    )
     # With no key, the next run tries the missing members again.
-    return Rendered(Draft.of(path, "" if remarks.failures else order.key), clipped, remarks)
+    return Rendered(draft.under("" if remarks.failures else order.key), clipped, remarks)
 
 
 def render_part(task: tuple[Rows, float], setup: Setup, root: Path) -> Part:
-    (rows, floor), part = task, Part(draft_path(root).with_suffix(".npy"), Remarks())
-    np.save(part.path, _block(rows, setup, floor, part.remarks))
+    (rows, floor), part = task, Part(draft_path(root), Remarks())
+    with written_whole(part.path) as partial, partial.open("wb") as file:
+        np.savez(file, samples=_block(rows, setup, floor, part.remarks))
     return part
 
 

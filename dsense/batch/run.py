@@ -37,6 +37,7 @@ from dsense.masks import speech_dominates
 from dsense.outcome import Outcome, counted
 from dsense.outputs import OutputFolder
 from dsense.pipeline import Pipeline
+from dsense.places import as_path
 from dsense.report.files import REPORT_FILES, STUDY_FILES, write_reports
 from dsense.scores.summary import NOISY, ORACLE, STACKER, margin
 from dsense.store import description
@@ -61,8 +62,10 @@ def run(
     go in figures/. `speech` is clean speech for a synthesis that reconstructs, in place of the
     training set's.
     """
-    pipeline, root = Pipeline.load(pipeline), Path(out)
-    training, testing = (read_corpus(Path(x), allow_commands=allow_commands) for x in (train, test))
+    pipeline, root = Pipeline.load(pipeline), as_path(out)
+    training, testing = (
+        read_corpus(as_path(x), allow_commands=allow_commands) for x in (train, test)
+    )
     training.require_pairs()
     testing.require_pairs()
     pipeline.check()
@@ -84,7 +87,7 @@ def run(
     check_model_folder(root / "model", pipeline)
     description.check_destination(root / "test.zarr", pipeline.stft)
 
-    with Cluster(**where) as cluster:
+    with Cluster(**where) as cluster, reports.held():
         clean = given_speech(cluster, speech, trainees, allow_commands)
         if not clean:
             enough_speech(cluster, training, trainees)

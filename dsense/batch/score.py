@@ -22,6 +22,7 @@ from dsense.manifests.corpus import Corpus
 from dsense.manifests.inputs import read_corpus
 from dsense.outcome import Outcome, counted
 from dsense.outputs import OutputFolder
+from dsense.places import as_path
 from dsense.report.files import REPORT_FILES, write_reports
 from dsense.scores import perceptual
 from dsense.scores.distortion import METRICS, Distortion, SilentReferenceError
@@ -55,10 +56,10 @@ def score(
     if reference is None:
         raise DsenseError("SDR and SI-SDR need the clean speech. Give it with --reference.")
     others = perceptual.checked([metrics] if isinstance(metrics, str) else metrics, METRICS)
-    corpus = read_corpus(Path(reference), side="clean", allow_commands=allow_commands)
+    corpus = read_corpus(as_path(reference), side="clean", allow_commands=allow_commands)
     given = [enhanced] if isinstance(enhanced, str | os.PathLike) else enhanced
-    systems = _systems([Path(path) for path in given], corpus)
-    folder = None if out is None else OutputFolder(Path(out), overwrite=overwrite)
+    systems = _systems([as_path(path) for path in given], corpus)
+    folder = None if out is None else OutputFolder(as_path(out), overwrite=overwrite)
     if folder:
         folder.check(REPORT_FILES, corpus.files())
 

@@ -18,6 +18,7 @@ from dsense.manifests.corpus import Corpus, Recording
 from dsense.manifests.inputs import read_corpus
 from dsense.outputs import OutputFolder
 from dsense.pipeline import Pipeline
+from dsense.places import is_within
 from dsense.storage import digest
 
 _CALIBRATION_FILES = 12
@@ -45,15 +46,15 @@ def read_input(
 ) -> Corpus:
     """List INPUT, less any member's folder or output folder that lies within it."""
     folders = member_folders(pipeline, source.absolute()).values() if source.is_dir() else []
-    within = (each for each in folders if source.resolve() in each.root.resolve().parents)
+    within = (each for each in folders if is_within(each.root, source))
     made = (path for each in within if each.root.name != "noisy" for path in each.files.values())
     skip = {*(out.written_within(source) if out else ()), *(path.resolve() for path in made)}
     corpus = read_corpus(source, skip=skip, allow_commands=allow_commands)
-    if not out or corpus.has_clean or source.resolve() not in (root := out.root.resolve()).parents:
+    if not out or corpus.has_clean or not is_within(out.root, source):
         return corpus
     kept, others = [], list(corpus.other_files)
     for each in corpus.recordings:
-        if root in each.noisy.path.resolve().parents:
+        if is_within(each.noisy.path, out.root):
             others.append(each.noisy.path)  # the user's, so never to be replaced
         else:
             kept.append(each)

@@ -14,11 +14,13 @@ from dsense.batch.holdout import hold_out
 from dsense.batch.signals import Setup
 from dsense.batch.training_data import CheckpointFile, StoreData
 from dsense.errors import DsenseError, Failure, StoreError
+from dsense.locks import sole_writer
 from dsense.manifests.corpus import Corpus
 from dsense.manifests.inputs import read_corpus
 from dsense.model import Model, bundled, check_destination
 from dsense.outcome import Outcome, counted
 from dsense.pipeline import Pipeline
+from dsense.places import as_path, is_path
 from dsense.scores.summary import margin
 from dsense.stackers.base import Parent
 from dsense.storage import digest
@@ -46,18 +48,19 @@ def train(
     clean speech for a synthesis that reconstructs, in place of the store's.
     """
     chosen = None if pipeline is None else Pipeline.load(pipeline)
-    opened = Store(Path(store))
+    opened = Store(as_path(store))
     _require_pairs(opened)
     described = opened.description
     chosen = chosen or Pipeline.from_tables(
         described.pipeline_name, described.pipeline, opened.path
     )
-    check_model_folder(Path(model), chosen)
-    with Cluster(**where) as cluster:
+    check_model_folder(as_path(model), chosen)
+    with Cluster(**where) as cluster, sole_writer(as_path(model), ".lock"):
+        cluster.require_visible(opened.path)
         clean = given_speech(cluster, speech, [chosen], allow_commands) or stored_speech(
             opened, [chosen]
         )
-        return fit_model(cluster, opened, Path(model), chosen, clean)
+        return fit_model(cluster, opened, as_path(model), chosen, clean)
 
 
 def given_speech(
@@ -74,7 +77,7 @@ def given_speech(
             f'--speech is for a [synthesis] with method = "gmm", which the pipeline '
             f"{pipelines[0].name} does not have. Leave it out."
         )
-    corpus = read_corpus(Path(speech), side="clean", allow_commands=allow_commands)
+    corpus = read_corpus(as_path(speech), side="clean", allow_commands=allow_commands)
     return enough_speech(cluster, corpus, pipelines)
 
 
@@ -109,7 +112,7 @@ def _most_components(pipelines: Sequence[Pipeline]) -> int:
 def check_model_folder(folder: Path, pipeline: Pipeline) -> None:
     check_destination(folder)
     for name, member in pipeline.enhancers.items():
-        paths = (path.resolve() for _, path in member if isinstance(path, Path))
+        paths = (path.resolve() for _, path in member if is_path(path))
         if any(folder.resolve() in (path, path.parent) for path in paths):
             raise DsenseError(
                 f"{folder}: holds the member {name}, which training would replace. "
@@ -170,7 +173,7 @@ def check_trainable(pipeline: Pipeline) -> Model | None:
     if not (parent := pipeline.stacker.parent):
         return None
     try:
-        return Model.load(parent if isinstance(parent, Path) else bundled(parent))
+        return Model.load(bundled(parent) if isinstance(parent, str) else parent)
     except DsenseError as error:
         raise DsenseError(f"The pipeline {pipeline.name} starts from {parent}: {error}") from None
 

@@ -14,7 +14,7 @@ from dsense.batch.partitions import Partitions, add_up, frames_per_partition
 from dsense.batch.signals import Setup, Signals
 from dsense.batch.validation import Validation
 from dsense.stackers.base import Arrays, Checkpoint, Parent, Split, SumOver
-from dsense.storage import digest, written_whole
+from dsense.storage import digest, read_arrays, written_whole
 from dsense.store.cells import StoredRow
 
 
@@ -25,12 +25,9 @@ class CheckpointFile:
         self.path, self._key = folder / ".checkpoint.npz", key
 
     def load(self) -> Arrays | None:
-        with (
-            suppress(OSError, EOFError, KeyError, ValueError, zipfile.BadZipFile),
-            np.load(self.path, allow_pickle=False) as archive,
-        ):
-            if str(archive["key"]) == self._key:
-                return dict(archive)
+        with suppress(OSError, EOFError, KeyError, ValueError, zipfile.BadZipFile):
+            if str((arrays := read_arrays(self.path))["key"]) == self._key:
+                return arrays
         return None
 
     def save(self, arrays: Arrays) -> None:

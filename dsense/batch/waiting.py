@@ -11,6 +11,10 @@ _PATIENCE_SECONDS = 20
 _MORE_MEMORY = "Give each more, with a higher --memory-limit or fewer --workers."
 
 
+class WorkerDiedError(DsenseError):
+    """Every worker that was given some task died."""
+
+
 class Finishing:
     """Hands back the futures added to it, as they finish."""
 
@@ -45,7 +49,9 @@ def error_of(future: Future) -> Exception | None:
     """What a finished future raised."""
     error = future.exception()
     if isinstance(error, KilledWorker):
-        return DsenseError(f"workers kept dying, most likely for lack of memory. {_MORE_MEMORY}")
+        return WorkerDiedError(
+            f"workers kept dying, most likely for lack of memory. {_MORE_MEMORY}"
+        )
     return error
 
 

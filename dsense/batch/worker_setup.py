@@ -7,7 +7,7 @@ import sys
 
 from distributed import Worker, WorkerPlugin
 
-from dsense.processes import kill_all
+from dsense import processes
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # glibc's malloc.h
 
@@ -29,9 +29,10 @@ class WorkerSetup(WorkerPlugin):
         ):
             sampler.stop()
         keep_freed_memory(64 << 20)
+        processes.limit_memory(worker.memory_manager.memory_limit)
 
     def teardown(self, worker: Worker) -> None:
-        kill_all()
+        processes.kill_all()
 
 
 def keep_freed_memory(most_bytes: int) -> None:

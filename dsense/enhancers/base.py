@@ -9,6 +9,7 @@ from typing import Any, ClassVar, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from dsense.places import is_path
 from dsense.settings import Settings
 from dsense.stft import Stft, power
 
@@ -57,7 +58,7 @@ class Enhancer(Settings):
 
     def files(self) -> dict[str, Path]:
         """The settings that name a file; a saved model takes a copy of each."""
-        return {key: value for key, value in self if isinstance(value, Path)}
+        return {key: value for key, value in self if is_path(value)}
 
     def identity(self) -> dict[str, Any]:
         """Everything but the audio that the output depends on, as JSON values."""

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import subprocess
 import tempfile
 from pathlib import Path
 
@@ -14,7 +13,7 @@ from dsense.audio.encodings import Encoding
 from dsense.audio.resampling import resample
 from dsense.enhancers.outside import BlackBox
 from dsense.errors import AudioError, DsenseError, MemberError
-from dsense.processes import crashed, last_words, run_for, timed_out
+from dsense.processes import crashed, last_words, run_for
 
 
 class Command(BlackBox):
@@ -71,11 +70,8 @@ class Command(BlackBox):
         return shutil.which(name if Path(name).name == name else str(self.directory / name))
 
     def _run(self, words: list[str], log: Path) -> None:
-        try:
-            with log.open("wb") as output:
-                options = {"cwd": self.directory, "stdout": output, "stderr": output}
-                status = run_for(self.timeout_seconds, words, **options)
-        except subprocess.TimeoutExpired:
-            raise timed_out(self.timeout_seconds) from None
+        with log.open("wb") as output:
+            options = {"cwd": self.directory, "stdout": output, "stderr": output}
+            status = run_for(self.timeout_seconds, words, **options)
         if status:
             raise crashed(status, log)

@@ -11,6 +11,7 @@ from dsense.enhancers.folder import Folder
 from dsense.enhancers.function import Function
 from dsense.enhancers.outside import Absent, Outside
 from dsense.errors import DsenseError
+from dsense.places import is_path, joined
 from dsense.settings import unknown
 
 ENTRY_POINT_GROUP = "dsense.enhancers"
@@ -48,7 +49,7 @@ def saved(name: str, table: dict[str, Any], folder: Path, where: str) -> Enhance
         raise DsenseError(f"{where}: {unknown('enhancer', method, ENHANCERS)}")
     enhancer = kinds[method].parse(settings, where)
     return enhancer.model_copy(
-        update={key: folder / path for key, path in enhancer if isinstance(path, Path)}
+        update={key: joined(folder, path) for key, path in enhancer if is_path(path)}
     )
 
 

@@ -23,6 +23,7 @@ from dsense.enhancers.alignment import (
 from dsense.enhancers.base import Segment
 from dsense.enhancers.outside import Outside
 from dsense.errors import MemberError
+from dsense.places import joined
 
 _CALIBRATION_RATE_HZ = 16_000
 
@@ -38,7 +39,7 @@ class Folder(Outside):
 
     def root(self, source: Path) -> Path:
         beside = source if source.is_dir() else source.parent
-        return self.directory / self.folder.replace("{input}", str(beside))
+        return joined(self.directory, self.folder.replace("{input}", str(beside)))
 
     def enhance(self, segments: Sequence[Segment]) -> list[NDArray]:
         raise MemberError("it has only the files in its folder")

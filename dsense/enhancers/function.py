@@ -14,7 +14,7 @@ from pydantic import Field, JsonValue
 from dsense.enhancers import function_host
 from dsense.enhancers.outside import BlackBox
 from dsense.errors import DsenseError, MemberError
-from dsense.processes import crashed, kill_tree, start, timed_out
+from dsense.processes import crashed, kill_tree, start, watched
 
 _MOST_HOSTS = 16
 
@@ -66,28 +66,16 @@ class Function(BlackBox):
         return list(map(str, self.options.values()))
 
     def call(self, samples: NDArray) -> NDArray:
-        host, late = self._host(), threading.Event()
+        host, request = self._host(), {"rate_hz": self.rate_hz, "options": self.options}
         assert host.stdin and host.stdout
-
-        def give_up() -> None:
-            late.set()
-            kill_tree(host)
-
-        alarm = threading.Timer(self.timeout_seconds, give_up)
-        alarm.daemon = True
-        alarm.start()
         try:
-            function_host.send(
-                host.stdin, {"rate_hz": self.rate_hz, "options": self.options}, samples
-            )
-            header, output = function_host.receive(host.stdout)
+            with watched(host, self.timeout_seconds):
+                function_host.send(host.stdin, request, samples)
+                header, output = function_host.receive(host.stdout)
         except (EOFError, OSError):
             with suppress(subprocess.TimeoutExpired):
                 host.wait(5)  # for its own exit status
-            status = _hosts.stop(self.instance_key)
-            raise timed_out(self.timeout_seconds) if late.is_set() else crashed(status) from None
-        finally:
-            alarm.cancel()
+            raise crashed(_hosts.stop(self.instance_key)) from None
         if "error" in header:
             raise MemberError(f"it raised {header['error']}")
         return output

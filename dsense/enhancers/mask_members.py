@@ -16,8 +16,9 @@ from dsense import pitch
 from dsense.enhancers.base import Segment, SpectralEnhancer
 from dsense.errors import DsenseError
 from dsense.kernel_machines.bank import Bank
+from dsense.places import PathSetting, stamp
 from dsense.stft import Stft
-from dsense.storage import file_digest, stamp
+from dsense.storage import file_digest, read_arrays
 
 
 class _Refiltering(SpectralEnhancer):
@@ -57,7 +58,7 @@ class TrainedRvm(_Refiltering):
 
     version: ClassVar[int] = 1
 
-    model: Path
+    model: PathSetting
 
     @property
     def stft(self) -> Stft:
@@ -94,5 +95,4 @@ class TrainedRvm(_Refiltering):
 
 @functools.lru_cache(maxsize=4)
 def _load_bank(path: Path, _stamp: str) -> tuple[Bank, str]:
-    with np.load(path, allow_pickle=False) as archive:
-        return Bank.of(archive), file_digest(path)
+    return Bank.of(read_arrays(path)), file_digest(path)

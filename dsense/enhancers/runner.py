@@ -17,7 +17,7 @@ from dsense.enhancers.outside import BlackBox
 from dsense.errors import AudioError, Failure, MemberError
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Source:
     """Where a row's audio is. `premade` has the files of the members that are folders."""
 

@@ -16,9 +16,10 @@ from dsense import speech_prior
 from dsense.elementary import ONE, inline, kernel, log
 from dsense.enhancers.base import GainEnhancer, Segment
 from dsense.enhancers.noise import track_noise
+from dsense.places import PathSetting, stamp
 from dsense.speech_prior import Mixture, SpeechPrior
 from dsense.stft import Stft
-from dsense.storage import file_digest, stamp
+from dsense.storage import file_digest
 
 # Noise power is exponential: these are the bias and the variance of its logarithm.
 _LOG_NOISE_BIAS = -np.euler_gamma
@@ -32,7 +33,7 @@ class Vts(GainEnhancer):
 
     version: ClassVar[int] = 1
 
-    prior: Path | None = None
+    prior: PathSetting | None = None
     error_variance: float = Field(default=0.01, gt=0, le=10)
 
     @property

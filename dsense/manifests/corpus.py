@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -11,12 +10,15 @@ from typing import NamedTuple
 
 from dsense.audio.locations import Location
 from dsense.errors import DsenseError, Failure
+from dsense.places import is_url, joined, stamps
 
 SIDES = ("noisy", "clean")
 _PATHS_TRIED = 200
+# A manifest may come from anyone, and must not have us call any address that it likes.
+_STORES = ("s3", "s3a", "gs", "gcs", "az", "abfs", "file")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Recording:
     id: str
     noisy: Location
@@ -34,7 +36,7 @@ class Enhanced(NamedTuple):
 
     @property
     def path(self) -> str:
-        return os.fspath(self.root / self.name)
+        return str(self.root / self.name)
 
     @property
     def seconds(self) -> float:
@@ -128,17 +130,23 @@ def seconds_in(value: object, name: str) -> float | None:
 
 def locate(text: str, base: Path) -> Path:
     """Windows writes backslashes."""
-    if "\0" in text or "://" in text:
+    if "\0" in text:
         raise EntryError(f"{text!r} is not the path of a file.")
-    return base / text.replace("\\", "/")
+    if is_url(text) and text.partition(":")[0] not in _STORES:  # and it may hold a token
+        raise EntryError(f"a manifest's URL must start with one of {', '.join(_STORES)}.")
+    return joined(base, text.replace("\\", "/"))
 
 
 def likeliest_base(bases: Sequence[Path], texts: Iterable[object]) -> Path:
     """The first from which most of the paths lead to a file. One serves a whole manifest, or a
     missing file could be taken from elsewhere."""
     paths = (text.replace("\\", "/") for text in texts if isinstance(text, str))
-    some = list(itertools.islice((x for x in paths if not Path(x).is_absolute()), _PATHS_TRIED))
-    return max(bases, key=lambda base: sum(os.path.isfile(base / x) for x in some))  # noqa: PTH113
+    some = list(
+        itertools.islice(
+            (x for x in paths if not (is_url(x) or Path(x).is_absolute())), _PATHS_TRIED
+        )
+    )
+    return max(bases, key=lambda base: len(stamps(joined(base, x) for x in some)))
 
 
 def toolkit_base(manifest: Path, texts: Iterable[object]) -> Path:

@@ -16,6 +16,7 @@ from dsense.manifests.json_lines import JsonFile
 from dsense.tables import NoHeaderError, Table, read_text
 
 MANIFEST_NAME = "manifest.csv"
+_EITHER_SIDE = "[NnCc][OoLl][IiEe][SsAa][YyNn]"  # far quicker than a path for every file
 _JSON_SUFFIXES = {".json", ".jsonl", ".ndjson"}
 
 
@@ -97,7 +98,9 @@ def _without_commands(corpus: Corpus) -> Corpus:
 
 
 def _paired_halves(source: Path) -> list[Path]:
-    folders = [path for path in source.glob("*") if path.name.lower() in SIDES and path.is_dir()]
+    folders = [
+        path for path in source.glob(_EITHER_SIDE) if path.name.lower() in SIDES and path.is_dir()
+    ]
     halves = {folder.name.lower(): folder for folder in folders}
     return [halves[side] for side in SIDES] if len(halves) == len(SIDES) else []
 

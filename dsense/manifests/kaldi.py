@@ -36,7 +36,8 @@ def is_data_folder(folder: Path) -> bool:
 
 
 def read(path: Path) -> Corpus:
-    siblings = sorted(each for each in path.parent.iterdir() if each.is_file())
+    named = (x for x in path.parent.iterdir() if x.name == _SEGMENTS or _CARRIED.fullmatch(x.name))
+    siblings = sorted(each for each in named if each.is_file())
     carried = [each for each in siblings if _CARRIED.fullmatch(each.name)]
     tables = {each.name: {key: rest for _, key, rest in _lines(each)} for each in carried}
     segments = path.with_name(_SEGMENTS)

@@ -19,6 +19,7 @@ from dsense.manifests.corpus import (
     toolkit_base,
 )
 from dsense.manifests.json_lines import Entry, JsonFile
+from dsense.places import is_url
 
 KEYS = ("sources", "recording", "tracks", "supervisions", "features")
 
@@ -64,7 +65,7 @@ def _recording(entry: Entry, manifest: Path, base: Path) -> Recording:
         channels = tuple(map(_channels_of(recording).index, _listed(entry["channel"])))
         times = (seconds_in(entry[key], key) for key in ("start", "duration"))
         span, columns = Span(next(times), next(times), channels), _columns(entry)
-    if len(feeds) == 1 and isinstance(feeds[0], Path):
+    if len(feeds) == 1 and not isinstance(feeds[0], str):
         location = Location(feeds[0], span)
     elif feeds:
         location = Location(manifest, span, feeds)
@@ -74,9 +75,9 @@ def _recording(entry: Entry, manifest: Path, base: Path) -> Recording:
 
 
 def _feed(source: Entry, base: Path) -> Path | str:
-    if source["type"] not in ("file", "command"):
+    if source["type"] not in ("file", "url", "command"):
         raise EntryError(f"a source of the type {source['type']!r} is not read. Save it as a file.")
-    return locate(source["source"], base) if source["type"] == "file" else str(source["source"])
+    return str(source["source"]) if source["type"] == "command" else locate(source["source"], base)
 
 
 def _channels_of(recording: Entry) -> list[int]:
@@ -123,7 +124,8 @@ def _entry(entry: Entry, output: Enhanced) -> Entry:
 
 
 def _pointing(recording: Entry, channels: list[int], output: Enhanced) -> Entry:
-    new: Entry = {"sources": [{"type": "file", "channels": channels, "source": output.path}]}
+    kind = "url" if is_url(output.path) else "file"
+    new: Entry = {"sources": [{"type": kind, "channels": channels, "source": output.path}]}
     if "channel_ids" in recording:
         new["channel_ids"] = sorted(channels)
     if not recording.get("transforms"):

@@ -1,6 +1,7 @@
 """NeMo's manifests: a JSON object for each utterance, with an audio_filepath."""
 
 import os
+import re
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
@@ -20,6 +21,7 @@ from dsense.manifests.corpus import (
     toolkit_base,
 )
 from dsense.manifests.json_lines import Entry, JsonFile
+from dsense.places import is_remote
 
 KEY = "audio_filepath"
 
@@ -56,9 +58,9 @@ def _location(entry: Entry, base: Path) -> Location:
 def _ids_by_path(folder: Path, locations: Mapping[str, Location]) -> dict[str, str]:
     """From the lowest folder that holds both the manifest and the file, so that other entries have
     no say. A segment adds its times in ms."""
-    folder, names = Path(os.path.normpath(folder)), {}
+    folder, names = _plain(folder), {}
     for place, location in locations.items():
-        path = Path(os.path.normpath(location.path))
+        path = _plain(location.path)
         names[place] = path.relative_to(os.path.commonpath([folder, path.parent])).as_posix()
     by_name, spans = ids_of(names.values()), dict[str, set[Span | None]]()
     for place, name in names.items():
@@ -71,6 +73,13 @@ def _ids_by_path(folder: Path, locations: Mapping[str, Location]) -> dict[str, s
             stop = _milliseconds(start + span.seconds) if span.seconds else "end"
             ids[place] += f"_{_milliseconds(start)}-{stop}"
     return ids
+
+
+def _plain(path: Path) -> Path:
+    """A URL reads as a path that starts with its bucket."""
+    return Path(
+        os.path.normpath(re.sub(r"^[\w+.-]+:/", "", str(path)) if is_remote(path) else path)
+    )
 
 
 def _milliseconds(seconds: float) -> str:

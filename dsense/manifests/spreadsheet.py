@@ -1,7 +1,6 @@
 """dsense's own manifest: CSV or TSV with the columns id, noisy and perhaps clean."""
 
 import difflib
-import os
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -141,7 +140,7 @@ def _rewritten(table: Table, outputs: Mapping[str, Enhanced]) -> list[bytes]:
         # With ./ in front, a name is no formula to a spreadsheet.
         new = {"noisy": output.name if output.name[0].isalnum() else f"./{output.name}"}
         if (clean := cells.get("clean")) and not clean.endswith("|"):
-            new["clean"] = os.fspath(locate(clean, table.path.parent))
+            new["clean"] = str(locate(clean, table.path.parent))
         if cells.get("offset"):
             new["offset"] = "0"
             if clean:

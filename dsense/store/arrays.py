@@ -8,7 +8,9 @@ import numpy as np
 import zarr
 from numpy.typing import NDArray
 from zarr.codecs import BloscCodec
+from zarr.storage import FsspecStore
 
+from dsense.places import is_remote
 from dsense.store import layout
 from dsense.store.description import ATTRIBUTE, LEDGER, Description
 from dsense.store.layout import VARIABLES, Record
@@ -16,15 +18,23 @@ from dsense.store.layout import VARIABLES, Record
 LEDGER_CHUNK_ROWS = 4_096
 
 
+def zarr_store(path: Path) -> Any:
+    if not is_remote(path):
+        return path
+    return FsspecStore.from_url(str(path), {"use_listings_cache": False})
+
+
 class Arrays:
     def __init__(self, path: Path) -> None:
         self._path = path
         # Consolidated shapes may be stale, and Zarr clips writes to them in silence.
-        self._group = zarr.open_group(path, mode="r+", use_consolidated=False)
+        self._group = zarr.open_group(zarr_store(path), mode="r+", use_consolidated=False)
 
     @staticmethod
     def create(path: Path, description: Description) -> None:
-        zarr.open_group(path, mode="a", attributes={ATTRIBUTE: description.model_dump()})
+        zarr.open_group(
+            zarr_store(path), mode="a", attributes={ATTRIBUTE: description.model_dump()}
+        )
 
     def __contains__(self, name: str) -> bool:
         return name in self._group
@@ -95,7 +105,7 @@ class Arrays:
         self._group.update_attributes(attributes)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Consolidated metadata|Object at .* not recognized")
-            zarr.consolidate_metadata(self._path)
+            zarr.consolidate_metadata(zarr_store(self._path))
 
     def _fit(self, name: str, shape: tuple[int, ...], dtype: np.dtype, **creation: Any) -> None:
         if name not in self or self[name].dtype != dtype:

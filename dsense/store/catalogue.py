@@ -2,24 +2,29 @@
 
 import json
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dsense.enhancers.alignment import Misalignment
 from dsense.errors import StoreError
+from dsense.locks import sole_writer
 from dsense.pipeline import Pipeline
 from dsense.stft import Stft
-from dsense.storage import sole_writer
+from dsense.storage import write_text
 from dsense.store import columns
 from dsense.store.arrays import LEDGER_CHUNK_ROWS, Arrays
 from dsense.store.cells import Cells, StoredRow
 from dsense.store.description import LEDGER, Description, check_destination, describe
-from dsense.store.layout import UNDONE, VARIABLES, Layer, Recipes, Record, Row
+from dsense.store.layout import UNDONE, VARIABLES, Layer, Recipes, Record, Row, cell_keys
 
+LOCK = f"{LEDGER}/lock"
+_UPDATING = f"{LEDGER}/updating"
 _SAVE_EVERY_SECONDS = 1.0
 _ROW_COORDINATES = ("recording", "channel", "start_sample", "n_samples", "listed")
 _ROW_MAPPINGS = ("columns", "premade")  # kept as JSON
@@ -65,36 +70,52 @@ class Store:
     def writing(cls, path: Path, stft: Stft) -> Iterator["Store"]:
         """Open or create a store, as its only driver."""
         check_destination(path, stft)
-        with sole_writer(path, f"{LEDGER}/lock"):
+        with sole_writer(path, LOCK):
             if describe(path) is None:
                 Arrays.create(path, Description(stft=stft))
             store = cls(path)
-            for partial in path.rglob("*.partial"):
-                partial.unlink()
             try:
                 yield store
             finally:
-                store._save_records()
+                store.save_records()
 
     def cells(self) -> Cells:
         """What a worker needs to read and write cells."""
         description = self.description
         return Cells(self.path, description.stft, description.rows_per_shard, self._places)
 
-    def stored_rows(self, recipes: Recipes | None = None) -> list[StoredRow]:
-        """Every row, with the checksums of its cells that are up to date.
+    def stored_rows(
+        self, recipes: Recipes | None = None, indices: range | None = None
+    ) -> list[StoredRow]:
+        """Every row, or those of the `indices` that exist, with the checksums of its cells that are
+        up to date.
 
         Given `recipes`, a layer that they name counts only if it was made by the same recipe.
         """
-        wanted, stored = _merged(self.description.recipes, recipes or {}), []
-        for index, row in enumerate(self.rows):
-            checksums = {}
-            for layer, place in self._places.items():
-                key, checksum = self._tables[f"{LEDGER}/{layer.variable}"][(index, *place)].tolist()
-                if key and key == row.key(layer, wanted):
-                    checksums[layer] = checksum
-            stored.append(StoredRow(index, row, checksums))
-        return stored
+        span = slice(None) if indices is None else slice(indices.start, indices.stop)
+        rows, wanted = self.rows[span], _merged(self.description.recipes, recipes or {})
+        checksums: list[dict[Layer, int]] = [{} for _ in rows]
+        for layer in self._places:
+            records, keys = self._records(layer)[span].tolist(), cell_keys(rows, layer, wanted)
+            for own, (key, checksum), right in zip(checksums, records, keys, strict=False):
+                if key and key == right:
+                    own[layer] = checksum
+        return list(map(StoredRow, range(len(self.rows))[span], rows, checksums))
+
+    def unfinished(self, layers: Container[Layer], labels: Container[str]) -> list[int]:
+        """The rows with a stale cell, and those of the `labels` that lack one of the `layers`."""
+        is_given = np.array([row.label in labels for row in self.rows])
+        is_due = np.zeros(len(self.rows), bool)
+        for layer in self._places:
+            keys = self._records(layer)[: len(self.rows), 0]
+            right = np.array(cell_keys(self.rows, layer, self.description.recipes), np.uint64)
+            is_due |= (keys != right) & ((keys != 0) | (is_given & (layer in layers)))
+        return np.flatnonzero(is_due).tolist()
+
+    def _records(self, layer: Layer) -> NDArray:
+        """(row, 2): keys and checksums."""
+        table, place = self._tables[f"{LEDGER}/{layer.variable}"], self._places[layer]
+        return table[:, place[0]] if place else table
 
     def update(
         self,
@@ -104,15 +125,19 @@ class Store:
         pipeline: Pipeline,
         *,
         only_add: bool,
+        rewrite: bool,
     ) -> None:
         """Make room for `rows` in `layers`.
 
         Unless `only_add`, other rows become unlisted, and `pipeline` becomes the store's own.
+        With nothing to change, the coordinates are written only to `rewrite` them.
         """
-        known = {row.label: replace(row, listed=only_add and row.listed) for row in self.rows}
+        known, given = {row.label: row for row in self.rows}, {row.label for row in rows}
+        for label in () if only_add else known.keys() - given:
+            known[label] = replace(known[label], listed=False)
         for row in rows:
             known[row.label] = self._succeeding(known.get(row.label), row, only_add)
-        self.rows, old = list(known.values()), self.description
+        old_rows, self.rows, old = self.rows, list(known.values()), self.description
         names = dict.fromkeys(name for row in self.rows for name in row.columns)
         keeps_pipeline = only_add and old.pipeline
         self.description = Description(
@@ -128,6 +153,10 @@ class Store:
             pipeline_name=old.pipeline_name if keeps_pipeline else pipeline.name,
             pipeline=old.pipeline if keeps_pipeline else pipeline.tables(),
         )
+        marker = self.path / _UPDATING
+        if (self.rows, self.description) == (old_rows, old) and not (rewrite or marker.exists()):
+            return
+        write_text(marker, "")
         for name in set(old.columns.values()) - set(self.description.columns.values()):
             self._arrays.delete(name)
         for name in self.description.variables:
@@ -135,6 +164,7 @@ class Store:
         for name in UNDONE:
             self._arrays.fit_undone(name, self.description)
         self._arrays.publish(self.description, self._write_coordinates())
+        marker.unlink()
         self._read_records()
 
     def record(
@@ -153,12 +183,12 @@ class Store:
                     self._tables[name][(index, *self._places[layer])] = value
                     self._unsaved.add((name, index // LEDGER_CHUNK_ROWS))
         if time.monotonic() - self._saved_at > _SAVE_EVERY_SECONDS:
-            self._save_records()
+            self.save_records()
 
     def _succeeding(self, old: Row | None, new: Row, only_add: bool) -> Row:
         """An input that says nothing of a row's clean side or columns does not take them away."""
-        if old is None:
-            return new
+        if old is None or old == new:
+            return old or new
         if old.noisy_digest == new.noisy_digest:
             clean = new if new.clean_digest else old
             columns = new.columns or old.columns
@@ -176,7 +206,7 @@ class Store:
             )
         return new
 
-    def _save_records(self) -> None:
+    def save_records(self) -> None:
         # The ledger goes last: a cell that it calls finished has everything else saved.
         for name, chunk in sorted(self._unsaved, key=lambda each: each[0].startswith(LEDGER)):
             rows = slice(chunk * LEDGER_CHUNK_ROWS, (chunk + 1) * LEDGER_CHUNK_ROWS)
@@ -199,12 +229,12 @@ class Store:
             return []
         fields = {field: self._arrays.read(name).tolist() for field, name in _ROW_ARRAYS.items()}
         for field in _ROW_MAPPINGS:
-            fields[field] = list(map(json.loads, fields[field][: self.description.n_rows]))
-        rows = [
-            Row(**{field: values[index] for field, values in fields.items()})
-            for index in range(self.description.n_rows)
-        ]
-        if not all(row.label and row.n_samples for row in rows):  # a lost chunk reads as blanks
+            fields[field] = list(map(cache(json.loads), fields[field][: self.description.n_rows]))
+        n_rows = self.description.n_rows
+        rows = list(map(Row, *(fields[name][:n_rows] for name in Row.__annotations__)))
+        if len(rows) < n_rows or not all(
+            row.label and row.n_samples for row in rows
+        ):  # a lost chunk reads as blanks
             raise ValueError("rows are missing")
         return rows
 

@@ -11,15 +11,17 @@ import zarr
 from numpy.typing import NDArray
 
 from dsense.errors import StoreError
+from dsense.places import stamps
 from dsense.stft import Stft
-from dsense.store.layout import VARIABLES, Layer, Recipes, Record, Row, checksum
+from dsense.store.arrays import zarr_store
+from dsense.store.layout import VARIABLES, Layer, Recipes, Record, Row, cell_keys, checksum
 
 # What Zarr and Blosc raise on bytes that are not what they wrote.
 _UNDECODABLE = (IndexError, OSError, RuntimeError, ValueError)
 _BUFFER_BYTES = 100e6
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class StoredRow:
     """A row, its place in the store, and the checksum of each of its up-to-date cells."""
 
@@ -49,7 +51,7 @@ class Cells:
             pass
         raise StoreError(
             f"{self.path}: the {layer.title} for {stored.row.label} is missing or damaged. "
-            f"Run `dsense extract` again to recompute it."
+            f"Run `dsense extract --verify` to recompute it."
         )
 
     def region(self, rows: int | slice, layer: Layer, length: int | None = None) -> tuple:
@@ -58,9 +60,15 @@ class Cells:
     def length(self, row: Row, layer: Layer) -> int:
         return VARIABLES[layer.variable].cell_shape(self.stft, row.n_samples)[0]
 
+    def shard_name(self, shard: int, layer: Layer) -> str:
+        """Its file's path in the store, by Zarr's default encoding of chunk keys."""
+        rest = (0, 0) if VARIABLES[layer.variable].is_mask else (0,)
+        return "/".join(map(str, (layer.variable, "c", shard, *self.places[layer], *rest)))
+
     def array(self, layer: Layer) -> zarr.Array:
         if layer.variable not in self._arrays:
-            self._arrays[layer.variable] = zarr.open_array(self.path / layer.variable, mode="r+")
+            place = zarr_store(self.path / layer.variable)
+            self._arrays[layer.variable] = zarr.open_array(place, mode="r+")
         return self._arrays[layer.variable]
 
 
@@ -70,7 +78,7 @@ class Shard:
     def __init__(self, cells: Cells, rows: Sequence[StoredRow], recipes: Recipes) -> None:
         self._cells, self._recipes = cells, recipes
         self._buffer: dict[Layer, dict[int, NDArray]] = defaultdict(dict)
-        self._buffered_bytes = 0
+        self._buffered_bytes, self._number = 0, rows[0].index // cells.rows_per_shard
         self.records: dict[tuple[int, Layer], Record] = {}
         """Changes for the driver's ledger; complete after `flush`."""
         intact = {layer: self._empty_all_but_intact(rows, layer) for layer in cells.places}
@@ -90,7 +98,7 @@ class Shard:
 
     def put(self, stored: StoredRow, layer: Layer, cell: NDArray) -> None:
         self._buffer[layer][stored.index] = cell
-        key = stored.row.key(layer, self._recipes)
+        [key] = cell_keys([stored.row], layer, self._recipes)
         self.records[stored.index, layer] = Record(key, checksum(cell))
         self._buffered_bytes += cell.nbytes
         if self._buffered_bytes > _BUFFER_BYTES:
@@ -112,14 +120,17 @@ class Shard:
         self._buffer.clear()
         self._buffered_bytes = 0
 
+    def stamps(self) -> dict[str, str]:
+        """Of its files, by name; empty for one that does not exist."""
+        names = [self._cells.shard_name(self._number, layer) for layer in self._cells.places]
+        found = stamps(self._cells.path / name for name in names)
+        return {name: found.get(self._cells.path / name, "") for name in names}
+
     def _empty_all_but_intact(self, rows: Sequence[StoredRow], layer: Layer) -> set[int]:
-        array, place = self._cells.array(layer), self._cells.places[layer]
-        first = rows[0].index
-        position = (first // self._cells.rows_per_shard, *place)
-        position += (0,) * (array.ndim - len(position))
-        file = self._cells.path / layer.variable / array.metadata.encode_chunk_key(position)
+        array, first = self._cells.array(layer), rows[0].index
+        file = self._cells.path / self._cells.shard_name(self._number, layer)
         held: dict[int, NDArray] = {}
-        if file.exists() and any(layer in each.checksums for each in rows):
+        if any(layer in each.checksums for each in rows) and file.exists():
             try:
                 region = self._cells.region(slice(first, first + len(rows)), layer)
                 held = dict(enumerate(np.asarray(array[region]), first))

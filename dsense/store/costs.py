@@ -11,7 +11,7 @@ from dsense.storage import write_text
 from dsense.store.description import LEDGER
 
 _FILE = f"{LEDGER}/costs.json"
-_KEPT = 101
+KEPT_TIMINGS = 101
 
 
 def read_costs(store: Path) -> dict[str, float]:
@@ -25,7 +25,9 @@ def record_costs(store: Path, timings: Sequence[tuple[str, float]]) -> None:
         by_member = defaultdict(list, _read(store))
         for name, seconds_per_hour in timings:
             by_member[name].append(round(seconds_per_hour, 2))
-        write_text(store / _FILE, json.dumps({k: its[-_KEPT:] for k, its in by_member.items()}))
+        write_text(
+            store / _FILE, json.dumps({k: its[-KEPT_TIMINGS:] for k, its in by_member.items()})
+        )
 
 
 def _read(store: Path) -> dict[str, list[float]]:

@@ -1,7 +1,9 @@
 """What a store holds, and how its cells are named. Stores are permanent: all of this is format."""
 
+import hashlib
+import json
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -10,7 +12,6 @@ from numpy.typing import NDArray
 
 from dsense.audio.blocks import BLOCK_SECONDS, OVERLAP_SECONDS
 from dsense.stft import Stft
-from dsense.storage import digest
 
 FORMAT_VERSION = 1
 ROWS_PER_SHARD = 16
@@ -81,7 +82,7 @@ class Record(NamedTuple):
     checksum: int
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Row:
     """One channel of one block of a recording; samples count at the store's rate.
 
@@ -102,16 +103,30 @@ class Row:
     columns: Mapping[str, str] = field(default_factory=dict)
     premade: Mapping[str, str] = field(default_factory=dict)
 
-    def key(self, layer: Layer, recipes: Recipes) -> int:
-        """The key that this row's cell in `layer` ought to have; 0 if it can have none."""
-        variable = VARIABLES[layer.variable]
-        if variable.needs_clean and not self.clean_digest:
-            return 0
-        recipe = recipes[variable.axis][str(layer.label)] if variable.axis else None
-        clean = self.clean_digest if variable.needs_clean else None
-        place = [self.channel, self.start_sample, self.n_samples]
-        files = self.premade if variable.axis == "stacker" else self.premade.get(layer.label or "")
-        return int(digest(layer.variable, recipe, self.noisy_digest, clean, files, place), 16) | 1
+
+def cell_keys(rows: Iterable[Row], layer: Layer, recipes: Recipes) -> list[int]:
+    """The key that each row's cell in `layer` ought to have; 0 if it can have none.
+
+    It is the `digest` of the variable, recipe, noisy audio, clean audio, members' files and place.
+    That is spelt out here, so that what the rows share is hashed once.
+    """
+    variable = VARIABLES[layer.variable]
+    recipe = recipes[variable.axis][str(layer.label)] if variable.axis else None
+    shared = hashlib.sha256(json.dumps([layer.variable, recipe], sort_keys=True)[:-1].encode())
+    is_stacker, keys = variable.axis == "stacker", []
+    for row in rows:
+        if variable.needs_clean and not row.clean_digest:
+            keys.append(0)
+            continue
+        clean = f'"{row.clean_digest}"' if variable.needs_clean else "null"
+        files = row.premade if is_stacker else row.premade.get(layer.label or "")
+        listed = "null" if files is None else json.dumps(files, sort_keys=True)
+        place = f"[{row.channel}, {row.start_sample}, {row.n_samples}]"
+        (own := shared.copy()).update(
+            f', "{row.noisy_digest}", {clean}, {listed}, {place}]'.encode()
+        )
+        keys.append(int.from_bytes(own.digest()[:8]) | 1)
+    return keys
 
 
 def row_label(recording: str, channel: int | None, block: int | None) -> str:

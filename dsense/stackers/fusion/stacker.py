@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, PrivateAttr
 
+from dsense.places import joined
 from dsense.stackers.base import Arrays, Fit, Spectra, Stacker, TrainingData
 from dsense.stackers.fusion.applying import fuse
 from dsense.stackers.fusion.clips import Clips, error_products, trust_from
@@ -42,7 +43,7 @@ class Fusion(Stacker):
 
     @property
     def parent(self) -> str | Path:
-        return self._folder / self.start_from if "/" in self.start_from else self.start_from
+        return joined(self._folder, self.start_from) if "/" in self.start_from else self.start_from
 
     def located(self, folder: Path) -> Self:
         located = self.model_copy()

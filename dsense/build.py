@@ -1,0 +1,23 @@
+"""Which dsense this is, and what it runs on."""
+
+import functools
+import hashlib
+import platform
+from importlib.metadata import version
+from pathlib import Path
+
+_PACKAGES = ("dask", "distributed", "zarr", "numpy", "scipy", "soundfile", "onnxruntime")
+
+
+@functools.cache
+def name() -> str:
+    """With a hash of the source, since a version's number covers many commits."""
+    source = hashlib.sha256()
+    for path in sorted(Path(__file__).parent.rglob("*.py"), key=Path.as_posix):
+        source.update(path.read_text(encoding="utf-8").encode())
+    return f"dsense {version('dsense')}+{source.hexdigest()[:8]}"
+
+
+def versions() -> dict[str, str]:
+    own = {"dsense": name().removeprefix("dsense "), "python": platform.python_version()}
+    return own | {package: version(package) for package in _PACKAGES}

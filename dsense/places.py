@@ -1,0 +1,177 @@
+"""Local paths and fsspec URLs, handled alike.
+
+A URL becomes a `UPath`, which has `Path`'s methods and is typed as one here. Credentials are left
+to the environment and fsspec's own configuration, so no path holds any.
+"""
+
+import functools
+import os
+import re
+import shutil
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated, Any, TypeGuard, cast
+
+from pydantic import PlainSerializer, PlainValidator
+
+from dsense.errors import DsenseError
+
+_URL = re.compile(r"(?P<protocol>[A-Za-z][\w+.-]+)://(?P<host>[^/]*)")
+_SECRET = re.compile(r"://[^/]*:[^/]*@|://[^/]*:[^/@]*[^/@\d][^@]*@|\?.*=")
+
+
+def as_path(given: object) -> Path:
+    if is_path(given):
+        return given
+    text = os.fspath(given) if isinstance(given, os.PathLike) else str(given)
+    if not (url := _URL.match(text)):
+        return Path(text)
+    if _SECRET.search(text):  # and the message must not repeat it
+        raise DsenseError(
+            f"a {url['protocol']}:// URL has a password or a token in it, which would reach stores "
+            f"and logs. Give credentials through the environment or fsspec's configuration."
+        )
+    if url["protocol"] == "file":
+        return Path(text.removeprefix("file://"))
+    return _root(url[0]) / text[url.end() :].strip("/")
+
+
+def is_url(text: str) -> bool:
+    return _URL.match(text) is not None
+
+
+def is_path(value: object) -> TypeGuard[Path]:
+    return isinstance(value, Path) or type(value).__module__.startswith("upath")
+
+
+def is_remote(path: Path) -> bool:
+    return not isinstance(path, Path)
+
+
+PathSetting = Annotated[Path, PlainValidator(as_path), PlainSerializer(str)]
+
+
+def joined(base: Path, other: str | Path) -> Path:
+    """As `base / other` does for local paths: a URL or an absolute path stands alone."""
+    if is_url(text := str(other)):
+        return as_path(other)
+    if not is_remote(base):
+        return base / other
+    return Path(text) if text.startswith("/") else (base / text).resolve()
+
+
+def is_within(path: Path, folder: Path) -> bool:
+    """Whether it is below `folder`, once links are followed."""
+    return str(path.resolve()).startswith(
+        str(folder.resolve()).rstrip("/" + os.sep) + _slash(folder)
+    )
+
+
+def file_system(path: Path) -> tuple[Any, str]:
+    """A remote path's fsspec file system, and its name there."""
+    return cast(Any, path).fs, cast(Any, path).path
+
+
+def stamp(path: Path) -> str:
+    """Size, and modification time or ETag: while they hold, a file is taken to be unchanged."""
+    if is_remote(path):
+        system, name = file_system(path)
+        return _stamp_in(system.info(name))
+    status = path.stat()
+    return f"{status.st_size}@{status.st_mtime_ns}"
+
+
+def size_in(stamp: str) -> int:
+    return int(stamp.partition("@")[0] or 0)
+
+
+def stamps(paths: Iterable[Path], *, with_ctime: bool = False) -> dict[Path, str]:
+    """Of those that exist, with one listing for each remote folder.
+
+    Copying tools put a modification time back, but not a ctime.
+    """
+    found, by_folder = {}, defaultdict[Path, list[Path]](list)
+    for path in paths:
+        if is_remote(path):
+            by_folder[path.parent].append(path)
+            continue
+        try:
+            status = os.stat(path)  # noqa: PTH116 (several times faster)
+        except (OSError, ValueError):
+            continue
+        found[path] = f"{status.st_size}@{status.st_mtime_ns}@{status.st_ctime_ns}"
+        if not with_ctime:
+            found[path] = found[path].rpartition("@")[0]
+    for folder, wanted in by_folder.items():
+        system, name = file_system(folder)
+        with suppress(FileNotFoundError):
+            entries = system.ls(name, detail=True)
+            listed = {x["name"].rpartition("/")[2]: x for x in entries if x["type"] == "file"}
+            found |= {path: _stamp_in(listed[path.name]) for path in wanted if path.name in listed}
+    return found
+
+
+def files_below(folder: Path) -> dict[str, str]:
+    """Every file's stamp, by its path from `folder` with forward slashes."""
+    if is_remote(folder):
+        system, name = file_system(folder)
+        prefix, found = name.rstrip("/") + "/", system.find(name, detail=True).items()
+        return {
+            key.removeprefix(prefix): _stamp_in(x) for key, x in found if key.startswith(prefix)
+        }
+    paths = (Path(top, name) for top, _, names in os.walk(folder) for name in names)
+    return {path.relative_to(folder).as_posix(): each for path, each in stamps(paths).items()}
+
+
+def make_folder(folder: Path) -> None:
+    """An object store has no folders, and its `mkdir` would make a bucket."""
+    if not is_remote(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+
+
+def move(path: Path, target: Path) -> None:
+    """Within one file system. `target` changes at once."""
+    make_folder(target.parent)
+    if not is_remote(path):
+        path.replace(target)
+        return
+    (system, old), (_, new) = file_system(path), file_system(target)
+    system.cp_file(old, new)
+    system.rm_file(old)
+
+
+def remove_tree(folder: Path) -> None:
+    if not is_remote(folder):
+        shutil.rmtree(folder, ignore_errors=True)
+        return
+    system, name = file_system(folder)
+    for each in files_below(folder):  # not `rm`, which reads a name as a pattern
+        system.rm_file(f"{name}/{each}")
+
+
+def _slash(folder: Path) -> str:
+    return "/" if is_remote(folder) else os.sep
+
+
+def _stamp_in(about: Mapping[str, Any]) -> str:
+    versions = (about.get(key) for key in ("ETag", "etag", "mtime", "last_modified", "created"))
+    return f"{about['size']}@{next(filter(None, versions), '')}"
+
+
+@functools.cache
+def _root(url: str) -> Path:
+    from upath import UPath  # slow to import
+
+    try:
+        # Other processes write here too, so no listing may be remembered.
+        root = UPath(f"{url}/", use_listings_cache=False)
+        with suppress(PermissionError):  # it may be open only further down
+            root.fs.ls(root.path)
+    except Exception as error:  # each file system has its own
+        raise DsenseError(
+            f"{url}: cannot be reached ({error}). Check its name and your credentials, and that "
+            f"fsspec's package for it is installed, such as s3fs."
+        ) from None
+    return cast(Path, root)
