@@ -190,20 +190,20 @@ def test_a_member_that_segfaults_hangs_or_eats_memory_costs_that_file_alone(tmp_
     (tmp_path / "wild.py").write_text(
         "import ctypes, time\n"
         "def wild(samples, rate):\n"
-        "    if len(samples) == 9001: ctypes.string_at(0)\n"
-        "    if len(samples) == 9002: time.sleep(600)\n"
-        "    if len(samples) == 9003: held = b'x' * 2_200_000_000; time.sleep(600)\n"
+        "    if round(len(samples) / rate / 5) == 2: ctypes.string_at(0)\n"
+        "    if round(len(samples) / rate / 5) == 4: time.sleep(600)\n"
+        "    if round(len(samples) / rate / 5) == 3: held = b'x' * 2_200_000_000; time.sleep(600)\n"
         "    return samples\n"
     )
-    for length in range(9_000, 9_005):
-        write(tmp_path / f"in/{length}.wav", sentence(0)[:length])
+    for seconds in (1, 5, 10, 15, 20):
+        write(tmp_path / f"in/{seconds}.wav", np.resize(sentence(0), seconds * RATE))
     text = '[enhancers.wild]\nfunction = "wild.py:wild"\ntimeout_seconds = 6'
     (tmp_path / "wild.toml").write_text(text)
     options = {"enhancer": "wild", "pipeline": tmp_path / "wild.toml", **by_hand.on}
     outcome = dsense.enhance(tmp_path / "in", tmp_path / "out", **options)
     failed = causes(outcome)
-    assert outcome.done == 2 and "signal 11" in failed["9001"]
-    assert "after 6 s" in failed["9002"] and "GB of memory" in failed["9003"]
+    assert outcome.done == 2 and "signal 11" in failed["10"]
+    assert "after 6 s" in failed["20"] and "GB of memory" in failed["15"]
 
 
 def test_a_file_that_kills_every_worker_fails_alone(tmp_path, monkeypatch):

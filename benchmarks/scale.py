@@ -1,0 +1,152 @@
+"""How a job grows with the corpus.
+
+    python benchmarks/scale.py growth PAIRS WORK extract|enhance SIZE...
+    python benchmarks/scale.py overhead PAIRS WORK
+    python benchmarks/scale.py training STORE WORK TIMES MEMORY_LIMIT
+
+`growth` cuts one-second utterances out of the benchmark's PAIRS, and runs each size in a process of
+its own, with `fast`. `overhead` takes 400 whole ones, with `ensemble-2013`. `training` gives that
+pipeline's SVM each row of a store so many TIMES. No time includes start-up.
+"""
+
+import itertools
+import os
+import resource
+import shutil
+import subprocess
+import sys
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import soundfile
+from peak_memory import high_water_bytes
+from threadpoolctl import threadpool_limits
+
+import dsense
+from dsense.batch.cluster import Cluster
+from dsense.batch.train import fit_model
+from dsense.enhancers import Segment
+from dsense.masks import power_ratio
+from dsense.pipeline import Pipeline
+from dsense.stackers.linear_svm import LinearSvm
+from dsense.store.catalogue import Store
+
+RATE_HZ, PER_FOLDER = 16_000, 1_000
+RECIPE = """
+import sys, time, xarray as xr, zarr
+started = time.perf_counter()
+xr.open_zarr(sys.argv[1], chunks=None)["mask"].sel(utterance="000/777").dropna("frame").load()
+print(f"  open and read one utterance: {time.perf_counter() - started:.2f} s")
+"""
+
+
+def timed(verb, *args, **options) -> float:
+    started = time.perf_counter()
+    assert not verb(*args, **options, progress=False).failures
+    return time.perf_counter() - started
+
+
+def cut(pairs: Path, folder: Path, size: int) -> None:
+    """Each differs from the others, and a smaller corpus is the start of a larger."""
+    sources = [
+        soundfile.read(x, dtype="int16")[0] for x in sorted(pairs.glob("noisy/*.flac"))[:400]
+    ]
+    for number, samples in zip(range(size), itertools.cycle(sources)):
+        path = folder / f"{number // PER_FOLDER:03d}/{number % PER_FOLDER:03d}.wav"
+        if not path.exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            soundfile.write(path, samples[number // len(sources) :][:RATE_HZ], RATE_HZ)
+
+
+def growth(pairs: str, work: str, verb: str, *sizes: str) -> None:
+    for size in sizes:
+        corpus = Path(work, size)
+        cut(Path(pairs), corpus, int(size))
+        subprocess.run([sys.executable, __file__, "one-size", verb, corpus, size], check=True)
+
+
+def one_size(name: str, corpus: str, size: str) -> None:
+    out, verb = Path(f"{corpus}-{name}"), getattr(dsense, name)
+    options = {"pipeline": "fast"} if name == "extract" else {}
+    with Cluster(workers=2) as cluster:
+        options["client"] = cluster.client
+        timed(verb, Path(corpus, "000"), out, **options)  # loads and compiles
+        shutil.rmtree(out)
+        first, again = (timed(verb, corpus, out, **options) for _ in range(2))
+    print(
+        f"{name} {int(size):,}: {first:.1f} s, or {1e3 * first / int(size):.2f} ms each; "
+        f"with nothing new {again:.2f} s, or {again / first:.1%}; "
+        f"driver {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6:.2f} GB"
+    )
+    files = [path.stat().st_size for path in out.rglob("*") if path.is_file()]
+    print(f"  {len(files):,} files, {sum(files) / 1e9:.2f} GB", flush=True)
+    if name == "extract":
+        subprocess.run([sys.executable, "-c", RECIPE, out], check=True)
+    shutil.rmtree(out)
+
+
+def plain_loop(paths: list[Path], pipeline: Pipeline) -> float:
+    started = time.perf_counter()
+    for path in paths:
+        segment = Segment(path.stem, 0, 0, soundfile.read(path, dtype="float32")[0])
+        noisy = pipeline.stft.analyse(segment.samples)
+        for member in pipeline.enhancers.values():
+            power_ratio(pipeline.stft.analyse(member.enhance([segment])[0]), noisy)
+    return time.perf_counter() - started
+
+
+def overhead(pairs: str, work: str) -> None:
+    corpus, store, pipeline = (
+        Path(work, "whole"),
+        Path(work, "store"),
+        Pipeline.load("ensemble-2013"),
+    )
+    corpus.mkdir(parents=True, exist_ok=True)
+    paths = [Path(shutil.copy(x, corpus)) for x in sorted(Path(pairs).glob("noisy/*.flac"))[:400]]
+    seconds = {}
+    for workers in (1, 2):
+        with Cluster(workers=workers) as cluster:
+            client = cluster.client
+            client.run(plain_loop, paths[:2], pipeline)  # loads and compiles
+            seconds[workers] = timed(dsense.extract, corpus, store, client=client)
+            shutil.rmtree(store)
+            # On the workers, so that it has the same threads and allocator.
+            seconds[-workers] = max(client.run(plain_loop, paths[::workers], pipeline).values())
+    print(
+        f"a plain loop {seconds[-1]:.1f} s; one worker {seconds[1]:.1f} s, {seconds[1] / seconds[-1] - 1:+.0%}"
+    )
+    print(
+        f"two workers are {seconds[1] / seconds[2]:.2f}x one; two plain loops {seconds[-1] / seconds[-2]:.2f}x one"
+    )
+
+
+class Repeated(Store):
+    times = 1
+
+    def stored_rows(self, *args):
+        return [
+            replace(each, row=replace(each.row, label=f"{each.row.label}/{copy}"))
+            for each in super().stored_rows(*args)
+            for copy in range(self.times)
+        ]
+
+
+def training(store: str, work: str, times: str, memory_limit: str) -> None:
+    Repeated.times = int(times)
+    # One C and a loose tolerance, since more passes take more time but no more memory.
+    pipeline = replace(Pipeline.load("ensemble-2013"), stacker=LinearSvm(c=1e-4, tolerance=0.1))
+    with Cluster(workers=2, memory_limit=memory_limit) as cluster:
+        pids, started = cluster.client.run(os.getpid), time.perf_counter()
+        outcome = fit_model(cluster, Repeated(Path(store)), Path(work, "model"), pipeline, None)
+        assert cluster.client.run(os.getpid) == pids, "a worker was restarted"
+        peak = max(map(high_water_bytes, pids.values()))
+    print(
+        f"{outcome.facts['hours']:.1f} hours in {time.perf_counter() - started:.0f} s; a worker's peak {peak / 1e9:.2f} GB"
+    )
+
+
+if __name__ == "__main__":
+    modes = {"growth": growth, "one-size": one_size, "overhead": overhead, "training": training}
+    with threadpool_limits(1):
+        modes[sys.argv[1]](*sys.argv[2:])
