@@ -72,6 +72,7 @@ def slurm_options(workers: int | None, memory_bytes: int | None) -> dict[str, An
         "memory": memory_bytes * cores if memory_bytes else own.get("memory") or f"{4 * cores}GB",
         "walltime": own.get("walltime") if own.get("walltime") != "00:30:00" else "12:00:00",
         "protocol": "tls://",
+        "shared_temp_directory": own.get("shared-temp-directory") or ".",  # for the keys
         "security": Security() if has_keys else Security.temporary(),
         "scheduler_options": _LOOPBACK | (own.get("scheduler-options") or {}),
     }
