@@ -47,6 +47,7 @@ spec:
   concurrencyPolicy: Forbid
   jobTemplate:
     spec:
+      activeDeadlineSeconds: 82800 # the next night goes on from there
       backoffLimit: 3 # a retry resumes
       podFailurePolicy: # but status 1 is a finished run with some bad files
         rules: [{ action: FailJob, onExitCodes: { operator: In, values: [1] } }]

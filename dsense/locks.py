@@ -1,6 +1,5 @@
 """Keeping a second run out of a folder, but never on behalf of a dead one."""
 
-import _thread
 import threading
 import time
 import uuid
@@ -11,15 +10,21 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from dsense.errors import DsenseError
-from dsense.places import file_system, files_below, is_remote, make_folder
+from dsense.places import file_system, files_below, is_remote, make_folder, remove, stamp
 
-LEASE_SECONDS = 20.0
+LEASE_SECONDS = 40.0
 _BEATS_PER_LEASE = 8
+
+
+class _Lease:
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.until = folder, time.monotonic() + LEASE_SECONDS
 
 
 class _Held(threading.local):
     def __init__(self) -> None:
         self.paths: set[str] = set()
+        self.leases: list[_Lease] = []
 
 
 _held = _Held()
@@ -37,6 +42,16 @@ def sole_writer(folder: Path, lock_name: str) -> Iterator[None]:
             yield
         finally:
             _held.paths.remove(path)
+
+
+def require_held() -> None:
+    """Ask before each write that another run could be hurt by."""
+    for lease in _held.leases:
+        if time.monotonic() > lease.until:
+            raise DsenseError(
+                f"{lease.folder}: this run was out of touch for so long that another may have "
+                f"taken over. Run the command again."
+            )
 
 
 @contextmanager
@@ -79,21 +94,28 @@ def _leased(folder: Path, path: Path) -> Iterator[None]:
     for older in before:
         system.rm_file(f"{name}/{older}")
 
-    def beat() -> None:
+    lease, own = _Lease(folder), path / str(number)
+
+    def beat(last: str) -> None:
         while not finished.wait(beat_seconds):
             with suppress(Exception):  # the next beat may get through
-                if list(files_below(path)) != [str(number)]:  # we stalled, and were taken for dead
-                    return _thread.interrupt_main()
+                started = time.monotonic()
+                if started > lease.until or files_below(path) != {own.name: last}:
+                    lease.until = 0  # we stalled, and may have been taken for dead
+                    return
                 system.pipe_file(f"{name}/{number}", uuid.uuid4().bytes)
-        return None
+                last, lease.until = stamp(own), started + LEASE_SECONDS
 
-    (heart := threading.Thread(target=beat, daemon=True)).start()
+    (heart := threading.Thread(target=beat, args=[stamp(own)], daemon=True)).start()
+    _held.leases.append(lease)
     try:
         yield
     finally:
+        _held.leases.remove(lease)
         finished.set()
         heart.join()
-        system.rm_file(f"{name}/{number}")
+        if time.monotonic() < lease.until:
+            remove(own)
 
 
 def _taken(folder: Path) -> DsenseError:

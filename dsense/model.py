@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from dsense.errors import DsenseError
 from dsense.pipeline import Pipeline
-from dsense.places import as_path
+from dsense.places import as_path, remove
 from dsense.settings import unknown
 from dsense.speech_prior import Mixture
 from dsense.stackers.base import Arrays
@@ -80,7 +80,7 @@ class Model:
         }
         write_text(folder / DESCRIPTION, json.dumps(description, indent=2) + "\n")
         for name in older - files:
-            (folder / name).unlink(missing_ok=True)
+            remove(folder / name)
 
     @classmethod
     def load(cls, name_or_path: str | os.PathLike[str] | None = None) -> "Model":

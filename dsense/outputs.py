@@ -12,8 +12,17 @@ from typing import NamedTuple, TypeVar
 
 from dsense.errors import DsenseError, is_fatal
 from dsense.journal import Journal, Receipt
-from dsense.locks import sole_writer
-from dsense.places import is_remote, is_within, make_folder, move, remove_tree, stamp, stamps
+from dsense.locks import require_held, sole_writer
+from dsense.places import (
+    is_remote,
+    is_within,
+    make_folder,
+    move,
+    remove,
+    remove_tree,
+    stamp,
+    stamps,
+)
 from dsense.storage import encoded, file_digest, written_whole
 
 T = TypeVar("T")
@@ -92,6 +101,7 @@ class OutputFolder:
             try:
                 yield
             finally:
+                require_held()
                 remove_tree(drafts)
 
     def ignores_case(self) -> bool:
@@ -120,6 +130,7 @@ class OutputFolder:
                 if self._foreign({name: (self.root / name, stamp(self.root / name))}):
                     raise self._refusal([name])
 
+        require_held()
         errors = self._for_each(is_free, list(drafts))
         free = [name for name in drafts if name not in errors]
         self._journal.add([(name, drafts[name].receipt) for name in free])
@@ -139,7 +150,7 @@ class OutputFolder:
         protected = set(map(_identity, inputs)) if unwanted else set()
         for path in (self.root / name for name in unwanted):
             if is_within(path, self.root) and _identity(path) not in protected:
-                path.unlink()
+                remove(path)
 
     def _for_each(self, action: Callable[[str], None], names: list[str]) -> dict[str, Exception]:
         def attempt(name: str) -> Exception | None:

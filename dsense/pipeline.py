@@ -54,6 +54,8 @@ class Pipeline:
     def load(cls, name_or_path: "str | os.PathLike[str] | Pipeline") -> "Pipeline":
         if isinstance(name_or_path, Pipeline):
             return name_or_path
+        if "://" in str(name_or_path):
+            raise DsenseError("A pipeline is a name or a local file, not a URL.")
         path = _find(Path(name_or_path))
         try:
             tables = tomllib.loads(path.read_text(encoding="utf-8-sig"))

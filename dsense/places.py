@@ -8,6 +8,7 @@ import functools
 import os
 import re
 import shutil
+import time
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -27,6 +28,10 @@ def as_path(given: object) -> Path:
         return given
     text = os.fspath(given) if isinstance(given, os.PathLike) else str(given)
     if not (url := _URL.match(text)):
+        if "::" in text and "://" in text:
+            raise DsenseError(
+                "chained URLs are not read. Give a plain one, such as s3://bucket/in."
+            )
         return Path(text)
     if _SECRET.search(text):  # and the message must not repeat it
         raise DsenseError(
@@ -35,7 +40,9 @@ def as_path(given: object) -> Path:
         )
     if url["protocol"] == "file":
         return Path(text.removeprefix("file://"))
-    return _root(url[0]) / text[url.end() :].strip("/")
+    if isinstance(root := _root(url[0], int(time.monotonic() // 60)), str):
+        raise DsenseError(root)
+    return root / text[url.end() :].strip("/")
 
 
 def is_url(text: str) -> bool:
@@ -142,13 +149,22 @@ def move(path: Path, target: Path) -> None:
     system.rm_file(old)
 
 
+def remove(path: Path) -> None:
+    """If it exists. A remote `unlink` would read the name as a pattern."""
+    with suppress(FileNotFoundError):
+        if is_remote(path):
+            system, name = file_system(path)
+            system.rm_file(name)
+        else:
+            path.unlink()
+
+
 def remove_tree(folder: Path) -> None:
     if not is_remote(folder):
         shutil.rmtree(folder, ignore_errors=True)
         return
-    system, name = file_system(folder)
-    for each in files_below(folder):  # not `rm`, which reads a name as a pattern
-        system.rm_file(f"{name}/{each}")
+    for name in files_below(folder):
+        remove(folder / name)
 
 
 def _slash(folder: Path) -> str:
@@ -160,8 +176,9 @@ def _stamp_in(about: Mapping[str, Any]) -> str:
     return f"{about['size']}@{next(filter(None, versions), '')}"
 
 
-@functools.cache
-def _root(url: str) -> Path:
+@functools.lru_cache
+def _root(url: str, _minute: int) -> Path | str:
+    """Or why not, which is remembered too: a manifest may name it on every line."""
     from upath import UPath  # slow to import
 
     try:
@@ -170,8 +187,8 @@ def _root(url: str) -> Path:
         with suppress(PermissionError):  # it may be open only further down
             root.fs.ls(root.path)
     except Exception as error:  # each file system has its own
-        raise DsenseError(
+        return (
             f"{url}: cannot be reached ({error}). Check its name and your credentials, and that "
             f"fsspec's package for it is installed, such as s3fs."
-        ) from None
+        )
     return cast(Path, root)

@@ -28,6 +28,11 @@ def test_workers_with_no_dsense_or_another_are_named(tmp_path, pairs):
     (tmp_path / "none").mkdir()
     (tmp_path / "none/sitecustomize.py").write_text("import sys\nsys.modules['dsense'] = None\n")
     with HandStarted(tmp_path) as cluster:
+        with (
+            dask.config.set({"dsense.no-workers-timeout": "0.2s"}),
+            pytest.raises(dsense.DsenseError, match="no worker"),
+        ):
+            dsense.enhance(pairs, tmp_path / "out", **cluster.on)
         for name in ("other", "none"):
             cluster.add_workers(1, env={**os.environ, "PYTHONPATH": str(tmp_path / name)})
         with pytest.raises(dsense.DsenseError) as raised:

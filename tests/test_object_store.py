@@ -4,6 +4,7 @@ import io
 import json
 import logging
 import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -11,13 +12,24 @@ import pytest
 import soundfile
 import xarray as xr
 from clusters import HandStarted
-from helpers import RATE, causes, command, encoded, load, read, sentence, with_noise, write
+from helpers import (
+    RATE,
+    causes,
+    command,
+    encoded,
+    load,
+    read,
+    sentence,
+    with_noise,
+    write,
+    write_pairs,
+)
 
 import dsense
 from dsense import locks
 from dsense.audio.files import probe
 from dsense.errors import AudioError
-from dsense.places import as_path
+from dsense.places import as_path, remove
 
 SECRET = "not-a-real-secret-key"
 
@@ -63,27 +75,21 @@ def apart(s3, tmp_path_factory):
         yield cluster
 
 
-def test_a_whole_run_equals_a_local_one_and_keeps_no_secret(
-    s3, apart, pairs, small, store, model, tmp_path, on
-):
+def test_a_whole_run_equals_a_local_one_and_keeps_no_secret(s3, apart, small, tmp_path, on):
+    pairs = write_pairs(tmp_path / "pairs", 4)
     s3.put(f"{pairs.parent}/", "bucket/my pairs", recursive=True)
-    sets = dict.fromkeys(["train", "test"], "s3://bucket/my pairs/pairs.csv")
-    outcome = dsense.run(small, "s3://bucket/run", **sets, **apart.on)
-    assert causes(outcome) == {} and outcome.done == 20
-    xr.testing.assert_equal(load("s3://bucket/run/train.zarr"), load(store))
-    dsense.enhance(pairs, tmp_path, model=model, **on)
-    assert s3.cat("bucket/run/enhanced/u07.wav") == (tmp_path / "u07.wav").read_bytes()
-    again = dsense.extract(sets["train"], "s3://bucket/run/train.zarr", pipeline=small, **apart.on)
-    assert (again.done, again.reused) == (0, 20)
-    assert dsense.inspect("s3://bucket/run").systems == outcome.systems
+    url, store = "s3://bucket/my pairs/pairs.csv", "s3://bucket/run/train.zarr"
+    outcome = dsense.run(small, "s3://bucket/run", train=url, test=url, **apart.on)
+    local = dsense.run(small, tmp_path / "run", train=pairs, test=pairs, **on)
+    assert causes(outcome) == {} and outcome.systems == local.systems
+    assert s3.cat("bucket/run/enhanced/u02.wav") == (tmp_path / "run/enhanced/u02.wav").read_bytes()
     assert not any(SECRET.encode() in x for x in s3.cat(s3.find("bucket/run")).values())
+    assert dsense.extract(url, store, pipeline=small, **apart.on).reused == 4
 
-    s3.rm("bucket/run/train.zarr/oracle/c/1/0/0")
-    assert len(dsense.inspect("s3://bucket/run/train.zarr", verify=True, **apart.on).failures) == 4
-    assert (
-        dsense.extract(sets["train"], "s3://bucket/run/train.zarr", pipeline=small, **apart.on).done
-        == 4
-    )
+    s3.rm("bucket/run/train.zarr/oracle/c/0/0/0")
+    assert len(dsense.inspect(store, verify=True, **apart.on).failures) == 4
+    assert dsense.extract(url, store, pipeline=small, **apart.on).done == 4
+    xr.testing.assert_equal(load(store), load(tmp_path / "run/train.zarr"))
 
 
 def test_a_folder_of_odd_files_resumes_and_spares_others_files(s3, apart, tmp_path):
@@ -158,6 +164,19 @@ def test_a_live_run_keeps_another_out_and_a_dead_one_does_not(s3, monkeypatch):
         other.submit(enter).result()
     s3.pipe("bucket/locked/lock/7", b"left by a killed run")
     assert enter() == ["bucket/locked/lock/8"]
+
+    with locks.sole_writer(as_path("s3://bucket/locked"), "lock"):
+        s3.pipe("bucket/locked/lock/1", b"another run took us for dead")
+        time.sleep(0.6)
+        with pytest.raises(dsense.DsenseError, match="may have taken over"):
+            locks.require_held()
+    assert s3.exists("bucket/locked/lock/1")
+
+
+def test_a_name_is_not_removed_as_a_pattern(s3):
+    s3.pipe({"bucket/take[1].wav": b"ours", "bucket/take1.wav": b"theirs"})
+    remove(as_path("s3://bucket/take[1].wav"))
+    assert [name for name in s3.ls("bucket") if "take" in name] == ["bucket/take1.wav"]
 
 
 @pytest.mark.parametrize(

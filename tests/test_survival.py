@@ -9,7 +9,8 @@ import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from unittest.mock import Mock
 
 import dask
 import numpy as np
@@ -24,6 +25,8 @@ from dsense.batch.cluster import Cluster
 from dsense.enhancers.mmse import LogMmse
 from dsense.model import Model
 from dsense.pipeline import Pipeline
+from dsense.store.catalogue import Store
+from dsense.store.cells import Shard
 
 STEPS = ["extract", "train", "enhance"]
 
@@ -61,13 +64,13 @@ class Job:
             ours, theirs = (
                 {x.name: x.read_bytes() for x in job.root.glob("out/*.wav")} for job in (self, calm)
             )
-            assert ours == theirs and len(ours) == 64
+            assert ours == theirs and len(ours) == 88
 
 
 @pytest.fixture(scope="module")
 def calm(tmp_path_factory, small, by_hand):
     job = Job(
-        write_pairs(tmp_path_factory.mktemp("pairs"), 64), small, tmp_path_factory.mktemp("calm")
+        write_pairs(tmp_path_factory.mktemp("pairs"), 88), small, tmp_path_factory.mktemp("calm")
     )
     assert not any(job.do(step, **by_hand.on).failures for step in STEPS)
     return job
@@ -78,15 +81,15 @@ def job(calm, tmp_path):
     return Job(calm.pairs, calm.pipeline, tmp_path)
 
 
-def at_work(client, seed):
-    """Waits for a step's main work and a seeded while more. Returns a worker that has some."""
+def at_work(client, job, step, seed):
+    """Waits until a step is writing or solving, and a seeded while more. Returns a busy worker."""
 
-    def busy():
-        tasks = client.processing().items()
-        return [at for at, keys in tasks if any(x in str(keys) for x in ("update", "each", "load"))]
+    def busy(word=""):
+        return [at for at, keys in client.processing().items() if keys and word in str(keys)]
 
-    wait_until(busy)
-    time.sleep(random.Random(seed).uniform(0, 0.15))
+    made = {"extract": "store/mask/c/*/0/0/0", "enhance": "out/*.wav"}.get(step)
+    wait_until(lambda: any(job.root.glob(made)) if made else busy("load"))
+    time.sleep(random.Random(f"{seed} {step}").uniform(0, 0.05))
     return (busy() or list(client.nthreads()))[0]
 
 
@@ -106,7 +109,7 @@ def test_a_worker_is_killed_in_each_step(job, calm, by_hand):
         pids = client.run(os.getpid)
         with ThreadPoolExecutor() as threads:
             running = threads.submit(job.do, step, **by_hand.on)
-            os.kill(pids[at_work(client, step)], signal.SIGKILL)
+            os.kill(pids[at_work(client, job, step, "worker")], signal.SIGKILL)
             assert not running.done() and not running.result().failures
     job.assert_equals(calm)
 
@@ -118,7 +121,7 @@ def test_the_driver_is_killed_in_each_step_and_a_second_is_refused_only_until_th
     for step in STEPS:
         wait_until(lambda: not any(by_hand.client.processing().values()))
         with started(*job.words(step), "--scheduler", by_hand.address) as driver:
-            at_work(by_hand.client, f"driver {step}")
+            at_work(by_hand.client, job, step, "driver")
             driver.suspend()
             with pytest.raises(dsense.DsenseError, match="another dsense run"):
                 job.do(step, **by_hand.on)
@@ -130,7 +133,7 @@ def test_the_driver_is_killed_in_each_step_and_a_second_is_refused_only_until_th
 def test_workers_leave_and_others_join(job, calm, by_hand):
     with ThreadPoolExecutor() as threads:
         running = threads.submit(job.do, "extract", **by_hand.on)
-        at_work(by_hand.client, "leave")
+        at_work(by_hand.client, job, "extract", "leave")
         for worker in by_hand.workers:
             worker.terminate()
         by_hand.add_workers(2, wait=False)
@@ -161,7 +164,7 @@ def test_a_local_clusters_workers_are_all_killed(job, calm):
     with Cluster(workers=2) as cluster, ThreadPoolExecutor() as threads:
         pids = cluster.client.run(os.getpid)
         running = threads.submit(job.do, "extract", client=cluster.client, progress=False)
-        at_work(cluster.client, "all")
+        at_work(cluster.client, job, "extract", "all")
         for pid in pids.values():
             os.kill(pid, signal.SIGKILL)
         assert not running.result(120).failures
@@ -261,5 +264,39 @@ def test_a_nightly_run_does_only_the_new_work_and_leaves_a_summary(tmp_path, sma
     assert (
         summary["failures"][0]["id"] == "bad" and summary["seconds"] and summary["versions"]["zarr"]
     )
-    assert not {"\x1b", "\r"} & set(finished.stderr + finished.stdout)
+    assert "\x1b" not in finished.stderr and "Extracting masks: took" in finished.stderr
     assert (tmp_path / "store/mask/c/0/0/0/0").stat().st_mtime_ns == first_shard.st_mtime_ns
+
+
+@pytest.mark.parametrize("lost", ["snr_db/c/0", "frequency/c/0", "ledger/mask/c/0/0/0"])
+def test_a_lost_chunk_of_bookkeeping_is_found_and_restored(
+    own_store, store, lost, pairs, small, on
+):
+    (own_store / lost).unlink()
+    assert dsense.inspect(own_store, verify=True, **on).failures
+    dsense.extract(pairs, own_store, pipeline=small, **on)
+    xr.testing.assert_identical(load(own_store), load(store))
+
+
+def test_an_update_that_died_half_way_is_finished(
+    own_store, store, own_pairs, small, on, monkeypatch
+):
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr("zarr.consolidate_metadata", lambda _: 1 / 0)
+        own_pairs.write_text(own_pairs.read_text().replace(",s1,", ",s9,"))
+        dsense.extract(own_pairs, own_store, pipeline=small, **on)
+    assert dsense.inspect(own_store, verify=True, **on).failures
+    dsense.extract(own_pairs, own_store, pipeline=small, **on)
+    assert "s9" in xr.open_zarr(own_store, consolidated=True).speaker
+
+
+def test_a_failed_read_or_an_old_claim_deletes_nothing(own_store, store, monkeypatch):
+    opened = Store(own_store)
+    cells, rows, recipes = opened.cells(), opened.stored_rows()[:16], opened.description.recipes
+    old, claim = cells.claim(), cells.claim()
+    with pytest.raises(dsense.DsenseError, match="taken it over"):
+        Shard(cells, [replace(each, checksums={}) for each in rows], recipes, old)
+    with monkeypatch.context() as patch, pytest.raises(ConnectionResetError):
+        patch.setattr("zarr.Array.__getitem__", Mock(side_effect=ConnectionResetError))
+        Shard(cells, rows, recipes, claim)
+    xr.testing.assert_identical(load(own_store), load(store))

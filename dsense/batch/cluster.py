@@ -13,13 +13,20 @@ from typing import Any, Self, TypedDict, TypeVar
 
 import dask
 from dask.utils import funcname, parse_bytes
-from distributed import Client, Future, default_client
+from distributed import Client, Future, default_client, get_worker
 
+from dsense import build
 from dsense.audio.files import AudioFile
 from dsense.audio.locations import Location
 from dsense.batch import launch, preflight
 from dsense.batch.progress import Progress
-from dsense.batch.waiting import Finishing, WorkerDiedError, error_of
+from dsense.batch.waiting import (
+    Finishing,
+    WorkerDiedError,
+    error_of,
+    no_workers,
+    patience_for_workers,
+)
 from dsense.batch.worker_setup import WorkerSetup
 from dsense.errors import DsenseError, is_fatal
 from dsense.places import is_remote, remove_tree
@@ -101,7 +108,10 @@ class Cluster:
         if not self._is_ours:
             if not client.nthreads():
                 self.progress.say(f"Waiting for a worker to join {client.scheduler.address}.")
-                client.wait_for_workers(1)
+                try:
+                    client.wait_for_workers(1, patience_for_workers())
+                except TimeoutError:
+                    raise no_workers() from None
             preflight.require_same_dsense(client)
         client.register_plugin(WorkerSetup(self._is_ours))
         return client
@@ -166,7 +176,7 @@ class Cluster:
             return
         given = tuple(map(self.share, shared))
         self.progress.start(title)
-        timed = _Timed(function)
+        timed = _Timed(function, "" if self._is_ours else build.name())
         waiting, finishing = iter(tasks), Finishing(self.client)
         running: dict[Future, Item] = {}
         for finished in range(1, count + 1):
@@ -236,10 +246,14 @@ def _each(
 class _Timed:
     """A function that also returns its seconds, and keeps its name on Dask's dashboard."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self._function, self.__name__ = function, funcname(function)
+    def __init__(self, function: Callable[..., Any], build_name: str) -> None:
+        self._function, self.__name__, self._build = function, funcname(function), build_name
 
     def __call__(self, *args: object) -> tuple[Any, float]:
+        if self._build and self._build != build.name():  # it joined after the check
+            raise DsenseError(
+                f"the worker {get_worker().address} has {build.name()}. Install {self._build}."
+            )
         started = time.perf_counter()
         return self._function(*args), time.perf_counter() - started
 

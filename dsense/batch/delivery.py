@@ -14,7 +14,7 @@ from dsense.batch.signals import Setup
 from dsense.batch.sources import Sources, member_folders
 from dsense.errors import Failure
 from dsense.outcome import Outcome, counted, failures_note, tally
-from dsense.places import is_remote, stamps
+from dsense.places import is_remote, remove, stamps
 from dsense.storage import digest
 
 _VERSION = 1  # raise it whenever the same model makes another output of the same audio
@@ -155,7 +155,7 @@ def _render_all(
         # Not on the worker, whose task may have to be repeated.
         for part in parts.get(order.id, {}).values():
             if isinstance(part, Part):
-                part.path.unlink(missing_ok=True)
+                remove(part.path)
         yield order, result
 
 

@@ -21,7 +21,7 @@ from dsense.manifests.spreadsheet import FAILURES_NAME, failures_text
 from dsense.model import Model
 from dsense.outcome import Outcome, counted, failures_note, tally
 from dsense.pipeline import DEFAULT_PIPELINE, Pipeline
-from dsense.places import as_path
+from dsense.places import as_path, remove
 from dsense.storage import write_text
 from dsense.store.catalogue import LOCK, Store
 from dsense.store.cells import StoredRow
@@ -114,13 +114,13 @@ def fill_store(
         rows, sources, failures = _plan(cluster, corpus, folders, store)
         work = ShardWork()
         if rows:
-            store.update(rows, layers, recipes, pipeline, only_add=only_add, rewrite=verify)
+            store.update(rows, layers, recipes, pipeline, only_add=only_add)
         setup = Setup(pipeline, setup.model, store.cells())
         if rows:
             work = update_shards(cluster, store, setup, layers, sources, verify=verify)
         failures += work.failures
         if listed := _failures_path(store.path, corpus):
-            listed.unlink(missing_ok=True)
+            remove(listed)
             if failures:
                 write_text(listed, failures_text(corpus, sorted(set(failures))))
 

@@ -42,7 +42,7 @@ def _verified(store: Store, where: ClusterOptions) -> Outcome:
         failures = damaged_cells(cluster, store)
     outcome = _store(store)
     found = (
-        f"{counted(len(failures), 'cell')} missing or damaged" if failures else "every cell whole"
+        f"{counted(len(failures), 'item')} missing or damaged" if failures else "every cell whole"
     )
     return replace(
         outcome, message=f"{store.path} is a mask store, with {found}.", failures=failures

@@ -85,7 +85,9 @@ def _slurm(workers: int | None, memory_bytes: int | None) -> Any:
         raise DsenseError('Slurm needs an extra: pip install "dsense[slurm]"') from None
     if not shutil.which("sbatch"):
         raise DsenseError("sbatch: no such program. Run this where Slurm's commands are.")
-    return SLURMCluster(**slurm_options(workers, memory_bytes))
+    cluster = SLURMCluster(**(options := slurm_options(workers, memory_bytes)))
+    cluster.adapt(minimum=options["n_workers"], maximum=options["n_workers"])  # replaces ended jobs
+    return cluster
 
 
 _KINDS = {"local": _local, "slurm": _slurm}

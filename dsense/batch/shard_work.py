@@ -53,7 +53,7 @@ def update_shards(
 
     def carry_out(title: str, shards: Mapping[int, int | None]) -> list[_Task]:
         """Returns the tasks under which workers died."""
-        fatal, shared = [], (setup, layers, store.description.recipes)
+        fatal, shared = [], (setup, layers, store.description.recipes, claim)
         tasks = (task_for(*each) for each in shards.items())
         for task, result in cluster.map_tasks(title, _update, tasks, *shared, count=len(shards)):
             given = [each for each in task.sources if each]
@@ -75,6 +75,7 @@ def update_shards(
     everything = range(-(-len(store.rows) // size))
     due = [x for x in everything if verify or x in unfinished or not stamps.is_unchanged(x)]
     stamps.forget(due)
+    claim = store.cells().claim() if due else ""
     try:
         fatal = carry_out("Extracting masks", dict.fromkeys(due))
         # Row by row, so that the one to blame fails alone. A shard has one writer at a time.
@@ -89,8 +90,17 @@ def update_shards(
 
 
 def damaged_cells(cluster: Cluster, store: Store) -> list[Failure]:
-    size, failures = store.description.rows_per_shard, list[Failure]()
+    """With the coordinates that are wrong, and the masks that a listed row lacks."""
+    size, fix = store.description.rows_per_shard, "Run `dsense extract` again."
+    cause = f"{store.path}: this coordinate is damaged or half written. {fix}"
+    failures = [Failure(name, cause) for name in store.damaged_coordinates()]
     shards = [list(x) for _, x in itertools.groupby(store.stored_rows(), lambda x: x.index // size)]
+    for name in store.description.pipeline.get("enhancers", ()):
+        listed = (each for shard in shards for each in shard if each.row.listed)
+        lacking = (each for each in listed if Layer("mask", name) not in each.checksums)
+        failures += [
+            Failure(x.row.label, f"{store.path}: has no mask of {name}. {fix}") for x in lacking
+        ]
     for _, result in cluster.map_tasks("Checking cells", _check, shards, store.cells()):
         if isinstance(result, Exception):
             raise result
@@ -110,10 +120,10 @@ def _check(rows: list[StoredRow], cells: Cells) -> list[Failure]:
 
 
 def _update(
-    task: _Task, setup: Setup, layers: Sequence[Layer], recipes: Recipes
+    task: _Task, setup: Setup, layers: Sequence[Layer], recipes: Recipes, claim: str
 ) -> tuple[dict[tuple[int, Layer], Record], dict[str, str], ShardWork]:
     assert setup.cells
-    shard, work = Shard(setup.cells, task.rows, recipes), ShardWork()
+    shard, work = Shard(setup.cells, task.rows, recipes, claim), ShardWork()
     for stored, source in zip(shard.rows, task.sources, strict=True):
         if source is None:
             continue

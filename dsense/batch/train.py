@@ -14,13 +14,13 @@ from dsense.batch.holdout import hold_out
 from dsense.batch.signals import Setup
 from dsense.batch.training_data import CheckpointFile, StoreData
 from dsense.errors import DsenseError, Failure, StoreError
-from dsense.locks import sole_writer
+from dsense.locks import require_held, sole_writer
 from dsense.manifests.corpus import Corpus
 from dsense.manifests.inputs import read_corpus
 from dsense.model import Model, bundled, check_destination
 from dsense.outcome import Outcome, counted
 from dsense.pipeline import Pipeline
-from dsense.places import as_path, is_path
+from dsense.places import as_path, is_path, remove
 from dsense.scores.summary import margin
 from dsense.stackers.base import Parent
 from dsense.storage import digest
@@ -160,8 +160,9 @@ def fit_model(
         facts |= {"held_out": {**held.counts, "rows": sum(held.is_held)}, "systems": systems}
     cluster.progress.end()
     model = Model(pipeline, fit.arrays, {**facts, **fit.facts, "key": key}, mixture)
+    require_held()
     model.save(folder)
-    checkpoint.path.unlink(missing_ok=True)
+    remove(checkpoint.path)
     fitted = data.n_fitted_rows if fit.without_held_out is fit.arrays else data.n_rows
     outcome = _outcome(f"Trained {folder} on {counted(fitted, 'row')}.", folder, model, failures)
     return replace(outcome, done=len(rows), notes=[*unlisted_notes(store), *fit.notes])

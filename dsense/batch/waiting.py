@@ -1,8 +1,11 @@
 """Waiting for futures without hanging, and saying in the user's terms why one has no result."""
 
 import queue
+import time
 from typing import Any
 
+import dask
+from dask.utils import parse_timedelta
 from distributed import Client, Future, KilledWorker
 
 from dsense.errors import DsenseError
@@ -13,6 +16,18 @@ _MORE_MEMORY = "Give each more, with a higher --memory-limit or fewer --workers.
 
 class WorkerDiedError(DsenseError):
     """Every worker that was given some task died."""
+
+
+def patience_for_workers() -> float:
+    """In seconds; long, since a batch queue can be."""
+    return parse_timedelta(dask.config.get("dsense.no-workers-timeout", "6h"))
+
+
+def no_workers() -> DsenseError:
+    return DsenseError(
+        f"the cluster has had no worker for {patience_for_workers():g} s. Start some, or raise "
+        f"dsense.no-workers-timeout in Dask's configuration."
+    )
 
 
 class Finishing:
@@ -26,7 +41,7 @@ class Finishing:
         return future
 
     def next(self) -> Future:
-        was_stalled = False
+        was_stalled, staffed_at = False, time.monotonic()
         while True:
             try:
                 future = self._finished.get(timeout=_PATIENCE_SECONDS)
@@ -37,7 +52,9 @@ class Finishing:
                 is_stalled = {worker["status"] for worker in workers} == {"paused"}
                 if is_stalled and was_stalled:
                     raise DsenseError(f"every worker is out of memory. {_MORE_MEMORY}") from None
-                was_stalled = is_stalled
+                was_stalled, staffed_at = is_stalled, time.monotonic() if workers else staffed_at
+                if time.monotonic() - staffed_at > patience_for_workers():
+                    raise no_workers() from None
         if future.cancelled():
             raise DsenseError(
                 "the Dask scheduler was lost, or cancelled the work. Run the command again."

@@ -134,7 +134,10 @@ def locate(text: str, base: Path) -> Path:
         raise EntryError(f"{text!r} is not the path of a file.")
     if is_url(text) and text.partition(":")[0] not in _STORES:  # and it may hold a token
         raise EntryError(f"a manifest's URL must start with one of {', '.join(_STORES)}.")
-    return joined(base, text.replace("\\", "/"))
+    try:
+        return joined(base, text.replace("\\", "/"))
+    except DsenseError as error:
+        raise EntryError(str(error)) from None
 
 
 def likeliest_base(bases: Sequence[Path], texts: Iterable[object]) -> Path:

@@ -13,8 +13,9 @@ from numpy.typing import NDArray
 
 from dsense.enhancers.alignment import Misalignment
 from dsense.errors import StoreError
-from dsense.locks import sole_writer
+from dsense.locks import require_held, sole_writer
 from dsense.pipeline import Pipeline
+from dsense.places import remove
 from dsense.stft import Stft
 from dsense.storage import write_text
 from dsense.store import columns
@@ -125,12 +126,10 @@ class Store:
         pipeline: Pipeline,
         *,
         only_add: bool,
-        rewrite: bool,
     ) -> None:
         """Make room for `rows` in `layers`.
 
         Unless `only_add`, other rows become unlisted, and `pipeline` becomes the store's own.
-        With nothing to change, the coordinates are written only to `rewrite` them.
         """
         known, given = {row.label: row for row in self.rows}, {row.label for row in rows}
         for label in () if only_add else known.keys() - given:
@@ -153,10 +152,9 @@ class Store:
             pipeline_name=old.pipeline_name if keeps_pipeline else pipeline.name,
             pipeline=old.pipeline if keeps_pipeline else pipeline.tables(),
         )
-        marker = self.path / _UPDATING
-        if (self.rows, self.description) == (old_rows, old) and not (rewrite or marker.exists()):
+        if (self.rows, self.description) == (old_rows, old) and not self.damaged_coordinates():
             return
-        write_text(marker, "")
+        write_text(marker := self.path / _UPDATING, "")
         for name in set(old.columns.values()) - set(self.description.columns.values()):
             self._arrays.delete(name)
         for name in self.description.variables:
@@ -164,7 +162,7 @@ class Store:
         for name in UNDONE:
             self._arrays.fit_undone(name, self.description)
         self._arrays.publish(self.description, self._write_coordinates())
-        marker.unlink()
+        remove(marker)
         self._read_records()
 
     def record(
@@ -184,6 +182,18 @@ class Store:
                     self._unsaved.add((name, index // LEDGER_CHUNK_ROWS))
         if time.monotonic() - self._saved_at > _SAVE_EVERY_SECONDS:
             self.save_records()
+
+    def damaged_coordinates(self) -> list[str]:
+        """Of those that follow from the rows. A lost chunk would read as zeros."""
+        if (self.path / _UPDATING).exists():
+            return ["utterance"]
+        damaged = []
+        for name, (_, values, _) in self._derived().items() if self.rows else ():
+            try:
+                np.testing.assert_array_equal(self._arrays.read(name), values)
+            except (AssertionError, KeyError, RuntimeError, ValueError):
+                damaged.append(name)
+        return damaged
 
     def _succeeding(self, old: Row | None, new: Row, only_add: bool) -> Row:
         """An input that says nothing of a row's clean side or columns does not take them away."""
@@ -207,6 +217,7 @@ class Store:
         return new
 
     def save_records(self) -> None:
+        require_held()
         # The ledger goes last: a cell that it calls finished has everything else saved.
         for name, chunk in sorted(self._unsaved, key=lambda each: each[0].startswith(LEDGER)):
             rows = slice(chunk * LEDGER_CHUNK_ROWS, (chunk + 1) * LEDGER_CHUNK_ROWS)
@@ -240,27 +251,33 @@ class Store:
 
     def _write_coordinates(self) -> list[str]:
         """Returns the names of those that are not dimensions."""
-        rows, stft, put = self.rows, self.description.stft, self._arrays.put
         for field, name in _ROW_ARRAYS.items():
-            values = [getattr(row, field) for row in rows]
+            values = [getattr(row, field) for row in self.rows]
             values = list(map(json.dumps, values)) if field in _ROW_MAPPINGS else values
-            is_text = isinstance(values[0], str)
-            put(name, "utterance", columns.text_array(values) if is_text else np.array(values))
-        for axis, labels in self.description.labels.items():
-            put(axis, axis, columns.text_array(labels))
-        put("frequency", "frequency", stft.frequencies_hz, units="Hz")
-        n_frames = stft.count_frames(self.description.longest_samples)
-        put("time", "frame", stft.times_seconds(n_frames), units="s")
-        derived = {
+            array = columns.text_array(values) if isinstance(values[0], str) else np.array(values)
+            self._arrays.put(name, "utterance", array)
+        derived = self._derived()
+        for name, (dimension, array, attributes) in derived.items():
+            self._arrays.put(name, dimension, array, **attributes)
+        return [*_ROW_COORDINATES, *(name for name, each in derived.items() if name != each[0])]
+
+    def _derived(self) -> dict[str, tuple[str, NDArray, dict[str, str]]]:
+        """Each coordinate's dimension, values and attributes."""
+        rows, described, stft = self.rows, self.description, self.description.stft
+        by_row = {
             "start_frame": np.array([row.start_sample // stft.hop_samples for row in rows]),
             "n_frames": np.array([stft.count_frames(row.n_samples) for row in rows]),
         } | {
             name: columns.typed([row.columns.get(column, "") for row in rows])
-            for column, name in self.description.columns.items()
+            for column, name in described.columns.items()
         }
-        for name, coordinate in derived.items():
-            put(name, "utterance", coordinate)
-        return [*_ROW_COORDINATES, "time", *derived]
+        times = stft.times_seconds(stft.count_frames(described.longest_samples))
+        return {
+            **{axis: (axis, columns.text_array(x), {}) for axis, x in described.labels.items()},
+            "frequency": ("frequency", stft.frequencies_hz, {"units": "Hz"}),
+            "time": ("frame", times, {"units": "s"}),
+            **{name: ("utterance", values, {}) for name, values in by_row.items()},
+        }
 
 
 def _merged(older: Recipes, newer: Recipes) -> dict[str, dict]:

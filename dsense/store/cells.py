@@ -1,6 +1,7 @@
 """A worker's side of a store: reading cells against their checksums, and writing one shard."""
 
 import itertools
+import uuid
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,13 +12,16 @@ import zarr
 from numpy.typing import NDArray
 
 from dsense.errors import StoreError
-from dsense.places import stamps
+from dsense.places import remove, stamps
 from dsense.stft import Stft
+from dsense.storage import write_text
 from dsense.store.arrays import zarr_store
+from dsense.store.description import LEDGER
 from dsense.store.layout import VARIABLES, Layer, Recipes, Record, Row, cell_keys, checksum
 
-# What Zarr and Blosc raise on bytes that are not what they wrote.
-_UNDECODABLE = (IndexError, OSError, RuntimeError, ValueError)
+# What Zarr and Blosc raise on bytes that are not what they wrote. A failed read is no damage.
+_UNDECODABLE = (IndexError, FileNotFoundError, RuntimeError, ValueError)
+_CLAIM = f"{LEDGER}/claim"
 _BUFFER_BYTES = 100e6
 
 
@@ -60,6 +64,11 @@ class Cells:
     def length(self, row: Row, layer: Layer) -> int:
         return VARIABLES[layer.variable].cell_shape(self.stft, row.n_samples)[0]
 
+    def claim(self) -> str:
+        """A token for this run's `Shard`s, which ends all earlier ones'."""
+        write_text(self.path / _CLAIM, token := uuid.uuid4().hex)
+        return token
+
     def shard_name(self, shard: int, layer: Layer) -> str:
         """Its file's path in the store, by Zarr's default encoding of chunk keys."""
         rest = (0, 0) if VARIABLES[layer.variable].is_mask else (0,)
@@ -75,8 +84,11 @@ class Cells:
 class Shard:
     """The rows that share a file in each layer. Two writers would lose each other's cells."""
 
-    def __init__(self, cells: Cells, rows: Sequence[StoredRow], recipes: Recipes) -> None:
-        self._cells, self._recipes = cells, recipes
+    def __init__(
+        self, cells: Cells, rows: Sequence[StoredRow], recipes: Recipes, claim: str
+    ) -> None:
+        self._cells, self._recipes, self._claim = cells, recipes, claim
+        self._require_claim()
         self._buffer: dict[Layer, dict[int, NDArray]] = defaultdict(dict)
         self._buffered_bytes, self._number = 0, rows[0].index // cells.rows_per_shard
         self.records: dict[tuple[int, Layer], Record] = {}
@@ -105,6 +117,7 @@ class Shard:
             self.flush()
 
     def flush(self) -> None:
+        self._require_claim()
         for layer, cells in self._buffer.items():
             array = self._cells.array(layer)
             along = 1 + len(self._cells.places[layer])
@@ -126,6 +139,11 @@ class Shard:
         found = stamps(self._cells.path / name for name in names)
         return {name: found.get(self._cells.path / name, "") for name in names}
 
+    def _require_claim(self) -> None:
+        """A task can outlive its killed command, and meet the next one's."""
+        if (self._cells.path / _CLAIM).read_text(encoding="utf-8") != self._claim:
+            raise StoreError(f"{self._cells.path}: another dsense run has taken it over.")
+
     def _empty_all_but_intact(self, rows: Sequence[StoredRow], layer: Layer) -> set[int]:
         array, first = self._cells.array(layer), rows[0].index
         file = self._cells.path / self._cells.shard_name(self._number, layer)
@@ -146,7 +164,7 @@ class Shard:
         others = [each.index for each in rows if each.index not in intact]
         self.records |= {(index, layer): Record(0, 0) for index in others}
         if not intact:
-            file.unlink(missing_ok=True)
+            remove(file)
         else:
             for run in _runs(index for index in others if not np.isnan(held[index]).all()):
                 array[self._cells.region(run, layer)] = np.nan

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 
-from dsense.places import files_below
+from dsense.places import files_below, remove
 from dsense.storage import write_text
 from dsense.store.cells import Cells
 from dsense.store.description import LEDGER
@@ -29,7 +29,7 @@ class ShardStamps:
     def sweep(self) -> None:
         """Delete what killed writers left."""
         for name in [each for each in self._present if each.endswith(".partial")]:
-            (self._cells.path / name).unlink(missing_ok=True)
+            remove(self._cells.path / name)
 
     def is_unchanged(self, shard: int) -> bool:
         names = (self._cells.shard_name(shard, layer) for layer in self._cells.places)
