@@ -113,12 +113,9 @@ def overhead(pairs: str, work: str) -> None:
             shutil.rmtree(store)
             # On the workers, so that it has the same threads and allocator.
             seconds[-workers] = max(client.run(plain_loop, paths[::workers], pipeline).values())
-    print(
-        f"a plain loop {seconds[-1]:.1f} s; one worker {seconds[1]:.1f} s, {seconds[1] / seconds[-1] - 1:+.0%}"
-    )
-    print(
-        f"two workers are {seconds[1] / seconds[2]:.2f}x one; two plain loops {seconds[-1] / seconds[-2]:.2f}x one"
-    )
+    one, two, plain, plains = (seconds[each] for each in (1, 2, -1, -2))
+    print(f"a plain loop {plain:.1f} s; one worker {one:.1f} s, {one / plain - 1:+.0%}")
+    print(f"two workers are {one / two:.2f}x one; two plain loops {plain / plains:.2f}x one")
 
 
 class Repeated(Store):
@@ -141,9 +138,8 @@ def training(store: str, work: str, times: str, memory_limit: str) -> None:
         outcome = fit_model(cluster, Repeated(Path(store)), Path(work, "model"), pipeline, None)
         assert cluster.client.run(os.getpid) == pids, "a worker was restarted"
         peak = max(map(high_water_bytes, pids.values()))
-    print(
-        f"{outcome.facts['hours']:.1f} hours in {time.perf_counter() - started:.0f} s; a worker's peak {peak / 1e9:.2f} GB"
-    )
+    hours, seconds = outcome.facts["hours"], time.perf_counter() - started
+    print(f"{hours:.1f} hours in {seconds:.0f} s; a worker's peak {peak / 1e9:.2f} GB")
 
 
 if __name__ == "__main__":

@@ -10,9 +10,8 @@ from dsense.stackers.base import Arrays, Spectra
 from dsense.stackers.fusion.features import complex_gain, describe, grid_of
 from dsense.stackers.fusion.weights import CELLS_PER_BAND, Size
 
-# Each window is judged at its own level, and is not much longer than the clips of training.
-_WINDOW_SECONDS = 10.5
-_OVERLAP_SECONDS = 0.5
+# A row much longer than the clips of training is cut into windows, each judged at its own level.
+_WHOLE_SECONDS, _WINDOW_SECONDS, _OVERLAP_SECONDS = 10.5, 6, 2
 
 _compiled: list[tuple[Arrays, Callable[[NDArray], NDArray]]] = []
 
@@ -22,12 +21,12 @@ def fuse(arrays: Arrays, size: Size, spectra: Spectra) -> NDArray:
     stft, noisy, present = spectra.stft, spectra.noisy, spectra.present
     network, grid = _network(arrays, size), grid_of(stft, CELLS_PER_BAND)
     members = np.stack([stft.analyse(each) for each in spectra.waveforms])
-    longest, overlap = (
-        math.ceil(s / stft.hop_seconds) for s in (_WINDOW_SECONDS, _OVERLAP_SECONDS)
+    whole, longest, overlap = (
+        math.ceil(s / stft.hop_seconds) for s in (_WHOLE_SECONDS, _WINDOW_SECONDS, _OVERLAP_SECONDS)
     )
     fade_in = (np.arange(overlap, dtype=np.float32)[:, None] + 0.5) / overlap
     fused = np.zeros_like(noisy)
-    for window in _windows(len(noisy), longest, overlap):
+    for window in _windows(len(noisy), whole if len(noisy) <= whole else longest, overlap):
         # To a peak of 1, since squares of very quiet audio would underflow.
         scale = np.float32(1 / max(float(np.abs(noisy[window]).max()), 1e-30))
         features, ratios = describe(
