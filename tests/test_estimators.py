@@ -5,7 +5,8 @@ import pytest
 from helpers import RATE, sentence, with_noise
 from scipy import special, stats
 
-from dsense.enhancers import Segment, elementary, gains
+from dsense import elementary
+from dsense.enhancers import Segment, gains
 from dsense.enhancers.mmse import LogMmse
 from dsense.enhancers.noise import starting_noise, track_noise
 from dsense.enhancers.omlsa import OmLsa
