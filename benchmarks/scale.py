@@ -26,6 +26,7 @@ from threadpoolctl import threadpool_limits
 import dsense
 from dsense.batch.cluster import Cluster
 from dsense.batch.train import fit_model
+from dsense.cli import collect_less_often
 from dsense.enhancers import Segment
 from dsense.masks import power_ratio
 from dsense.pipeline import Pipeline
@@ -67,6 +68,7 @@ def growth(pairs: str, work: str, verb: str, *sizes: str) -> None:
 
 
 def one_size(name: str, corpus: str, size: str) -> None:
+    collect_less_often()  # as the command line does
     out, verb = Path(f"{corpus}-{name}"), getattr(dsense, name)
     options = {"pipeline": "fast"} if name == "extract" else {}
     with Cluster(workers=2) as cluster:

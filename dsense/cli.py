@@ -80,6 +80,11 @@ def _command(verb: str, summary: str, *parameters: Callable, with_facts: bool = 
     main.command(verb, help=summary)(call)
 
 
+def collect_less_often() -> None:
+    """A large corpus is millions of objects, none of them garbage."""
+    gc.set_threshold(100_000)
+
+
 def _carry_out(verb: str, arguments: dict[str, Any]) -> tuple[int, Outcome | str]:
     """The exit status, with the outcome or why there is none."""
 
@@ -88,7 +93,7 @@ def _carry_out(verb: str, arguments: dict[str, Any]) -> tuple[int, Outcome | str
         raise KeyboardInterrupt(TERMINATED)
 
     signal.signal(signal.SIGTERM, terminate)
-    gc.set_threshold(100_000)  # a large corpus is millions of objects, none of them garbage
+    collect_less_often()
     try:
         outcome = getattr(dsense, verb)(**arguments)
     except (DsenseError, OSError) as error:

@@ -103,14 +103,8 @@ def stamps(paths: Iterable[Path], *, with_ctime: bool = False) -> dict[Path, str
     for path in paths:
         if is_remote(path):
             by_folder[path.parent].append(path)
-            continue
-        try:
-            status = os.stat(path)  # noqa: PTH116 (several times faster)
-        except (OSError, ValueError):
-            continue
-        found[path] = f"{status.st_size}@{status.st_mtime_ns}@{status.st_ctime_ns}"
-        if not with_ctime:
-            found[path] = found[path].rpartition("@")[0]
+        elif own := _local_stamp(path, with_ctime):
+            found[path] = own
     for folder, wanted in by_folder.items():
         system, name = file_system(folder)
         with suppress(FileNotFoundError):
@@ -128,8 +122,12 @@ def files_below(folder: Path) -> dict[str, str]:
         return {
             key.removeprefix(prefix): _stamp_in(x) for key, x in found if key.startswith(prefix)
         }
-    paths = (Path(top, name) for top, _, names in os.walk(folder) for name in names)
-    return {path.relative_to(folder).as_posix(): each for path, each in stamps(paths).items()}
+    stamped, root = {}, os.fspath(folder)
+    for top, _, names in os.walk(root):
+        for path in (f"{top}{os.sep}{name}" for name in names):
+            if found_stamp := _local_stamp(path, False):
+                stamped[path[len(root) + 1 :].replace(os.sep, "/")] = found_stamp
+    return stamped
 
 
 def make_folder(folder: Path) -> None:
@@ -165,6 +163,15 @@ def remove_tree(folder: Path) -> None:
         return
     for name in files_below(folder):
         remove(folder / name)
+
+
+def _local_stamp(path: Path | str, with_ctime: bool) -> str:
+    try:
+        status = os.stat(path)  # noqa: PTH116 (several times faster)
+    except (OSError, ValueError):
+        return ""
+    plain = f"{status.st_size}@{status.st_mtime_ns}"
+    return f"{plain}@{status.st_ctime_ns}" if with_ctime else plain
 
 
 def _slash(folder: Path) -> str:

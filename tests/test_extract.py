@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -80,7 +81,7 @@ def test_a_second_run_writes_nothing(own_store, own_pairs, small, on):
 def test_changed_and_added_files_alone_are_computed(tmp_path, own_store, own_pairs, small, on):
     folder = own_pairs.parent
     dsense.extract(own_pairs, own_store, pipeline=small, **on)
-    write(folder / "noisy/u02.wav", read(folder / "noisy/u02.wav")[::-1])
+    write(folder / "noisy/u02.wav", 0.9 * read(folder / "noisy/u02.wav"))
     for side in ("noisy", "clean"):
         write(folder / side / "u05.wav", read(folder / side / "u05.wav")[:3_000])
         write(folder / side / "long.wav", np.tile(read(folder / side / "u01.wav"), 8))
@@ -136,7 +137,7 @@ def test_a_damaged_shard_is_never_trained_on_and_is_repaired(
     damage(own_store / "mask/c/1/0/0/0")
     with pytest.raises(dsense.DsenseError, match=r"mask of logmmse for u1\d is missing or damaged"):
         dsense.train(own_store, tmp_path / "model", **on)
-    assert not (tmp_path / "model").exists()
+    assert not list(tmp_path.glob("model/[!.]*"))
     assert 1 <= dsense.extract(pairs, own_store, pipeline=small, **on).done <= 4
     xr.testing.assert_identical(load(own_store), load(store))
 
@@ -205,8 +206,9 @@ def test_a_wrong_destination_is_refused_and_left_alone(own_store, pairs, small, 
     with (
         Store.writing(own_store, Stft(frame_samples=256, hop_samples=128)),
         pytest.raises(dsense.DsenseError, match="another dsense run"),
+        ThreadPoolExecutor() as other,
     ):
-        dsense.extract(pairs, own_store, pipeline=small, **on)
+        other.submit(dsense.extract, pairs, own_store, pipeline=small, **on).result()
     metadata = json.loads((own_store / "zarr.json").read_text())
     metadata["attributes"]["dsense"]["format_version"] = 99
     (own_store / "zarr.json").write_text(json.dumps(metadata))

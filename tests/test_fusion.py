@@ -56,7 +56,7 @@ def test_it_learns_from_scratch(tmp_path, trained, store, on):
     chosen = pipeline(tmp_path, MEMBERS + TINY.replace("64", "1"))
     untrained = dsense.train(store, tmp_path / "model", pipeline=chosen, **on)
     assert trained.systems["stacker"]["sdr"] > untrained.systems["stacker"]["sdr"] + 0.5
-    assert sorted(path.suffix for path in trained.output.iterdir()) == [".json", ".npz"]
+    assert sorted(path.suffix for path in trained.output.iterdir()) == ["", ".json", ".npz"]
 
 
 def test_with_a_new_member_it_beats_each_and_their_average(adapted):

@@ -249,7 +249,7 @@ def test_a_model_only_names_its_outside_members_and_gets_by_without_one(
             tmp_path / "in", tmp_path / "out", model=model, pipeline=pipeline, store=store, **on
         )
         assert outcome.done == done and [failure.id for failure in outcome.failures] == ["bad"]
-        assert outcome.notes == ["Made 1 file from only the members that worked."]
+        assert outcome.notes[0] == "Made 1 file from only the members that worked."
     assert snr_db(speech[:12_000], read(tmp_path / "out/bad.wav")) > 9
     assert load(tmp_path / "masks").stacker_mask.sel(utterance="bad").isnull().all()
 

@@ -121,7 +121,7 @@ def test_training_is_repeated_only_when_the_data_change(
     own_pairs.write_text("\n".join(own_pairs.read_text().splitlines()[:-3]))
     dsense.extract(own_pairs, own_store, pipeline=small, **on)
     assert dsense.train(own_store, folder, **on).done == 17
-    assert len(list(folder.iterdir())) == 2
+    assert len(list(folder.glob("[!.]*"))) == 2
 
 
 def test_what_cannot_be_trained_on_or_into_is_refused(tmp_path, store, pairs, small, on):

@@ -204,6 +204,6 @@ def test_a_dry_run_sizes_the_job_and_writes_nothing(tmp_path, pairs, small, verb
 def test_an_hour_finishes_on_workers_of_one_gigabyte(tmp_path):
     minute = np.resize(with_noise(sentence(0)) / 2, (60 * RATE, 1))
     write_pieces(tmp_path / "in.wav", Encoding(RATE, 1, "WAV", "PCM_16"), [minute] * 60)
-    options = {"workers": 2, "memory_limit": "1GB", "progress": False}
+    options = {"workers": 2, "memory_limit": "1GB", **ONE, "progress": False}
     assert not dsense.enhance(tmp_path / "in.wav", tmp_path / "out.wav", **options).failures
     assert soundfile.info(tmp_path / "out.wav").frames == 3_600 * RATE

@@ -55,5 +55,7 @@ class Encoding:
         if own.format in ("WAV", "WAVEX") and n_samples * own.channels * width > _MOST_WAV_BYTES:
             own = replace(own, format="RF64")
         # libsndfile reads some byte orders that it cannot write.
-        writable = soundfile.check_format(own.format, own.subtype, own.endian)
-        return replace(own, endian=own.endian if writable else "FILE"), suffix
+        is_writable = own.endian == "FILE" or soundfile.check_format(
+            own.format, own.subtype, own.endian
+        )
+        return own if is_writable else replace(own, endian="FILE"), suffix
