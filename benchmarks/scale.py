@@ -110,7 +110,9 @@ def overhead(pairs: str, work: str) -> None:
     for workers in (1, 2):
         with Cluster(workers=workers) as cluster:
             client = cluster.client
-            client.run(plain_loop, paths[:2], pipeline)  # loads and compiles
+            timed(dsense.extract, paths[0], store, client=client)  # loads and compiles
+            shutil.rmtree(store)
+            client.run(plain_loop, paths[:2], pipeline)
             seconds[workers] = timed(dsense.extract, corpus, store, client=client)
             shutil.rmtree(store)
             # On the workers, so that it has the same threads and allocator.
