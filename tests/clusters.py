@@ -1,6 +1,7 @@
 """Clusters as users start them: `dask scheduler` and `dask worker`, in a directory of their own."""
 
 import json
+import signal
 import subprocess
 import sys
 from contextlib import ExitStack, suppress
@@ -8,6 +9,11 @@ from contextlib import ExitStack, suppress
 import psutil
 from distributed import Client
 from helpers import wait_until
+
+
+def interruptible():
+    """For `preexec_fn`: a shell's background jobs ignore SIGINT, and pass that on."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
 def stop(process):

@@ -10,6 +10,7 @@ import numpy as np
 import psutil
 import pytest
 import soxr
+from clusters import interruptible
 from helpers import (
     COMMAND,
     RATE,
@@ -301,7 +302,11 @@ def test_no_member_outlives_the_command(tmp_path, declare):
         "1",
     ]
     with subprocess.Popen(
-        [*COMMAND, *words], cwd=tmp_path, stderr=subprocess.PIPE, text=True
+        [*COMMAND, *words],
+        cwd=tmp_path,
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=interruptible,
     ) as driver:
         wait_until(lambda: (tmp_path / "pid").exists() and (tmp_path / "pid").read_text())
         driver.send_signal(signal.SIGINT)

@@ -17,10 +17,11 @@ import numpy as np
 import psutil
 import pytest
 import xarray as xr
-from clusters import stop
+from clusters import interruptible, stop
 from helpers import COMMAND, RATE, causes, command, load, sentence, wait_until, write, write_pairs
 
 import dsense
+from dsense import processes
 from dsense.batch.cluster import Cluster
 from dsense.enhancers.mmse import LogMmse
 from dsense.model import Model
@@ -147,7 +148,6 @@ def test_workers_leave_and_others_join(job, calm, by_hand):
 )
 def test_a_signal_leaves_no_process_behind(job, calm, sent, status, on):
     words = [*job.words("extract"), "--workers", 1, "--summary-dir", job.root / "log"]
-    interruptible = lambda: signal.signal(signal.SIGINT, signal.default_int_handler)  # noqa: E731
     with started(*words, process_group=0, preexec_fn=interruptible) as driver:
         wait_until((job.root / "store/mask/c").exists)
         family = driver.children(recursive=True)
@@ -195,18 +195,22 @@ def test_a_member_that_segfaults_hangs_or_eats_memory_costs_that_file_alone(tmp_
         "def wild(samples, rate):\n"
         "    if round(len(samples) / rate / 5) == 2: ctypes.string_at(0)\n"
         "    if round(len(samples) / rate / 5) == 4: time.sleep(600)\n"
-        "    if round(len(samples) / rate / 5) == 3: held = b'x' * 2_200_000_000; time.sleep(600)\n"
+        "    if round(len(samples) / rate / 5) == 3: held = b'x' * 300_000_000; time.sleep(600)\n"
         "    return samples\n"
     )
     for seconds in (1, 5, 10, 15, 20):
         write(tmp_path / f"in/{seconds}.wav", np.resize(sentence(0), seconds * RATE))
-    text = '[enhancers.wild]\nfunction = "wild.py:wild"\ntimeout_seconds = 6'
+    text = '[enhancers.wild]\nfunction = "wild.py:wild"\ntimeout_seconds = 10'
     (tmp_path / "wild.toml").write_text(text)
     options = {"enhancer": "wild", "pipeline": tmp_path / "wild.toml", **by_hand.on}
+    with Cluster(**by_hand.on) as cluster:  # which sets a worker's own limit, if it is the first
+        assert set(cluster.client.run(lambda: processes._Watch.most_bytes).values()) == {2e9}
+    by_hand.client.run(processes.limit_memory, 200e6)
     outcome = dsense.enhance(tmp_path / "in", tmp_path / "out", **options)
+    by_hand.client.run(processes.limit_memory, 2e9)
     failed = causes(outcome)
     assert outcome.done == 2 and "signal 11" in failed["10"]
-    assert "after 6 s" in failed["20"] and "GB of memory" in failed["15"]
+    assert "after 10 s" in failed["20"] and "GB of memory" in failed["15"]
 
 
 def test_a_file_that_kills_every_worker_fails_alone(tmp_path, monkeypatch):

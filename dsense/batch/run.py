@@ -21,13 +21,11 @@ from dsense.batch.row_scores import score_recordings
 from dsense.batch.score import scored_outcome
 from dsense.batch.signals import Setup, Signals
 from dsense.batch.sources import member_files
+from dsense.batch.synthesis_speech import enough_speech, given_speech, stored_speech
 from dsense.batch.train import (
     check_model_folder,
     check_trainable,
-    enough_speech,
     fit_model,
-    given_speech,
-    stored_speech,
 )
 from dsense.enhancers.runner import Source
 from dsense.errors import DsenseError

@@ -12,11 +12,11 @@ from dsense.batch.cluster import Cluster, ClusterOptions
 from dsense.batch.extract import unlisted_notes
 from dsense.batch.holdout import hold_out
 from dsense.batch.signals import Setup
+from dsense.batch.synthesis_speech import given_speech, stored_speech
 from dsense.batch.training_data import CheckpointFile, StoreData
+from dsense.batch.training_rows import usable_rows
 from dsense.errors import DsenseError, Failure, StoreError
 from dsense.locks import require_held, sole_writer
-from dsense.manifests.corpus import Corpus
-from dsense.manifests.inputs import read_corpus
 from dsense.model import Model, bundled, check_destination
 from dsense.outcome import Outcome, counted
 from dsense.pipeline import Pipeline
@@ -27,10 +27,7 @@ from dsense.storage import digest
 from dsense.store.catalogue import Store
 from dsense.store.cells import StoredRow
 from dsense.store.costs import read_costs
-from dsense.store.layout import CLEAN_WAVEFORM, NOISY_WAVEFORM, ORACLE, Layer
 from dsense.synthesis import Reconstruction
-
-_MORE_SPEECH = "Give more with --speech, or set fewer components in [synthesis]."
 
 
 def train(
@@ -63,52 +60,6 @@ def train(
         return fit_model(cluster, opened, as_path(model), chosen, clean)
 
 
-def given_speech(
-    cluster: Cluster,
-    speech: str | os.PathLike[str] | None,
-    pipelines: Sequence[Pipeline],
-    allow_commands: bool,
-) -> CleanSpeech | None:
-    """For `pipelines` that share an STFT."""
-    if speech is None:
-        return None
-    if not _most_components(pipelines):
-        raise DsenseError(
-            f'--speech is for a [synthesis] with method = "gmm", which the pipeline '
-            f"{pipelines[0].name} does not have. Leave it out."
-        )
-    corpus = read_corpus(as_path(speech), side="clean", allow_commands=allow_commands)
-    return enough_speech(cluster, corpus, pipelines)
-
-
-def enough_speech(
-    cluster: Cluster, corpus: Corpus, pipelines: Sequence[Pipeline]
-) -> CleanSpeech | None:
-    """Refuses too little at once. None if no synthesis needs any."""
-    if not (components := _most_components(pipelines)):
-        return None
-    clean = CleanSpeech.of_files(cluster, corpus, pipelines[0].stft, _MORE_SPEECH)
-    clean.require_enough(clean.n_frames, components)
-    return clean
-
-
-def stored_speech(store: Store, pipelines: Sequence[Pipeline]) -> CleanSpeech | None:
-    """Likewise, of the rows that the first of the `pipelines` does not hold out."""
-    if not (components := _most_components(pipelines)):
-        return None
-    rows, _ = _usable_rows(store, pipelines[0])
-    held = hold_out([each.row for each in rows], with_noises=pipelines[0].stacker.holds_out_noises)
-    fitted = [each for each, is_held in zip(rows, held.is_held, strict=True) if not is_held]
-    clean = CleanSpeech.of_rows(store.cells(), fitted, _MORE_SPEECH)
-    clean.require_enough(clean.n_frames, components)
-    return clean
-
-
-def _most_components(pipelines: Sequence[Pipeline]) -> int:
-    syntheses = (each.synthesis for each in pipelines)
-    return max((x.components for x in syntheses if isinstance(x, Reconstruction)), default=0)
-
-
 def check_model_folder(folder: Path, pipeline: Pipeline) -> None:
     check_destination(folder)
     for name, member in pipeline.enhancers.items():
@@ -130,7 +81,7 @@ def fit_model(
     compare: bool = True,
 ) -> Outcome:
     """`compare` scores the stacker against its members, on the held-out rows."""
-    rows, failures = _usable_rows(store, pipeline)
+    rows, failures = usable_rows(store, pipeline)
     held = hold_out([each.row for each in rows], with_noises=pipeline.stacker.holds_out_noises)
     parent = check_trainable(pipeline)
     key, synthesis = _training_key(pipeline, rows, held.is_held, parent), pipeline.synthesis
@@ -204,41 +155,6 @@ def _outcome(message: str, folder: Path, model: Model, failures: Sequence[Failur
         systems=systems,
         facts=facts | margin(systems, model.pipeline.enhancers),
     )
-
-
-def _needed_layers(pipeline: Pipeline) -> list[Layer]:
-    return [
-        *(Layer(kind, name) for name in pipeline.enhancers for kind in ("mask", "waveform")),
-        ORACLE,
-        NOISY_WAVEFORM,
-        CLEAN_WAVEFORM,
-    ]
-
-
-def _usable_rows(store: Store, pipeline: Pipeline) -> tuple[list[StoredRow], list[Failure]]:
-    """In order of label, so that a store's history has no effect on the model."""
-    if store.description.stft != pipeline.stft:
-        raise StoreError(
-            f"{store.path}: its STFT is not that of the pipeline {pipeline.name}. "
-            f"Extract a new store with that pipeline."
-        )
-    rows, failures, needed = [], [], _needed_layers(pipeline)
-    stored = store.stored_rows({"algorithm": pipeline.recipes()})
-    for each in sorted(stored, key=lambda each: each.row.label):
-        if not (each.row.listed and each.row.clean_digest):
-            continue
-        if missing := [layer for layer in needed if layer not in each.checksums]:
-            names = ", ".join(dict.fromkeys(layer.label or layer.variable for layer in missing))
-            cause = (
-                f"{store.path}: {names} not yet extracted with these settings, or failed. "
-                f"Run `dsense extract` with this pipeline."
-            )
-            failures.append(Failure(each.row.label, cause))
-        else:
-            rows.append(replace(each, checksums={layer: each.checksums[layer] for layer in needed}))
-    if not rows:
-        raise StoreError(failures[0].cause)
-    return rows, failures
 
 
 def _training_key(

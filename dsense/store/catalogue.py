@@ -21,6 +21,7 @@ from dsense.storage import write_text
 from dsense.store import columns
 from dsense.store.arrays import LEDGER_CHUNK_ROWS, Arrays
 from dsense.store.cells import Cells, StoredRow
+from dsense.store.coordinates import derived_coordinates
 from dsense.store.description import LEDGER, Description, check_destination, describe
 from dsense.store.layout import UNDONE, VARIABLES, Layer, Recipes, Record, Row, cell_keys
 
@@ -188,7 +189,9 @@ class Store:
         if (self.path / _UPDATING).exists():
             return ["utterance"]
         damaged = []
-        for name, (_, values, _) in self._derived().items() if self.rows else ():
+        for name, (_, values, _) in (
+            derived_coordinates(self.rows, self.description).items() if self.rows else ()
+        ):
             try:
                 np.testing.assert_array_equal(self._arrays.read(name), values)
             except (AssertionError, KeyError, RuntimeError, ValueError):
@@ -256,28 +259,10 @@ class Store:
             values = list(map(json.dumps, values)) if field in _ROW_MAPPINGS else values
             array = columns.text_array(values) if isinstance(values[0], str) else np.array(values)
             self._arrays.put(name, "utterance", array)
-        derived = self._derived()
+        derived = derived_coordinates(self.rows, self.description)
         for name, (dimension, array, attributes) in derived.items():
             self._arrays.put(name, dimension, array, **attributes)
         return [*_ROW_COORDINATES, *(name for name, each in derived.items() if name != each[0])]
-
-    def _derived(self) -> dict[str, tuple[str, NDArray, dict[str, str]]]:
-        """Each coordinate's dimension, values and attributes."""
-        rows, described, stft = self.rows, self.description, self.description.stft
-        by_row = {
-            "start_frame": np.array([row.start_sample // stft.hop_samples for row in rows]),
-            "n_frames": np.array([stft.count_frames(row.n_samples) for row in rows]),
-        } | {
-            name: columns.typed([row.columns.get(column, "") for row in rows])
-            for column, name in described.columns.items()
-        }
-        times = stft.times_seconds(stft.count_frames(described.longest_samples))
-        return {
-            **{axis: (axis, columns.text_array(x), {}) for axis, x in described.labels.items()},
-            "frequency": ("frequency", stft.frequencies_hz, {"units": "Hz"}),
-            "time": ("frame", times, {"units": "s"}),
-            **{name: ("utterance", values, {}) for name, values in by_row.items()},
-        }
 
 
 def _merged(older: Recipes, newer: Recipes) -> dict[str, dict]:

@@ -1,0 +1,64 @@
+"""Finding the clean speech that a reconstruction learns from, and refusing too little."""
+
+import os
+from collections.abc import Sequence
+
+from dsense.batch.clean_speech import CleanSpeech
+from dsense.batch.cluster import Cluster
+from dsense.batch.holdout import hold_out
+from dsense.batch.training_rows import usable_rows
+from dsense.errors import DsenseError
+from dsense.manifests.corpus import Corpus
+from dsense.manifests.inputs import read_corpus
+from dsense.pipeline import Pipeline
+from dsense.places import as_path
+from dsense.store.catalogue import Store
+from dsense.synthesis import Reconstruction
+
+_MORE_SPEECH = "Give more with --speech, or set fewer components in [synthesis]."
+
+
+def given_speech(
+    cluster: Cluster,
+    speech: str | os.PathLike[str] | None,
+    pipelines: Sequence[Pipeline],
+    allow_commands: bool,
+) -> CleanSpeech | None:
+    """For `pipelines` that share an STFT."""
+    if speech is None:
+        return None
+    if not _most_components(pipelines):
+        raise DsenseError(
+            f'--speech is for a [synthesis] with method = "gmm", which the pipeline '
+            f"{pipelines[0].name} does not have. Leave it out."
+        )
+    corpus = read_corpus(as_path(speech), side="clean", allow_commands=allow_commands)
+    return enough_speech(cluster, corpus, pipelines)
+
+
+def enough_speech(
+    cluster: Cluster, corpus: Corpus, pipelines: Sequence[Pipeline]
+) -> CleanSpeech | None:
+    """Refuses too little at once. None if no synthesis needs any."""
+    if not (components := _most_components(pipelines)):
+        return None
+    clean = CleanSpeech.of_files(cluster, corpus, pipelines[0].stft, _MORE_SPEECH)
+    clean.require_enough(clean.n_frames, components)
+    return clean
+
+
+def stored_speech(store: Store, pipelines: Sequence[Pipeline]) -> CleanSpeech | None:
+    """Likewise, of the rows that the first of the `pipelines` does not hold out."""
+    if not (components := _most_components(pipelines)):
+        return None
+    rows, _ = usable_rows(store, pipelines[0])
+    held = hold_out([each.row for each in rows], with_noises=pipelines[0].stacker.holds_out_noises)
+    fitted = [each for each, is_held in zip(rows, held.is_held, strict=True) if not is_held]
+    clean = CleanSpeech.of_rows(store.cells(), fitted, _MORE_SPEECH)
+    clean.require_enough(clean.n_frames, components)
+    return clean
+
+
+def _most_components(pipelines: Sequence[Pipeline]) -> int:
+    syntheses = (each.synthesis for each in pipelines)
+    return max((x.components for x in syntheses if isinstance(x, Reconstruction)), default=0)
