@@ -37,6 +37,27 @@ _DRY_RUN = click.option(
 _SPEECH = click.option(
     "--speech", metavar="INPUT", help="Clean speech for a gmm synthesis.  [default: the training's]"
 )
+_SCORING = [
+    click.option(
+        "--metric",
+        "metrics",
+        metavar="NAME",
+        multiple=True,
+        help="sdr, stoi, pesq, dnsmos or all. Repeat for several.  "
+        "[default: sdr and stoi, or dnsmos with no reference]",
+    ),
+    click.option("--asr", metavar="MODEL", help="Word error rate, by this Hugging Face model."),
+    click.option("--asr-command", metavar="COMMAND", help='Or by one like "recognise {input}".'),
+    click.option("--language", metavar="CODE", help="Of the transcripts, such as en or fr."),
+    click.option("--by", metavar="COLUMN", multiple=True, help="Group the results by this."),
+    click.option(
+        "--require",
+        metavar="METRIC[=VALUE]",
+        multiple=True,
+        help="Fail if worse than the input, or than a value: wer, sdr_gain=3, wer=20%.",
+    ),
+    click.option("--clips", type=int, help="That the report plays.  [default: 10]"),
+]
 _SEED = click.option("--seed", type=int, help="For the random draws.  [default: 0]")
 
 
@@ -156,13 +177,12 @@ _command(
 )
 _command(
     "score",
-    "Measure the SDR and SI-SDR of each folder ENHANCED.",
+    "Measure each folder ENHANCED, beside the untouched input.",
     click.argument("enhanced", nargs=-1, required=True),
     click.option("--reference", metavar="INPUT", help="The clean speech, or paired data."),
-    click.option(
-        "--metric", "metrics", metavar="NAME", multiple=True, help="Also stoi, estoi or pesq."
-    ),
+    click.option("--input", metavar="INPUT", help="The untouched audio, if it is not paired."),
     click.option("--out", metavar="DIR", help="For scores.csv, summary.json and report.html."),
+    *_SCORING,
     _COMMANDS,
     _OVERWRITE,
 )
@@ -173,6 +193,7 @@ _command(
     click.argument("out"),
     click.option("--train", metavar="INPUT", required=True, help="Paired data to learn from."),
     click.option("--test", metavar="INPUT", required=True, help="Paired data to score on."),
+    *_SCORING,
     _SPEECH,
     _COMMANDS,
     _OVERWRITE,
@@ -223,5 +244,8 @@ _command(
     "Describe a store, a model or a run.",
     click.argument("path"),
     click.option("--verify", is_flag=True, help="Read every cell of a store against its checksum."),
+    click.option("--utterance", metavar="ID", help="Describe this row or recording of a store."),
+    click.option("--plot", metavar="FILE", help="And draw its masks, as PNG, SVG or PDF."),
+    _OVERWRITE,
     with_facts=True,
 )

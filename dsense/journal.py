@@ -1,12 +1,14 @@
-"""An output folder's record of the files that dsense wrote there."""
+"""An output folder's records, of the files that dsense wrote there and of scores."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 from dsense.places import files_below, is_remote, remove_tree, stamps
 from dsense.storage import write_text
+
+Entry = TypeVar("Entry", bound=tuple)
 
 
 class Receipt(NamedTuple):
@@ -19,17 +21,18 @@ class Receipt(NamedTuple):
     owner: Sequence[str] = ()
 
 
-class Journal:
-    """`receipts` has each name's last two, the newer first.
+class Journal(Generic[Entry]):
+    """`entries` has each name's last two, the newer first. They are named tuples of JSON values.
 
     An object store cannot append, so there each addition is a file of its own until the next run.
     """
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, kind: Callable[..., Entry]) -> None:
+        self._kind = kind
         self._path, self._additions = path, path.with_suffix(".d")
         self._version: object = None
         self._is_tidy, self._n_additions = True, 0
-        self.receipts: dict[str, list[Receipt]] = {}
+        self.entries: dict[str, list[Entry]] = {}
         self.refresh()
 
     def refresh(self) -> None:
@@ -38,38 +41,38 @@ class Journal:
             return
         paths = [*found, *(self._additions / name for name in sorted(additions))]
         text = b"".join(path.read_bytes() for path in paths).decode(errors="replace")
-        lines, self.receipts, self._version = text.splitlines(), {}, version
+        lines, self.entries, self._version = text.splitlines(), {}, version
         for line in lines:
             try:
                 name, *fields = json.loads(line)
-                self._note(name, Receipt(*fields))
+                self._note(name, self._kind(*fields))
             except (TypeError, ValueError):  # a crash can cut the last line
                 continue
-        n_kept = sum(map(len, self.receipts.values()))
+        n_kept = sum(map(len, self.entries.values()))
         self._is_tidy = n_kept == len(lines) and not additions and text[-1:] in ("", "\n")
 
     def tidy(self) -> None:
         """Call as the sole writer, before adding."""
         self.refresh()
         if not self._is_tidy:
-            entries = ((name, x) for name, held in self.receipts.items() for x in held[::-1])
+            entries = ((name, x) for name, held in self.entries.items() for x in held[::-1])
             write_text(self._path, _lines(entries))
             remove_tree(self._additions)
             self._is_tidy, self._n_additions = True, 0
 
-    def add(self, entries: Sequence[tuple[str, Receipt]]) -> None:
+    def add(self, entries: Sequence[tuple[str, Entry]]) -> None:
         if is_remote(self._path):
             self._n_additions += 1
             write_text(self._additions / f"{self._n_additions:012d}", _lines(entries))
         else:
             with self._path.open("a", encoding="utf-8") as file:
                 file.write(_lines(entries))
-        for name, receipt in entries:
-            self._note(name, receipt)
+        for name, entry in entries:
+            self._note(name, entry)
 
-    def _note(self, name: str, receipt: Receipt) -> None:
-        self.receipts[name] = [receipt, *self.receipts.get(name, ())[:1]]
+    def _note(self, name: str, entry: Entry) -> None:
+        self.entries[name] = [entry, *self.entries.get(name, ())[:1]]
 
 
-def _lines(entries: Iterable[tuple[str, Receipt]]) -> str:
-    return "".join(json.dumps([name, *receipt]) + "\n" for name, receipt in entries)
+def _lines(entries: Iterable[tuple[str, tuple]]) -> str:
+    return "".join(json.dumps([name, *entry]) + "\n" for name, entry in entries)

@@ -13,10 +13,12 @@ class Outcome:
     """A finished command. Items that failed are listed, not raised.
 
     `done` counts the items worked on, and `reused` those that were already up to date. `systems`
-    has mean scores by system and metric. `facts` are JSON values particular to the verb.
+    has mean scores by system and metric, which the `verdict` sums up. `facts` are JSON values
+    particular to the verb.
     """
 
     message: str
+    verdict: str = ""
     output: Path | None = None
     done: int = 0
     reused: int = 0

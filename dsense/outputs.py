@@ -64,15 +64,16 @@ class OutputFolder:
     def __init__(self, root: Path, *, overwrite: bool = False) -> None:
         self.root = root.absolute()
         self.probe_cache = self.root / _STATE / "inputs.json"
+        self.kept_scores = self.root / _STATE / "scores.jsonl"
         self.lock = self.root / _LOCK
         self._overwrite = overwrite
-        self._journal = Journal(self.root / _STATE / "outputs.jsonl")
+        self._journal = Journal(self.root / _STATE / "outputs.jsonl", Receipt)
 
     def written_within(self, source: Path) -> set[Path]:
         """Earlier outputs that a search of `source` would find, because this folder is in it."""
         if not is_within(self.root, source):
             return set()
-        return {(self.root / name).resolve() for name in self._journal.receipts}
+        return {(self.root / name).resolve() for name in self._journal.entries}
 
     def check(self, names: Iterable[str], inputs: Iterable[Path]) -> None:
         """Refuse, before any work, to replace an input or anything else that is not ours."""
@@ -110,7 +111,7 @@ class OutputFolder:
 
     def receipts(self, names: Iterable[str]) -> dict[str, Receipt]:
         """For each file that is as we wrote it, the entry that describes it."""
-        found = self._present(name for name in names if name in self._journal.receipts)
+        found = self._present(name for name in names if name in self._journal.entries)
         return {name: x for name, each in found.items() if (x := self._receipt(name, *each))}
 
     def check_owner(self, name: str, old: Receipt, manifest: str, audio_digest: str) -> None:
@@ -146,7 +147,7 @@ class OutputFolder:
 
     def remove_all_but(self, names: Iterable[str], inputs: Iterable[Path], among: str) -> None:
         """Delete earlier outputs that match the pattern `among`, unless changed or now inputs."""
-        unwanted = self.receipts(fnmatch.filter(self._journal.receipts.keys() - set(names), among))
+        unwanted = self.receipts(fnmatch.filter(self._journal.entries.keys() - set(names), among))
         protected = set(map(_identity, inputs)) if unwanted else set()
         for path in (self.root / name for name in unwanted):
             if is_within(path, self.root) and _identity(path) not in protected:
@@ -185,7 +186,7 @@ class OutputFolder:
         )
 
     def _receipt(self, name: str, path: Path, its_stamp: str) -> Receipt | None:
-        receipts = self._journal.receipts.get(name, [])
+        receipts = self._journal.entries.get(name, [])
         if receipts and receipts[0].stamp == its_stamp:
             return receipts[0]
         if not receipts or not path.is_file():

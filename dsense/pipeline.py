@@ -12,11 +12,11 @@ from dsense.audio.blocks import BLOCK_SECONDS
 from dsense.enhancers import Enhancer, declarations
 from dsense.enhancers.outside import Absent
 from dsense.errors import DsenseError
-from dsense.scores.summary import AVERAGE, NOISY, ORACLE, RATIO_ORACLE, STACKER
 from dsense.settings import ANY_CASE, Settings, unknown
 from dsense.stackers import STACKERS, Stacker
 from dsense.stft import Stft
 from dsense.synthesis import SYNTHESES, Masking, Synthesis
+from dsense.systems import AVERAGE, NOISY, ORACLE, RATIO_ORACLE, STACKER
 
 Declare = Callable[[str, dict[str, Any], Path, str], Enhancer]
 Part = TypeVar("Part", bound=Settings)

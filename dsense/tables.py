@@ -6,7 +6,7 @@ import io
 import itertools
 import re
 import zlib
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -29,8 +29,12 @@ def is_number(text: str) -> bool:
     return _NUMBER.fullmatch(text) is not None
 
 
-def csv_text(columns: Sequence[str], rows: Iterable[Mapping[str, object]]) -> str:
-    """A table in which text that a spreadsheet would run as a formula gets a leading quote."""
+def csv_text(first: Sequence[str], rows: Sequence[Mapping[str, object]]) -> str:
+    """A table of the columns that come `first`, and then any others that the rows have.
+
+    Text that a spreadsheet would run as a formula gets a leading quote.
+    """
+    columns = list(dict.fromkeys(itertools.chain(first, *rows)))
     text = io.StringIO()
     table = csv.writer(text)
     table.writerow(map(_quoted, columns))
@@ -76,7 +80,7 @@ class Table:
         separator."""
         lines = io.StringIO(text).readlines()
         n_titles, separator, header = _find_header(path, lines, kinds)
-        names = list(map(_column_name, header))
+        names = list(map(column_name, header))
         if repeated := {name for name in names if name and names.count(name) > 1}:
             raise DsenseError(f"{path}: two columns are named {min(repeated)!r}. Rename one.")
         dialect: dict[str, Any] = {"delimiter": separator, "skipinitialspace": True}
@@ -90,7 +94,7 @@ class Table:
                     raise csv.Error(f"{len(cells)} cells under {len(names)} columns")
                 if any(_swallows_a_row(cell, separator, len(names)) for cell in cells):
                     raise csv.Error("a quotation mark is never closed")
-                if any(cells) and list(map(_column_name, raw)) != names:
+                if any(cells) and list(map(column_name, raw)) != names:
                     named = itertools.zip_longest(names, cells, fillvalue="")
                     rows.append(Row(line, {name: cell for name, cell in named if name}, raw))
                 line = n_titles + 2 + reader.line_num
@@ -121,7 +125,7 @@ def _find_header(
         enumerate(lines[:_TITLE_LINES]), _SEPARATORS
     ):
         cells = next(csv.reader([line[:100_000]], delimiter=separator, skipinitialspace=True))
-        if any(set(required) <= set(map(_column_name, cells)) for required in kinds):
+        if any(set(required) <= set(map(column_name, cells)) for required in kinds):
             return number, separator, cells
     found = f"it starts with {lines[0].strip()[:80]!r}" if lines else "it is empty"
     raise NoHeaderError(
@@ -143,7 +147,7 @@ def _has_quoting(lines: list[str], names: list[str]) -> bool:
         return False
 
 
-def _column_name(cell: str) -> str:
+def column_name(cell: str) -> str:
     return "_".join(_unquoted(cell.strip()).lower().split())
 
 

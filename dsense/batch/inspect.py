@@ -8,6 +8,7 @@ from typing import Unpack
 
 from dsense import model
 from dsense.batch.cluster import Cluster, ClusterOptions
+from dsense.batch.inspect_row import describe_row
 from dsense.batch.shard_work import damaged_cells
 from dsense.errors import DsenseError
 from dsense.outcome import Outcome, counted
@@ -18,15 +19,29 @@ from dsense.store.description import describe
 
 
 def inspect(
-    path: str | os.PathLike[str], *, verify: bool = False, **where: Unpack[ClusterOptions]
+    path: str | os.PathLike[str],
+    *,
+    verify: bool = False,
+    utterance: str | None = None,
+    plot: str | os.PathLike[str] | None = None,
+    overwrite: bool = False,
+    **where: Unpack[ClusterOptions],
 ) -> Outcome:
-    """Describe a folder, or a bundled model by name. Only to `verify` a store, which reads
-    every cell and changes none, does it start a cluster."""
+    """Describe a folder, or a bundled model by name; or one `utterance` of a store, whose masks
+    are drawn in the file `plot`.
+
+    Only to `verify` a store, which reads every cell and changes none, does it start a cluster.
+    """
     folder = as_path(path)
+    if (plot is not None and utterance is None) or (verify and utterance is not None):
+        raise DsenseError("--plot goes with --utterance, and neither with --verify.")
     if describe(folder):
+        if utterance is not None:
+            figure = None if plot is None else as_path(plot)
+            return describe_row(Store(folder), utterance, figure, overwrite=overwrite)
         return _verified(Store(folder), where) if verify else _store(Store(folder))
-    if verify:
-        raise DsenseError(f"{folder}: not a store, and only those are verified.")
+    if verify or utterance is not None:
+        raise DsenseError(f"{folder}: not a store. --verify and --utterance are for those.")
     if (folder / SUMMARY).is_file():
         return _run(folder)
     if (folder / model.DESCRIPTION).is_file() or not folder.exists():
@@ -89,6 +104,7 @@ def _run(folder: Path) -> Outcome:
     try:
         summary = json.loads((folder / SUMMARY).read_text(encoding="utf-8"))
         facts = {"kind": "run", **summary["facts"], "failed": len(summary["failures"])}
-        return Outcome(message=f"{folder} is a run.", systems=summary["systems"], facts=facts)
+        verdict, systems = summary.get("verdict", ""), summary["systems"]
+        return Outcome(message=f"{folder} is a run.", verdict=verdict, systems=systems, facts=facts)
     except (KeyError, TypeError, ValueError):
         raise DsenseError(f"{folder / SUMMARY}: not a summary that dsense wrote.") from None

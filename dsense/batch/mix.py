@@ -109,8 +109,7 @@ def mix(
         made = [pair for pair in pairs if pair.row["id"] not in failed]
         # Pairs left from a larger count would be read as part of this set.
         folder.remove_all_but((name for pair in made for name in pair.names), inputs, _NAMES)
-        columns = list(dict.fromkeys(["id", *SIDES, *(name for pair in made for name in pair.row)]))
-        folder.write_text(MANIFEST_NAME, csv_text(columns, (pair.row for pair in made)))
+        folder.write_text(MANIFEST_NAME, csv_text(["id", *SIDES], [pair.row for pair in made]))
     reused = len(pairs) - len(tasks)
     return Outcome(
         message=f"{tally('Mixed', len(made) - reused, 'pair', reused)} into {out}.",

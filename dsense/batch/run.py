@@ -1,25 +1,21 @@
 """`run`: extract, train, enhance, score and report."""
 
 import os
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import replace
 from typing import Unpack
 
-from numpy.typing import NDArray
-
 from dsense import model
-from dsense.audio.blocks import Block
-from dsense.audio.files import AudioFile, probe
+from dsense.audio.locations import Location
 from dsense.batch import study, variants
 from dsense.batch.clean_speech import CleanSpeech
 from dsense.batch.cluster import Cluster, ClusterOptions
 from dsense.batch.delivery import write_outputs
 from dsense.batch.destination import Destination
+from dsense.batch.evaluation import DEFAULT_CLIPS, Evaluation, Words
 from dsense.batch.extract import Extraction, fill_store
-from dsense.batch.row_scores import score_recordings
-from dsense.batch.score import scored_outcome
-from dsense.batch.signals import Setup, Signals
+from dsense.batch.probing import Probed
+from dsense.batch.reliance import measure_reliance
+from dsense.batch.signals import Setup
 from dsense.batch.sources import member_files
 from dsense.batch.synthesis_speech import enough_speech, given_speech, stored_speech
 from dsense.batch.train import (
@@ -27,19 +23,19 @@ from dsense.batch.train import (
     check_trainable,
     fit_model,
 )
-from dsense.enhancers.runner import Source
+from dsense.batch.versions import StoredVersions
 from dsense.errors import DsenseError
 from dsense.manifests.inputs import read_corpus
 from dsense.manifests.spreadsheet import FAILURES_NAME
-from dsense.masks import speech_dominates
 from dsense.outcome import Outcome, counted
 from dsense.outputs import OutputFolder
 from dsense.pipeline import Pipeline
 from dsense.places import as_path
-from dsense.report.files import REPORT_FILES, STUDY_FILES, write_reports
-from dsense.scores.summary import NOISY, ORACLE, STACKER, margin
+from dsense.report.files import REPORT_FILES, STUDY_FILES
+from dsense.report.page import RunDetails
 from dsense.store import description
-from dsense.store.catalogue import Store
+from dsense.store.costs import read_costs
+from dsense.systems import NOISY, ORACLE, STACKER
 
 
 def run(
@@ -49,6 +45,13 @@ def run(
     train: str | os.PathLike[str],
     test: str | os.PathLike[str],
     speech: str | os.PathLike[str] | None = None,
+    metrics: Words = (),
+    asr: str | os.PathLike[str] | None = None,
+    asr_command: str | None = None,
+    language: str | None = None,
+    by: Words = (),
+    require: Words = (),
+    clips: int = DEFAULT_CLIPS,
     overwrite: bool = False,
     allow_commands: bool = False,
     **where: Unpack[ClusterOptions],
@@ -58,8 +61,9 @@ def run(
     `out` gets train.zarr, test.zarr, model/, enhanced/, scores.csv, summary.json and report.html.
     Each of the pipeline's variants is scored too, and leaves its model in variants/. Its figures
     go in figures/. `speech` is clean speech for a synthesis that reconstructs, in place of the
-    training set's.
+    training set's. The options for scoring are those of `score`.
     """
+    named = pipeline.name if isinstance(pipeline, Pipeline) else pipeline
     pipeline, root = Pipeline.load(pipeline), as_path(out)
     training, testing = (
         read_corpus(as_path(x), allow_commands=allow_commands) for x in (train, test)
@@ -67,6 +71,17 @@ def run(
     training.require_pairs()
     testing.require_pairs()
     pipeline.check()
+    evaluation = Evaluation(
+        testing,
+        has_input=True,
+        metrics=metrics,
+        asr=asr,
+        asr_command=asr_command,
+        language=language,
+        by=by,
+        require=require,
+        clips=clips,
+    )
     for each in (trainees := [pipeline, *pipeline.variants.values()]):
         check_trainable(each)
     study.check_example(pipeline, testing)
@@ -95,7 +110,7 @@ def run(
             raise DsenseError(
                 f"No training pair could be used. The first, {first.id}: {first.cause}"
             )
-        store = Store(root / "train.zarr")
+        store = extracted.store
         clean = clean or stored_speech(store, trainees)
         trained = fit_model(cluster, store, root / "model", pipeline, clean)
         stacker = model.Model.load(root / "model").with_outside_members_of(pipeline)
@@ -105,42 +120,72 @@ def run(
             ours = [*destination.names.values(), *destination.manifest_names, FAILURES_NAME]
             destination.folder.remove_all_but(ours, inputs, "*")
 
-        unwritten = {failure.id for failure in enhanced.failures}
-        delivered = {id: rows for id, rows in tested.rows.items() if id not in unwritten}
-        paths = {id: destination.folder.root / destination.names[id] for id in delivered}
-        scores = score_recordings(
-            cluster, delivered, tested.setup, _systems(pipeline), _Outputs(paths)
+        scorer = evaluation.scorer(cluster, reports)
+        recordings = _delivered(cluster, tested, destination, enhanced)
+        scorer.measure(recordings, _systems(pipeline), tested.setup)
+        variant_notes = variants.score_variants(
+            cluster, scorer, recordings, pipeline.variants, store, clean, tested.setup, root
         )
-        varied, variant_notes = variants.score_variants(
-            cluster, pipeline.variants, store, clean, tested, root
-        )
-        scores += varied
+        systems = [*_systems(pipeline), *variants.variant_systems(pipeline)]
+        members = list(pipeline.enhancers)
+        findings = evaluation.findings(scorer, recordings, systems, [STACKER], members)
         studied = None
         if pipeline.figures:
             others = {name: variants.load_variant(root, x) for name, x in pipeline.variants.items()}
             models = {STACKER: stacker, **others}
             studied = study.study_masks(cluster, pipeline.figures, models, extracted, tested)
 
-    steps = (extracted.outcome, trained, enhanced)
-    failures = [failure for step in steps for failure in step.failures]
-    systems = [*_systems(pipeline), *variants.variant_systems(pipeline)]
-    outcome = scored_outcome(scores, systems, failures, reports)
-    outcome = replace(
-        outcome,
-        notes=[
-            *dict.fromkeys(note for step in steps for note in step.notes),
-            *variant_notes,
-            *_leakage(extracted, clean, tested),
-        ],
-        facts={
-            **margin(outcome.systems, pipeline.enhancers),
-            "pipeline": pipeline.name,
-            "training": trained.facts,
-            **({"masks": studied.summary()} if studied else {}),
-        },
-    )
-    write_reports(reports, outcome, scores, testing, studied)
+        steps = (extracted.outcome, trained, enhanced)
+        failures = [failure for step in steps for failure in step.failures]
+        outcome = evaluation.outcome(scorer, findings, [STACKER], failures, reports)
+        outcome = replace(
+            outcome,
+            notes=[
+                *dict.fromkeys(note for step in (*steps, outcome) for note in step.notes),
+                *variant_notes,
+                *_leakage(extracted, clean, tested),
+            ],
+            facts={
+                **outcome.facts,
+                "pipeline": pipeline.name,
+                "training": trained.facts,
+                **({"masks": studied.summary()} if studied else {}),
+            },
+        )
+        details = RunDetails(
+            pipeline.tables(),
+            read_costs(tested.store.path),
+            {name: line["adds"] for name, line in trained.systems.items() if "adds" in line},
+            measure_reliance(cluster, tested.setup, [row for x in recordings for row in x.rows]),
+            studied,
+        )
+        paths = {"--train": train, "--test": test, "--speech": speech}
+        options = {k: as_path(x).absolute() for k, x in paths.items() if x is not None}
+        command = ["run", named, reports.root], {**options, "--allow-commands": allow_commands}
+        evaluation.report(
+            cluster, reports, outcome, scorer, findings, recordings, *command, tested.setup, details
+        )
     return outcome
+
+
+def _delivered(
+    cluster: Cluster, tested: Extraction, destination: Destination, enhanced: Outcome
+) -> list[StoredVersions]:
+    """The stacker is scored by the files that it wrote."""
+    failed, folder = {each.id for each in enhanced.failures}, destination.folder
+    outputs = {
+        id: Location(folder.root / destination.names[id]) for id in tested.rows if id not in failed
+    }
+    probed = Probed(cluster, outputs.values(), folder.probe_cache)
+    return [
+        StoredVersions(
+            id,
+            {NOISY: tested.rows[id][0][0].noisy.audio, STACKER: probed[output]},
+            [stored for _, stored in tested.rows[id]],
+            tested.setup.pipeline.stft.sample_rate_hz,
+        )
+        for id, output in outputs.items()
+    ]
 
 
 def _systems(pipeline: Pipeline) -> list[str]:
@@ -160,20 +205,3 @@ def _leakage(training: Extraction, speech: CleanSpeech | None, testing: Extracti
         f"Training had the clean speech of {counted(count, 'test recording')}, which flatters it."
     )
     return [note] if count else []
-
-
-@dataclass
-class _Outputs:
-    """Those of the `_systems`. The stacker is scored by the files that it `delivered`, by id."""
-
-    delivered: Mapping[str, Path]
-    _last: AudioFile | None = None
-
-    def __call__(self, signals: Signals, source: Source) -> list[NDArray]:
-        audio, path = self._last, self.delivered[source.id]
-        if audio is None or audio.path != path:  # a long file has many rows
-            audio = self._last = probe(path)
-        stacked = Block(audio, source.noisy.index).read(source.channel, signals.stft.sample_rate_hz)
-        oracle = signals.masked(speech_dominates(signals.oracle))
-        members = signals.waveforms if len(signals.present) else ()
-        return [signals.noisy_waveform, *members, stacked, oracle]

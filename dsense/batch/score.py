@@ -1,210 +1,194 @@
-"""`score`: compare folders of audio with clean speech, recording by recording on the workers."""
+"""`score`: measure folders of audio, against clean speech, transcripts or nothing."""
 
 import os
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext, suppress
+from dataclasses import replace
 from pathlib import Path
-from typing import Unpack
+from typing import Literal, Unpack
 
-import numpy as np
-from numpy.typing import NDArray
-
-from dsense.audio.blocks import Block, blocks_of, join
 from dsense.audio.files import AudioFile
 from dsense.audio.folders import AudioFolder
 from dsense.audio.locations import Location
-from dsense.audio.resampling import fitted
 from dsense.batch.cluster import Cluster, ClusterOptions
+from dsense.batch.evaluation import DEFAULT_CLIPS, Evaluation, Words
 from dsense.batch.probing import Probed
-from dsense.errors import AudioError, DsenseError, Failure
-from dsense.manifests.corpus import Corpus
+from dsense.batch.scoring import Scorer
+from dsense.batch.versions import FileVersions
+from dsense.enhancers.folder import require_counterpart
+from dsense.errors import AudioError, DsenseError
+from dsense.manifests.corpus import SIDES, Corpus
 from dsense.manifests.inputs import read_corpus
-from dsense.outcome import Outcome, counted
+from dsense.manifests.joining import paired
+from dsense.outcome import Outcome
 from dsense.outputs import OutputFolder
-from dsense.places import as_path
-from dsense.report.files import REPORT_FILES, write_reports
-from dsense.scores import perceptual
-from dsense.scores.distortion import METRICS, Distortion, SilentReferenceError
-from dsense.scores.summary import NOISY, Score, summarise
+from dsense.places import as_path, is_within
+from dsense.report.files import REPORT_FILES
+from dsense.systems import CLEAN, NOISY
+from dsense.tables import NoHeaderError
 
 PathLike = str | os.PathLike[str]
-
-
-@dataclass(frozen=True)
-class _Task:
-    id: str
-    reference: AudioFile
-    estimates: Mapping[str, AudioFile]
 
 
 def score(
     enhanced: PathLike | Sequence[PathLike],
     *,
     reference: PathLike | None = None,
+    input: PathLike | None = None,
     out: PathLike | None = None,
-    metrics: Sequence[str] = (),
+    metrics: Words = (),
+    asr: PathLike | None = None,
+    asr_command: str | None = None,
+    language: str | None = None,
+    by: Words = (),
+    require: Words = (),
+    clips: int = DEFAULT_CLIPS,
     overwrite: bool = False,
     allow_commands: bool = False,
     **where: Unpack[ClusterOptions],
 ) -> Outcome:
-    """Score each folder of `enhanced` as a system, by SDR, SI-SDR and any other `metrics`.
+    """Score each folder of `enhanced` as a system, beside the untouched `input`.
 
-    `reference` is clean audio, or paired data, whose noisy side is then scored too. `out` gets
-    scores.csv, summary.json and report.html.
+    `reference` is clean audio, or paired data, which has the input too. `asr` or `asr_command`
+    adds the word error rate. `by` names columns that group the results, and a system that misses
+    what we `require` is a failure. `out` gets scores.csv, summary.json and report.html, which
+    plays so many `clips`, and keeps the scores for the next run.
     """
-    if reference is None:
-        raise DsenseError("SDR and SI-SDR need the clean speech. Give it with --reference.")
-    others = perceptual.checked([metrics] if isinstance(metrics, str) else metrics, METRICS)
-    corpus = read_corpus(as_path(reference), side="clean", allow_commands=allow_commands)
     given = [enhanced] if isinstance(enhanced, str | os.PathLike) else enhanced
-    systems = _systems([as_path(path) for path in given], corpus)
-    folder = None if out is None else OutputFolder(as_path(out), overwrite=overwrite)
-    if folder:
+    folders = _folders(list(dict.fromkeys(map(as_path, given))))
+    corpus = _corpus(reference, input, folders, allow_commands)
+    has_input = bool(input or reference) and any(x.noisy != x.clean for x in corpus.recordings)
+    systems = _named(folders, corpus if has_input else None)
+    evaluation = Evaluation(
+        corpus,
+        has_input=has_input,
+        metrics=metrics,
+        asr=asr,
+        asr_command=asr_command,
+        language=language,
+        by=by,
+        require=require,
+        clips=clips,
+    )
+    if folder := None if out is None else OutputFolder(as_path(out), overwrite=overwrite):
         folder.check(REPORT_FILES, corpus.files())
 
-    has_input = any(each.clean and each.clean != each.noisy for each in corpus.recordings)
-    names = list(dict.fromkeys([*([NOISY] if has_input else []), *systems]))
-    with Cluster(**where) as cluster:
-        tasks, scores = _pair_up(cluster, corpus, systems)
-        for task, result in cluster.map_items("Scoring", _score_files, tasks, others):
-            scores += (
-                unscored(task.id, task.estimates, result)
-                if isinstance(result, Exception)
-                else result
+    names = [NOISY, *systems] if has_input else list(systems)
+    with Cluster(**where) as cluster, folder.held() if folder else nullcontext():
+        scorer = evaluation.scorer(cluster, folder)
+        places = _places(scorer, corpus, systems, has_input)
+        locations = (each for own in places.values() for each in own.values())
+        probed = Probed(cluster, locations, folder.probe_cache if folder else None)
+        recordings = [x for id, own in places.items() if (x := _matched(scorer, id, own, probed))]
+        scorer.measure(recordings, names)
+        findings = evaluation.findings(scorer, recordings, names, list(systems))
+        failures = [*corpus.rejected, *corpus.unpaired]
+        outcome = evaluation.outcome(scorer, findings, systems, failures, folder)
+        if not has_input:
+            note = "To compare with the untouched audio, give it with --input."
+            outcome = replace(outcome, notes=[*outcome.notes, note])
+        if folder:
+            words = ["score", *(each.root for each in folders)]
+            paths = {"--reference": reference, "--input": input, "--out": out}
+            options: dict[str, object] = {
+                k: as_path(x).absolute() for k, x in paths.items() if x is not None
+            }
+            options |= {"--allow-commands": allow_commands}
+            evaluation.report(
+                cluster, folder, outcome, scorer, findings, recordings, words, options
             )
-    outcome = scored_outcome(scores, names, [*corpus.rejected, *corpus.unpaired], folder)
-    if folder:
-        write_reports(folder, outcome, scores, corpus)
     return outcome
 
 
-def scored_outcome(
-    scores: Sequence[Score],
-    systems: Sequence[str],
-    failures: Iterable[Failure],
-    folder: OutputFolder | None,
-) -> Outcome:
-    summary = summarise(scores, systems)
-    count = int(max((line["files"] for line in summary.values()), default=0))
-    missing = {Failure(each.id, each.missing) for each in scores if not each.metrics}
-    gaps = Counter(why for _, why in {(x.id, x.missing) for x in scores if x.metrics and x.missing})
-    return Outcome(
-        message=f"Scored {counted(count, 'recording')}."
-        + (f" The report is {folder.root / REPORT_FILES[-1]}" if folder else ""),
-        output=folder.root if folder else None,
-        done=count,
-        failures=sorted({*failures, *missing}),
-        notes=[
-            f"{counted(count, 'recording')} left out of a mean: {why}"
-            for why, count in sorted(gaps.items())
-        ],
-        systems=summary,
-    )
-
-
-def unscored(id: str, systems: Iterable[str], error: Exception) -> list[Score]:
-    return [Score(system, id, missing=Failure.of(id, error).cause) for system in systems]
-
-
-def measure(
-    id: str,
-    systems: Sequence[str],
-    reference: AudioFile,
-    pieces: Iterable[NDArray],
-    rate_hz: int,
-    others: Sequence[str] = (),
-) -> list[Score]:
-    """Score consecutive (sample, channel, 1 + system) pieces, whose first signal is the reference.
-
-    A recording's score is the mean over its channels that have a reference.
-    """
-    channels = [Distortion(len(systems)) for _ in range(reference.encoding.channels)]
-    heard = {name: perceptual.Perceptual(name, rate_hz, len(systems)) for name in others}
-    for piece in pieces:
-        for sums, signals in zip(channels, piece.transpose(1, 2, 0), strict=True):
-            sums.add(signals[0], signals[1:])
-            for each in heard.values():
-                each.add(signals[0], signals[1:])
-    measured = []
-    for sums in channels:
-        try:
-            measured.append([sums.sdr(), sums.si_sdr()])
-        except SilentReferenceError:
-            continue
-    if not measured:
-        raise AudioError(f"{reference}: silent, so nothing can be scored against it.")
-    columns = dict(zip(METRICS, np.mean(measured, axis=0), strict=True))
-    columns |= {name: means for name, x in heard.items() if (means := x.means()) is not None}
-    missing = " ".join(each.why_missing for name, each in heard.items() if name not in columns)
-    return [
-        Score(system, id, {name: float(each[at]) for name, each in columns.items()}, missing)
-        for at, system in enumerate(systems)
-    ]
-
-
-def _systems(paths: Sequence[Path], corpus: Corpus) -> dict[str, AudioFolder]:
-    """Each is named by its folder or, where that is ambiguous, by its whole path."""
+def _folders(paths: Sequence[Path]) -> list[AudioFolder]:
     if not paths:
         raise DsenseError("Give at least one folder to score.")
-    paths = list(dict.fromkeys(paths))
-    names = [path.resolve().name for path in paths]
-    inputs = {each.noisy.path.resolve() for each in corpus.recordings if each.noisy != each.clean}
-    systems = {}
-    for name, path in zip(names, paths, strict=True):
+    folders = []
+    for path in paths:
         if not path.exists():
             raise DsenseError(f"{path}: no such file or folder. Correct the path.")
-        folder = AudioFolder(path.absolute())
-        if not folder.files:
+        folders.append(AudioFolder(path.absolute()))
+        if not folders[-1].files:
             raise DsenseError(f"{path}: no audio found in it or below it.")
+    return folders
+
+
+def _corpus(
+    reference: PathLike | None,
+    input: PathLike | None,
+    folders: Sequence[AudioFolder],
+    allow_commands: bool,
+) -> Corpus:
+    """With neither, the first folder says which recordings there are."""
+
+    def read(given: PathLike, side: Literal["noisy", "clean"]) -> Corpus:
+        source = as_path(given)
+        within = (x for x in folders if is_within(x.root, source) and x.root.name not in SIDES)
+        outputs = {path.resolve() for each in within for path in each.files.values()}
+        return read_corpus(source, side=side, skip=outputs, allow_commands=allow_commands)
+
+    if reference is None:
+        return read(folders[0].root if input is None else input, "noisy")
+    try:
+        clean = read(reference, "clean")
+    except NoHeaderError as error:
+        with suppress(NoHeaderError):
+            if input is None:
+                return read(reference, "noisy")  # its header says that it is not clean
+        raise error
+    return clean if input is None else paired(read(input, "noisy"), clean)
+
+
+def _named(folders: Sequence[AudioFolder], untouched: Corpus | None) -> dict[str, AudioFolder]:
+    """Each is named by its folder or, where that is ambiguous, by its whole path."""
+    recordings = untouched.recordings if untouched else ()
+    inputs = {each.noisy.path.resolve() for each in recordings if each.noisy != each.clean}
+    names, systems = [each.root.resolve().name for each in folders], {}
+    for name, folder in zip(names, folders, strict=True):
         if inputs and inputs <= {file.resolve() for file in folder.files.values()}:
             continue  # the input is scored anyway
-        is_clear = names.count(name) == 1 and not (inputs and name == NOISY)
-        systems[name if is_clear else str(path.absolute())] = folder
+        is_clear = name and names.count(name) == 1 and not (inputs and name == NOISY)
+        systems[name if is_clear else str(folder.root)] = folder
     return systems
 
 
-def _pair_up(
-    cluster: Cluster, corpus: Corpus, systems: Mapping[str, AudioFolder]
-) -> tuple[list[_Task], list[Score]]:
-    listed, missing = [], []
+def _places(
+    scorer: Scorer, corpus: Corpus, systems: Mapping[str, AudioFolder], has_input: bool
+) -> dict[str, dict[str, Location]]:
+    """By id and system. The first, which the others must match, is the reference or the input."""
+    places: dict[str, dict[str, Location]] = {}
     for recording in corpus.recordings:
-        if recording.clean is None:
+        if corpus.has_clean and not recording.clean:
             continue
-        places = {} if recording.noisy == recording.clean else {NOISY: recording.noisy}
+        own = places[recording.id] = {CLEAN: recording.clean} if recording.clean else {}
+        if has_input:
+            own[NOISY] = recording.noisy
         for name, folder in systems.items():
             try:
                 one_to_one = folder.root.is_file() and len(corpus.recordings) == 1
-                places[name] = Location(
+                own[name] = Location(
                     folder.root if one_to_one else folder.counterpart(recording.id)
                 )
             except AudioError as error:
-                missing += unscored(recording.id, [name], error)
-        listed.append((recording.id, recording.clean, places))
-    probed = Probed(cluster, (x for _, clean, places in listed for x in (clean, *places.values())))
-    tasks = []
-    for id, clean, places in listed:
-        usable = {}
-        for name, place in places.items():
-            try:
-                probed[clean].require_samples()
-                probed[place].require_match(probed[clean])
-                usable[name] = probed[place]
-            except Exception as error:
-                missing += unscored(id, [name], error)
-        tasks += [_Task(id, probed[clean], usable)] if usable else []
-    return tasks, missing
+                scorer.give_up(recording.id, [name], error)
+    return places
 
 
-def _score_files(task: _Task, others: Sequence[str]) -> list[Score]:
-    """At the reference's rate."""
-    rate_hz, channels = task.reference.encoding.rate_hz, range(task.reference.encoding.channels)
-
-    def signals(block: Block) -> NDArray:
-        """(sample, channel, 1 + system)."""
-        length = block.count_samples(rate_hz)
-        blocks = (block, *(Block(each, block.index) for each in task.estimates.values()))
-        return np.array([[fitted(x.read(c, rate_hz), length) for c in channels] for x in blocks]).T
-
-    pieces = join(map(signals, blocks_of(task.reference)), rate_hz)
-    return measure(task.id, list(task.estimates), task.reference, pieces, rate_hz, others)
+def _matched(
+    scorer: Scorer, id: str, places: Mapping[str, Location], probed: Probed
+) -> FileVersions | None:
+    """With no reference, an output may be a little longer or shorter, as other tools' often are."""
+    files: dict[str, AudioFile] = {}
+    for system, place in places.items():
+        try:
+            (audio := probed[place]).require_samples()
+            if CLEAN in files:
+                audio.require_match(files[CLEAN])
+            elif NOISY in files:
+                require_counterpart(audio, files[NOISY])
+            files[system] = audio
+        except Exception as error:
+            scorer.give_up(id, places.keys() - {CLEAN} if system == CLEAN else [system], error)
+            if system == CLEAN:
+                return None
+    return FileVersions(id, files) if files else None

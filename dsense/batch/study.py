@@ -18,9 +18,9 @@ from dsense.model import Model
 from dsense.pipeline import Figures, Pipeline
 from dsense.scores.mask_errors import MaskErrors, magnitude_snr
 from dsense.scores.study import SEEN, UNKNOWN, UNSEEN, Condition, Example, Study
-from dsense.scores.summary import ORACLE, STACKER
 from dsense.store.cells import StoredRow
 from dsense.synthesis import Reconstruction
+from dsense.systems import ORACLE, STACKER
 
 _HIGHEST_SNR_DB = 50
 _MOST_SNRS, _COARSE_STEP_DB = 12, 5

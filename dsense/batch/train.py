@@ -21,7 +21,7 @@ from dsense.model import Model, bundled, check_destination
 from dsense.outcome import Outcome, counted
 from dsense.pipeline import Pipeline
 from dsense.places import as_path, is_path, remove
-from dsense.scores.summary import margin
+from dsense.scores.findings import margin
 from dsense.stackers.base import Parent
 from dsense.storage import digest
 from dsense.store.catalogue import Store
@@ -148,12 +148,20 @@ def _as_parent(model: Model | None) -> Parent | None:
 def _outcome(message: str, folder: Path, model: Model, failures: Sequence[Failure]) -> Outcome:
     facts = dict(model.training)
     systems: Mapping[str, Mapping[str, float]] = facts.pop("systems", {})
+    lead, verdict = margin(systems, list(model.pipeline.enhancers)), ""
+    if lead:
+        gain, best = lead["sdr_over_best_member"], lead["best_member"]
+        verdict = (
+            f"The stacker's SDR is {abs(gain):.2f} dB {'above' if gain >= 0 else 'below'} that of "
+            f"its best member, {best}."
+        )
     return Outcome(
         message=message,
+        verdict=verdict,
         output=folder.absolute(),
         failures=failures,
         systems=systems,
-        facts=facts | margin(systems, model.pipeline.enhancers),
+        facts=facts | lead,
     )
 
 

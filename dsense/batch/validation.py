@@ -12,9 +12,9 @@ from dsense.batch.cluster import Cluster, batched
 from dsense.batch.partitions import Partitions
 from dsense.batch.signals import Setup, Signals
 from dsense.scores.distortion import SilentReferenceError, sdr
-from dsense.scores.summary import AVERAGE, NOISY, STACKER
 from dsense.stackers.base import Arrays
 from dsense.store.cells import StoredRow
+from dsense.systems import AVERAGE, NOISY, STACKER
 
 _MOST_SECONDS, _SECONDS_PER_TASK = 900, 75
 _CEILING_DB = 40.0  # or rows with no noise, which score up to 100, would decide every mean

@@ -1,16 +1,13 @@
 """scores.csv, summary.json, report.html and figures/."""
 
 import json
-from collections.abc import Sequence
 from importlib.metadata import version
 
 from dsense.manifests.corpus import Corpus
-from dsense.outcome import Outcome
 from dsense.outputs import OutputFolder
 from dsense.report.mask_figures import draw_figures
-from dsense.report.page import page
-from dsense.scores.study import Study
-from dsense.scores.summary import Score, metrics_in
+from dsense.report.page import Report, page
+from dsense.scores import COLUMNS
 from dsense.tables import csv_text
 
 SCORES, SUMMARY, PAGE = REPORT_FILES = ("scores.csv", "summary.json", "report.html")
@@ -19,32 +16,32 @@ _MEASURES, _BANDS = "figures/measures.csv", "figures/accuracy.csv"
 STUDY_FILES = (*_FIGURES, _MEASURES, _BANDS)
 
 
-def write_reports(
-    folder: OutputFolder,
-    outcome: Outcome,
-    scores: Sequence[Score],
-    corpus: Corpus,
-    study: Study | None = None,
-) -> None:
-    summary = {"dsense": version("dsense"), **outcome.as_json()}
+def write_reports(folder: OutputFolder, report: Report, corpus: Corpus) -> None:
+    summary = {"dsense": version("dsense"), **report.outcome.as_json()}
+    study = report.run and report.run.study
     with folder.writing():
-        folder.write_text(SCORES, _scores_csv(scores, list(outcome.systems), corpus))
+        folder.write_text(SCORES, _scores_csv(report, corpus))
         folder.write_text(SUMMARY, json.dumps(summary, indent=2) + "\n")
         figures = draw_figures(study) if study else []
         for name, figure in zip(_FIGURES, figures, strict=False):
             folder.write_bytes(name, figure.png)
         if study:
-            for name, rows in (_MEASURES, study.by_condition()), (_BANDS, study.by_frequency()):
-                folder.write_text(
-                    name, csv_text(list(dict.fromkeys(key for row in rows for key in row)), rows)
-                )
+            folder.write_text(_MEASURES, csv_text([], study.by_condition()))
+            folder.write_text(_BANDS, csv_text([], study.by_frequency()))
         else:
             folder.remove_all_but([], corpus.files(), "figures/*")
-        folder.write_text(PAGE, page(outcome, scores, figures))
+        folder.write_text(PAGE, page(report, figures))
 
 
-def _scores_csv(scores: Sequence[Score], systems: list[str], corpus: Corpus) -> str:
-    own = ("system", "id", *metrics_in(scores), "missing")
+def _scores_csv(report: Report, corpus: Corpus) -> str:
+    rank = {system: place for place, system in enumerate(report.outcome.systems)}
+    scores = sorted(
+        report.scores.values(), key=lambda x: (rank.get(x.system, len(rank)), x.system, x.id)
+    )
+    measured = dict.fromkeys(name for each in scores for name in each.values)
+    own = dict.fromkeys(
+        ["system", "id", *(x for x in COLUMNS if x in measured), *measured, "missing"]
+    )
     extras = {
         recording.id: {
             f"manifest_{name}" if name in own else name: cell
@@ -52,16 +49,14 @@ def _scores_csv(scores: Sequence[Score], systems: list[str], corpus: Corpus) -> 
         }
         for recording in corpus.recordings
     }
-    names = dict.fromkeys(name for columns in extras.values() for name in columns)
-    rank = {system: place for place, system in enumerate(systems)}
-    rows = (
+    rows = [
         {
             **extras[each.id],
-            **{metric: round(value, 4) for metric, value in each.metrics.items()},
+            **{name: round(x, 4) if name in COLUMNS else x for name, x in each.values.items()},
             "system": each.system,
             "id": each.id,
-            "missing": each.missing,
+            "missing": " ".join(each.missing),
         }
-        for each in sorted(scores, key=lambda s: (rank.get(s.system, len(rank)), s.system, s.id))
-    )
-    return csv_text([*own, *names], rows)
+        for each in scores
+    ]
+    return csv_text(list(own), rows)

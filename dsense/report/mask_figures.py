@@ -5,16 +5,26 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dsense.report.drawing import Drawing, new_figure, png, writable
+from dsense.report.drawing import (
+    BLUE,
+    GREEN,
+    GREY,
+    ORANGE,
+    RANGE_DB,
+    Drawing,
+    finish,
+    levels_db,
+    new_figure,
+    png,
+    writable,
+)
 from dsense.scores.study import SEEN, UNSEEN, Condition, Study
-from dsense.scores.summary import ORACLE, STACKER
+from dsense.systems import ORACLE, STACKER
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_BLUE, _ORANGE, _GREEN, _GREY = "#2a7fb8", "#d9822b", "#3a9d6e", "#7a848d"
 _MOST_NOISES = 10
-_RANGE_DB = 60
 _INPUT, _OUTPUT = "Input SNR (dB)", "Gain in magnitude SNR (dB)"
 
 
@@ -40,23 +50,23 @@ def draw_figures(study: Study) -> list[Drawing]:
 def _accuracy(study: Study) -> bytes:
     figure, hz = new_figure(7, 3.4), study.stft.frequencies_hz
     axes = figure.subplots()
-    for system, colour in _compared(study.classifier, _GREEN).items():
+    for system, colour in _compared(study.classifier, GREEN).items():
         total = study.total(system, study.main_conditions)
         values = 100 * total.accuracy_by_frequency()
         axes.plot(hz, values, color=colour, label=f"{system}: {values.mean():.1f}%")
     speech = 100 * total.speech_by_frequency()
     commoner = np.maximum(speech, 100 - speech)
-    axes.plot(hz, commoner, "--", color=_GREY, label=f"the commoner label: {commoner.mean():.1f}%")
-    axes.plot(hz, speech, ":", color=_GREY, label=f"all speech: {speech.mean():.1f}%")
+    axes.plot(hz, commoner, "--", color=GREY, label=f"the commoner label: {commoner.mean():.1f}%")
+    axes.plot(hz, speech, ":", color=GREY, label=f"all speech: {speech.mean():.1f}%")
     _finish(axes, "Frequency (Hz)", "Accuracy (%)")
     return png(figure)
 
 
 def _syntheses(study: Study) -> bytes:
-    masks = [(ORACLE, "hard", _GREY), (STACKER, "soft", _BLUE), (STACKER, "hard", _GREEN)]
+    masks = [(ORACLE, "hard", GREY), (STACKER, "soft", BLUE), (STACKER, "hard", GREEN)]
     figure = new_figure(7, 4.4)
     axes = figure.subplots()
-    for system, kind, colour in [*masks, (study.rival, "soft", _ORANGE)][: 3 + bool(study.rival)]:
+    for system, kind, colour in [*masks, (study.rival, "soft", ORANGE)][: 3 + bool(study.rival)]:
         for synthesis, style in ("gmm", "-"), ("refiltering", "--"):
             label = f"{system}{f' {kind}' if system == STACKER else ''}, {synthesis}"
             gains = _gains(study, system, study.main_conditions, f"{synthesis}_{kind}_db")
@@ -68,7 +78,7 @@ def _syntheses(study: Study) -> bytes:
 def _errors(study: Study, titles: Mapping[str, str]) -> bytes:
     figure = new_figure(7, 3)
     for axes, (measure, title) in zip(figure.subplots(1, 2), titles.items(), strict=True):
-        for system, colour in _compared(study.rival, _ORANGE).items():
+        for system, colour in _compared(study.rival, ORANGE).items():
             lines = study.by_snr(system, study.main_conditions)
             _curve(
                 axes, {x: 100 * y[measure] for x, y in lines.items()}, color=colour, label=system
@@ -89,17 +99,17 @@ def _noises(study: Study) -> bytes:
         gains = _gains(study, STACKER, conditions, "gmm_soft_db")
         gains = gains or _gains(study, STACKER, conditions, "refiltering_soft_db")
         style = "--" if conditions[0].novelty == UNSEEN else "-"
-        _curve(axes, gains, linestyle=style, label=writable(name[:40]))
-    axes.axhline(0, color=_GREY, linewidth=0.8)
+        _curve(axes, gains, linestyle=style, label=writable(name))
+    axes.axhline(0, color=GREY, linewidth=0.8)
     _finish(axes, _INPUT, _OUTPUT, ncols=2)
     return png(figure)
 
 
 def _information(study: Study) -> bytes:
-    curves = [(STACKER, "information_bits", _BLUE, STACKER)]
+    curves = [(STACKER, "information_bits", BLUE, STACKER)]
     if study.rival:
-        curves.append((study.rival, "information_bits", _ORANGE, study.rival))
-        curves.append((study.rival, "joint_information_bits", _GREEN, "both"))
+        curves.append((study.rival, "information_bits", ORANGE, study.rival))
+        curves.append((study.rival, "joint_information_bits", GREEN, "both"))
     figure = new_figure(7, 3.2)
     axes = figure.subplots()
     for system, measure, colour, label in curves:
@@ -115,7 +125,7 @@ def _example(study: Study) -> bytes:
     masks, spectra = study.example.masks, study.example.spectra
     figure = new_figure(9, 2 * len(masks))
     grid = figure.subplots(len(masks), 3, sharex=True, sharey=True)
-    top = max(max(float(each.max()) for each in spectra.values()), 1e-30)
+    levels = dict(zip(spectra, levels_db(list(spectra.values())), strict=True))
     seconds = len(masks[ORACLE]) * study.stft.hop_seconds
     placing = {
         "origin": "lower",
@@ -128,8 +138,7 @@ def _example(study: Study) -> bytes:
         row[0].set_ylabel("kHz")
         own = [title for title in spectra if title.startswith(f"{system},")] or list(spectra)[:2]
         for axes, title in zip(row[1:], own, strict=False):
-            levels = 20 * np.log10(np.maximum(spectra[title] / top, 1e-6))
-            axes.imshow(levels.T, cmap="magma", vmin=-_RANGE_DB, vmax=0, **placing)
+            axes.imshow(levels[title].T, cmap="magma", vmin=-RANGE_DB, vmax=0, **placing)
             axes.set_title(title, fontsize="medium")
         row[2].set_visible(len(own) > 1)
     grid[-1, 0].set_xlabel("Time (s)")
@@ -137,7 +146,7 @@ def _example(study: Study) -> bytes:
 
 
 def _compared(other: str, colour: str) -> dict[str, str]:
-    return {STACKER: _BLUE} | ({other: colour} if other else {})
+    return {STACKER: BLUE} | ({other: colour} if other else {})
 
 
 def _gains(
@@ -154,7 +163,5 @@ def _curve(axes: "Axes", points: Mapping[int, float], **style: Any) -> None:
 
 
 def _finish(axes: "Axes", across: str, up: str, ncols: int = 1) -> None:
-    axes.set(xlabel=across, ylabel=up)
-    axes.grid(color="#e8e8e8")
-    axes.spines[["top", "right"]].set_visible(False)
+    finish(axes, across, up)
     axes.legend(frameon=False, fontsize="small", ncols=ncols)

@@ -1,40 +1,43 @@
-"""The table of systems and its verdict, as text."""
+"""Systems' lines as tables of text."""
 
-from dsense.outcome import Outcome
+from collections.abc import Iterator, Mapping
 
-_COLUMNS = {
-    "sdr": ("SDR (dB)", ".2f"),
-    "sdr_gain": ("gain", "+.2f"),
-    "si_sdr": ("SI-SDR (dB)", ".2f"),
-    "si_sdr_gain": ("gain", "+.2f"),
-    "stoi": ("STOI", ".3f"),
-    "estoi": ("ESTOI", ".3f"),
-    "pesq": ("PESQ", ".2f"),
-    "adds": ("adds (dB)", "+.2f"),
-    "seconds_per_hour": ("seconds per audio hour", ".1f"),
-    "files": ("files", ".0f"),
+from dsense.scores import COLUMNS, Column
+from dsense.systems import NOISY
+
+Line = Mapping[str, float]
+
+_OTHERS = {
+    "adds": Column("adds", "dB"),
+    "seconds_per_hour": Column("seconds per audio hour", digits=1),
+    "files": Column("files", digits=0),
 }
 
 
-def table(outcome: Outcome) -> list[list[str]]:
-    """A header, then a row for each system."""
-    known = {key for line in outcome.systems.values() for key in line}
-    shown = {key: column for key, column in _COLUMNS.items() if key in known}
-    return [["system", *(title for title, _ in shown.values())]] + [
-        [
-            system,
-            *(format(line[key], spec) if key in line else "" for key, (_, spec) in shown.items()),
-        ]
-        for system, line in outcome.systems.items()
+def tables(lines: Mapping[str, Line], corner: str = "system") -> Iterator[list[list[str]]]:
+    """The means and any gains. Each is a header, and then a row for each line."""
+    known = {key for line in lines.values() for key in line}
+    shown = {key: column for key, column in (COLUMNS | _OTHERS).items() if key in known}
+    yield [[corner, *(each.heading for each in shown.values())]] + [
+        [name, *(each.text(line[key]) if key in line else "" for key, each in shown.items())]
+        for name, line in lines.items()
     ]
+    gained = [key for key in shown if f"{key}_gain" in known]
+    if gained and set(lines) != {NOISY}:
+        yield [["gain over the input", *(COLUMNS[key].heading for key in gained)]] + [
+            [
+                name,
+                *(
+                    gain_text(key, line.get(f"{key}_gain"), line.get(f"{key}_gain_ci"))
+                    for key in gained
+                ),
+            ]
+            for name, line in lines.items()
+            if name != NOISY
+        ]
 
 
-def verdict(outcome: Outcome) -> str:
-    """Empty unless a stacker was compared with its members."""
-    if "best_member" not in outcome.facts:
+def gain_text(key: str, gain: float | None, ci: float | None) -> str:
+    if gain is None:
         return ""
-    margin = outcome.facts["sdr_over_best_member"]
-    return (
-        f"The stacker's SDR is {abs(margin):.2f} dB {'above' if margin >= 0 else 'below'} that of "
-        f"its best member, {outcome.facts['best_member']}."
-    )
+    return COLUMNS[key].text(gain, "+") + ("" if ci is None else f" ± {COLUMNS[key].text(ci)}")

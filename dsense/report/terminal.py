@@ -4,7 +4,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from dsense.outcome import Outcome, counted
-from dsense.report.table import table, verdict
+
+_TOO_LONG = ("groups", "over_best_rival", "metrics")  # --json has them
 
 
 def result_lines(outcome: Outcome, *, with_facts: bool) -> Iterator[str]:
@@ -12,13 +13,23 @@ def result_lines(outcome: Outcome, *, with_facts: bool) -> Iterator[str]:
     if with_facts:
         yield from _fact_lines(outcome.facts, "  ")
     if outcome.systems:
-        rows = table(outcome)
-        first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
         yield ""
+        yield from _table_lines(outcome.systems, "system")
+    for column in outcome.facts.get("grouped_by", ()):
+        judged, groups = outcome.facts["judged"], outcome.facts["groups"].get(column, {})
+        if lines := {label: each[judged] for label, each in groups.items() if judged in each}:
+            yield from _table_lines(lines, f"{judged} by {column}")
+    yield from filter(None, [outcome.verdict, *outcome.notes])
+
+
+def _table_lines(lines: Mapping[str, Mapping[str, float]], corner: str) -> Iterator[str]:
+    from dsense.report.table import tables  # the metrics are slow to import
+
+    for rows in tables(lines, corner):
+        first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
         for name, *cells in rows:
             yield "   ".join([name.ljust(first), *map(str.rjust, cells, widths)]).rstrip()
         yield ""
-    yield from filter(None, [verdict(outcome), *outcome.notes])
 
 
 def failure_lines(outcome: Outcome) -> Iterator[str]:
@@ -35,7 +46,7 @@ def printable(line: str) -> str:
 
 def _fact_lines(facts: Mapping[str, Any], indent: str) -> Iterator[str]:
     for name, value in facts.items():
-        if value in ({}, []):
+        if value in ({}, []) or name in _TOO_LONG:
             continue
         if isinstance(value, Mapping):
             yield f"{indent}{name}:"

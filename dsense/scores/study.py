@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from numpy.typing import NDArray
 
 from dsense.scores.mask_errors import MaskErrors
-from dsense.scores.summary import ORACLE, STACKER
 from dsense.stft import Stft
+from dsense.systems import ORACLE, STACKER
 
 SEEN, UNSEEN, UNKNOWN = "seen", "unseen", "unknown"
 _TRAINING_FACTS = ("frames", "kernel", "vectors_per_frequency", "seconds_per_frequency")

@@ -1,73 +1,146 @@
-"""Per-recording scores, and their means over a corpus."""
+"""Per-recording scores, and what they come to over a corpus."""
 
-import statistics
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
-from dsense.scores.distortion import METRICS
-from dsense.scores.perceptual import PERCEPTUAL
+import numpy as np
+from numpy.typing import NDArray
 
-NOISY, AVERAGE, STACKER, ORACLE = "noisy", "average", "stacker", "oracle"
-RATIO_ORACLE = "ratio-oracle"
+from dsense.scores import COLUMNS
+from dsense.scores.intervals import half_widths
+from dsense.systems import NOISY
+
+Lines = dict[str, dict[str, float]]
+"""By system: "files", and for each column its mean and perhaps its "_gain" and "_gain_ci"."""
+
+_UNITS = ("speaker", "clean recording", "recording")
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Score:
-    """One system on one recording. `missing` says why it lacks some `metrics`, or all."""
+    """One system on one recording. `missing` says why it lacks some `values`, or all."""
 
     system: str
     id: str
-    metrics: Mapping[str, float] = field(default_factory=dict)
-    missing: str = ""
+    values: dict[str, Any] = field(default_factory=dict)
+    missing: list[str] = field(default_factory=list)
 
 
-def metrics_in(scores: Sequence[Score]) -> list[str]:
-    found = {metric for score in scores for metric in score.metrics}
-    return [*METRICS, *(metric for metric in PERCEPTUAL if metric in found)]
+class Origin(NamedTuple):
+    """Names for what a recording shares with others; empty where that is unknown."""
+
+    speaker: str
+    speech: str
 
 
-def summarise(scores: Sequence[Score], systems: Sequence[str]) -> dict[str, dict[str, float]]:
-    """Each system's file count, mean metrics and, if the input is a system, mean gains over it.
+class Lead(NamedTuple):
+    """How much better a system is than its `rival`, give or take `ci` where that is known."""
 
-    Means are over the recordings that every system has a score for, so that failing on a hard
-    file is no advantage. A system with no score at all is left out.
+    rival: str
+    gain: float
+    ci: float | None
+
+
+class _Measured(NamedTuple):
+    """`values` is (system, recording). The `weights` are 0 where any of the `systems` has none."""
+
+    systems: list[str]
+    values: NDArray
+    weights: NDArray
+
+
+class Scoreboard:
+    """Each column counts only the recordings that every system has a value for, so that failing on
+    a hard file is no advantage. A system with no value at all is left out of that column.
+
+    A gain is how much better a system is, so it is positive for a lower error rate.
     """
-    scored: dict[str, dict[str, Mapping[str, float]]] = defaultdict(dict)
-    for score in scores:
-        if score.metrics:
-            scored[score.system][score.id] = score.metrics
-    common = sorted(set.intersection(*map(set, scored.values()))) if scored else []
-    having = {
-        metric: [id for id in common if all(metric in each[id] for each in scored.values())]
-        for metric in metrics_in(scores)
-    }
-    means = {
-        system: {
-            metric: statistics.fmean(scored[system][id][metric] for id in ids)
-            for metric, ids in having.items()
-            if ids
+
+    def __init__(
+        self, scores: Iterable[Score], systems: Sequence[str], origins: Mapping[str, Origin]
+    ) -> None:
+        scored = defaultdict[str, dict[str, Mapping[str, Any]]](dict)
+        for score in scores:
+            if score.values:
+                scored[score.system][score.id] = score.values
+        self.ids = sorted(set.intersection(*map(set, scored.values()))) if scored else []
+        self.systems = [each for each in systems if each in scored and self.ids]
+        rows = {system: [scored[system][id] for id in self.ids] for system in self.systems}
+        self._columns = {name: x for name in COLUMNS if (x := _measured(name, rows))}
+        speakers = [origins[id].speaker or f"\n{origins[id].speech or id}" for id in self.ids]
+        speech = [origins[id].speech or f"\n{id}" for id in self.ids]
+        # Which kind of unit to resample, for each that is known of some recording.
+        self._units = {
+            unit: np.unique(np.array(labels, object), return_inverse=True)[1]
+            for unit, labels in zip(_UNITS, (speakers, speech, self.ids), strict=True)
+            if not all(each.startswith("\n") for each in labels) or unit == _UNITS[-1]
         }
-        for system in systems
-        if system in scored and common
-    }
-    summary = {}
-    for system, mean in means.items():
-        line: dict[str, float] = {"files": len(common)}
-        for metric in mean:
-            line[metric] = mean[metric]
-            if NOISY in means:
-                line[f"{metric}_gain"] = mean[metric] - means[NOISY][metric]
-        summary[system] = line
-    return summary
+
+    @property
+    def columns(self) -> list[str]:
+        return list(self._columns)
+
+    def lines(self, chosen: NDArray | None = None) -> Lines:
+        """Over the `ids` at the `chosen` indices; by default, all."""
+        chosen = np.arange(len(self.ids)) if chosen is None else chosen
+        lines: Lines = {system: {"files": len(chosen)} for system in self.systems}
+        for name, (systems, values, weights) in self._columns.items():
+            if not len(used := chosen[weights[chosen] > 0]):
+                continue
+            found = {name: np.average(values[:, used], axis=1, weights=weights[used])}
+            if NOISY in systems:
+                found[f"{name}_gain"], widths = self._gains(name, NOISY, used)
+                found |= {} if widths is None else {f"{name}_gain_ci": widths}
+            if len(used) < len(chosen):
+                found[f"{name}_files"] = np.full(len(systems), len(used))
+            for at, system in enumerate(systems):
+                lines[system] |= {key: each[at].item() for key, each in found.items()}
+        return lines
+
+    def best(self, column: str, among: Iterable[str]) -> str | None:
+        systems, values, weights = self._columns[column]
+        merits = dict(
+            zip(systems, COLUMNS[column].sign * np.nan_to_num(values) @ weights, strict=True)
+        )
+        return max((each for each in among if each in merits), key=merits.__getitem__, default=None)
+
+    def lead(self, column: str, system: str, rivals: Iterable[str]) -> Lead | None:
+        """Over the best of the `rivals`."""
+        systems, _, weights = self._columns[column]
+        if system not in systems or (rival := self.best(column, rivals)) is None:
+            return None
+        (gains, widths), at = (
+            self._gains(column, rival, weights.nonzero()[0]),
+            systems.index(system),
+        )
+        return Lead(rival, float(gains[at]), None if widths is None else float(widths[at]))
+
+    def by_recording(self, column: str, system: str) -> dict[str, float]:
+        systems, values, weights = self._columns[column]
+        own = values[systems.index(system)] if system in systems else ()
+        return {id: float(x) for id, x, its in zip(self.ids, own, weights, strict=False) if its}
+
+    def resampled(self, chosen: NDArray | None = None) -> tuple[str, NDArray]:
+        """The largest kind of unit that there are two of, and each recording's."""
+        for unit, labels in self._units.items():  # noqa: B007 (the last one stands)
+            if len(np.unique(own := labels if chosen is None else labels[chosen])) > 1:
+                break
+        return unit, own
+
+    def _gains(self, column: str, base: str, used: NDArray) -> tuple[NDArray, NDArray | None]:
+        """Each (system,)'s, with the half-widths of their intervals."""
+        systems, values, weights = self._columns[column]
+        differences = COLUMNS[column].sign * (values[:, used] - values[systems.index(base), used])
+        gains = np.average(differences, axis=1, weights=weights[used]) + 0.0  # never -0
+        return gains, half_widths(differences, weights[used], self.resampled(used)[1])
 
 
-def margin(
-    systems: Mapping[str, Mapping[str, float]], members: Collection[str]
-) -> dict[str, object]:
-    """The member with the highest SDR and the stacker's lead over it, if there are any scores."""
-    if STACKER not in systems or not members:
-        return {}
-    best = max(members, key=lambda name: systems[name]["sdr"])
-    lead = systems[STACKER]["sdr"] - systems[best]["sdr"]
-    return {"best_member": best, "sdr_over_best_member": round(lead, 3)}
+def _measured(name: str, rows: Mapping[str, Sequence[Mapping[str, Any]]]) -> _Measured | None:
+    if not (systems := [system for system, own in rows.items() if any(name in x for x in own)]):
+        return None
+    values = np.array([[each.get(name, np.nan) for each in rows[system]] for system in systems])
+    weights = np.array([each.get(COLUMNS[name].weight, 1) for each in rows[systems[0]]], float)
+    weights[np.isnan(values).any(axis=0)] = 0
+    return _Measured(systems, values, weights) if weights.any() else None

@@ -1,0 +1,92 @@
+"""Excerpts as a page plays and shows them."""
+
+import io
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import soundfile
+from numpy.typing import NDArray
+
+from dsense.audio.resampling import resample
+from dsense.report.drawing import RANGE_DB, levels_db
+from dsense.stft import Stft
+
+_MOST_BYTES = 10_000_000  # and a third more in the page
+_LOWEST_RATE_HZ, _HIGHEST_RATE_HZ = 8_000, 48_000  # that every browser plays
+_PEAK = 0.9
+_FRAMES, _BINS = 500, 256  # at most, in a spectrogram
+
+
+class Sound(NamedTuple):
+    system: str
+    samples: NDArray
+    rate_hz: int
+
+
+class Excerpt(NamedTuple):
+    """Each system's (sample,), from `start_seconds` into a recording of `whole_seconds`."""
+
+    id: str
+    is_worst: bool
+    start_seconds: int
+    whole_seconds: float
+    sounds: Sequence[Sound]
+
+
+class Player(NamedTuple):
+    system: str
+    flac: bytes
+    jpeg: bytes
+
+
+class Clip(NamedTuple):
+    excerpt: Excerpt
+    seconds: float
+    top_hz: float
+    players: Sequence[Player]
+
+
+def clips_within_budget(excerpts: Iterable[Excerpt]) -> list[Clip]:
+    """As many of the first as fit."""
+    clips, n_bytes = [], 0
+    for clip in map(_clip, excerpts):
+        n_bytes += sum(len(each.flac) + len(each.jpeg) for each in clip.players)
+        if n_bytes > _MOST_BYTES:
+            break
+        clips.append(clip)
+    return clips
+
+
+def _clip(excerpt: Excerpt) -> Clip:
+    """All get one gain and one colour scale, so that they can be compared. The audio is lossless,
+    since a codec's faults would pass for an enhancer's."""
+    rates = (each.rate_hz for each in excerpt.sounds)
+    rate_hz = min(max(*rates, _LOWEST_RATE_HZ), _HIGHEST_RATE_HZ)
+    signals = [resample(each.samples, each.rate_hz, rate_hz) for each in excerpt.sounds]
+    gain = _PEAK / (max(float(np.abs(each).max(initial=0)) for each in signals) or 1)
+    length = max(map(len, signals))
+    signals = [np.pad(each, (0, length - len(each))) * gain for each in signals]
+    stft = Stft(
+        sample_rate_hz=rate_hz, frame_samples=2 * _BINS, hop_samples=_BINS // 2, window="hann"
+    )
+    pictures = map(_jpeg, levels_db([stft.analyse(each) for each in signals]))
+    players = [
+        Player(sound.system, _flac(signal, rate_hz), picture)
+        for sound, signal, picture in zip(excerpt.sounds, signals, pictures, strict=True)
+    ]
+    return Clip(excerpt, length / rate_hz, rate_hz / 2, players)
+
+
+def _flac(samples: NDArray, rate_hz: int) -> bytes:
+    soundfile.write(file := io.BytesIO(), samples, rate_hz, "PCM_16", format="FLAC")
+    return file.getvalue()
+
+
+def _jpeg(levels: NDArray) -> bytes:
+    """Of (frame, frequency) dB."""
+    from matplotlib.image import imsave
+
+    columns = np.maximum.reduceat(levels, np.arange(0, len(levels), -(-len(levels) // _FRAMES)))
+    imsave(image := io.BytesIO(), columns.T, -RANGE_DB, 0, "magma", "jpeg", "lower")
+    return image.getvalue()
