@@ -1,3 +1,4 @@
+import csv
 import subprocess
 import sys
 import time
@@ -80,6 +81,11 @@ def encoded(path, samples, rate, codec, **options):
 
 def load(store):
     return xr.open_zarr(store, chunks=None).load()
+
+
+def rows_of(folder):
+    with (folder / "scores.csv").open(newline="", encoding="utf-8") as file:
+        return {(row["system"], row["id"]): row for row in csv.DictReader(file)}
 
 
 def causes(outcome):

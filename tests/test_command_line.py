@@ -49,7 +49,7 @@ def test_run_on_a_cluster_started_by_hand(tmp_path, by_hand, pairs, small, on):
 
     for side in ("noisy", "clean"):
         (tmp_path / "test" / side / "u31.wav").unlink()
-    assert dsense.run(small, out, train=pairs, test=tmp_path / "test", **on).done == 3
+    assert dsense.run(small, out, train=pairs, test=tmp_path / "test", **on).reused == 3
     assert len(list(out.glob("enhanced/*.wav"))) == 3
 
 
@@ -94,7 +94,7 @@ def test_a_bad_file_gives_status_1_and_is_listed(tmp_path):
         ("enhance nowhere out", "no such file or folder"),
         ("enhance . out --enhancer logmse", "Did you mean 'logmmse'"),
         ("run ensemble-2031 out --train . --test .", "Did you mean 'ensemble-2013'"),
-        ("score .", "--reference"),
+        ("score .", "no audio found"),
         ("inspect .", "not a store, a model or a run"),
     ],
 )

@@ -104,7 +104,7 @@ def test_the_figures_numbers_follow_from_the_store(study):
     )
     assert float(line["accuracy"]) == pytest.approx(np.concatenate(right).mean(), abs=2e-4)
     assert len(list(study.output.glob("figures/figure-?.png"))) == 7
-    assert (study.output / "report.html").read_text().count("<figure>") == 8
+    assert (study.output / "report.html").read_text().count('alt="Figure') == 7
 
 
 def test_the_model_keeps_a_files_rate_silence_and_level(study, tmp_path, on):

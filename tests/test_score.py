@@ -1,17 +1,18 @@
 import csv
 import json
+import os
+import shutil
 
+import dask
 import numpy as np
 import pytest
-from helpers import RATE, causes, read, sentence, with_noise, write
+from helpers import RATE, causes, read, rows_of, sentence, with_noise, write
 from mir_eval.separation import bss_eval_sources
 
 import dsense
-
-
-def rows_of(folder):
-    with (folder / "scores.csv").open(newline="", encoding="utf-8") as file:
-        return {(row["system"], row["id"]): row for row in csv.DictReader(file)}
+from dsense.report.terminal import result_lines
+from dsense.scores.ratios import Ratios
+from dsense.scores.stoi import Stoi
 
 
 def test_scores_match_mir_eval_and_carry_the_manifests_columns(tmp_path, pairs, on):
@@ -100,3 +101,72 @@ def test_pesq_splits_a_25_minute_pair_and_the_others_survive(tmp_path, on):
         8_000, *(read(tmp_path / x / "short.wav") for x in ("clean", "hiss")), "nb"
     )
     assert scores["short"] == pytest.approx(expected, abs=1e-3) and 1 < scores["long"] < 4.6
+
+
+def test_only_what_changed_is_scored_again(tmp_path, own_pairs, on):
+    cleaned = shutil.copytree(own_pairs.parent / "clean", tmp_path / "cleaned")
+    options = {"reference": own_pairs, "out": tmp_path / "out", **on}
+    first, again = (dsense.score(cleaned, **options) for _ in range(2))
+    assert (first.done, again.done, again.reused, again.systems) == (20, 0, 20, first.systems)
+    write(cleaned / "u03.wav", with_noise(read(cleaned / "u03.wav")))
+    write(own_pairs.parent / "clean/u04.wav", 0.7 * read(cleaned / "u04.wav"))
+    changed, afresh = (
+        dsense.score(cleaned, **options),
+        dsense.score(cleaned, reference=own_pairs, **on),
+    )
+    assert changed.done == 2
+    for name, line in afresh.systems.items():
+        assert changed.systems[name] == pytest.approx(line)
+
+
+def test_any_column_groups_the_results(tmp_path, pairs, on):
+    options = {"reference": pairs, "out": tmp_path / "out", "metrics": "sdr", **on}
+    outcome = dsense.score(pairs.parent / "clean", by="Speaker", **options)
+    groups, rows = outcome.facts["groups"], rows_of(tmp_path / "out").values()
+    assert list(groups["snr_db"]) == ["0", "3", "6"] and outcome.facts["resampled"] == {
+        "speaker": 4
+    }
+    own = [float(x["sdr"]) for x in rows if (x["system"], x["speaker"]) == ("noisy", "s2")]
+    assert groups["speaker"]["s2"]["noisy"]["sdr"] == pytest.approx(np.mean(own), abs=1e-3)
+    assert "clean by speaker" in "".join(result_lines(outcome, with_facts=False))
+
+
+def test_with_no_reference_dnsmos_compares_anyones_folder_with_the_input(tmp_path, on):
+    speech = sentence(0) / 2
+    write(tmp_path / "corpus/a.wav", with_noise(speech))
+    write(tmp_path / "corpus/tidied/a.flac", np.repeat(speech, 3)[:-480], 48_000)
+    options = {"input": tmp_path / "corpus", "require": ["dnsmos_gain=0.5"], **on}
+    outcome = dsense.score(tmp_path / "corpus/tidied", out=tmp_path / "out", **options)
+    assert not outcome.failures and list(outcome.systems) == ["noisy", "tidied"]
+    assert outcome.verdict.startswith("In DNSMOS, tidied is")
+    alone = dsense.score(tmp_path / "corpus/tidied", out=tmp_path / "out", **on)
+    assert alone.reused == 1 and "--input" in alone.notes[0]
+
+
+def test_a_metric_that_kills_its_worker_costs_that_one_value(pairs, monkeypatch):
+    class Crashing(Stoi):
+        def of_stretch(self, signals, rate_hz):
+            os._exit(1)
+
+    monkeypatch.setattr("dsense.scores.choice.METRICS", [Ratios, Crashing])
+    noisy, clean = (pairs.parent / side / "u00.wav" for side in ("noisy", "clean"))
+    with dask.config.set({"distributed.scheduler.allowed-failures": 0}):
+        outcome = dsense.score(noisy, reference=clean, workers=1, progress=False)
+    assert "STOI: workers kept dying" in causes(outcome)["u00"]
+    assert set(outcome.systems["u00.wav"]) == {"files", "sdr", "si_sdr", "seg_snr"}
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"metrics": "pesk"}, "Did you mean 'pesq'"),
+        ({"metrics": "wer"}, "--asr"),
+        ({"asr_command": "cat {input}"}, "no transcripts"),
+        ({"by": "snr"}, "Did you mean 'snr_db'"),
+        ({"reference": None, "metrics": "stoi"}, "--reference"),
+        ({"reference": None, "require": "dnsmos"}, "--input"),
+    ],
+)
+def test_what_cannot_be_measured_is_refused_at_once(pairs, options, cause):
+    with pytest.raises(dsense.DsenseError, match=cause):
+        dsense.score(pairs.parent / "noisy", **{"reference": pairs, **options})

@@ -113,13 +113,16 @@ def _curves(
 ) -> None:
     places = np.array([group.place for group, _ in groups])
     for rank, (system, colour) in enumerate(colours.items()):
-        values, widths = _values(groups, system, key, scale)
+        values, _ = _values(groups, system, key, scale)
         [line] = axes.plot(places, values, "o-", color=colour, label=writable(system), markersize=3)
         if not rank:
             line.set(linewidth=2.5, markersize=6, zorder=3)
-            axes.fill_between(places, values - widths, values + widths, color=colour, alpha=0.15)
     if key.endswith("_gain"):
         axes.axhline(0, color=GREY, linewidth=0.8)
+    axes.margins(y=0.2)
+    axes.set_ylim(axes.get_ylim())  # a tiny group's interval would squash the rest
+    values, widths = _values(groups, next(iter(colours)), key, scale)
+    axes.fill_between(places, values - widths, values + widths, color=BLUE, alpha=0.15, lw=0)
 
 
 def _dots(
@@ -131,11 +134,12 @@ def _dots(
 ) -> None:
     rows = np.arange(len(groups))
     for rank, (system, colour) in enumerate(colours.items()):
-        values, widths = _values(groups, system, key, scale)
-        axes.scatter(values, rows, 16 if rank else 44, colour, label=writable(system), zorder=3)
-        if not rank:
-            axes.hlines(rows, values - widths, values + widths, colour, alpha=0.4, linewidth=3)
-    axes.set_yticks(rows, [writable(group.label) for group, _ in groups])
-    axes.set_ylim(len(groups) - 0.5, -0.5)
+        values, _ = _values(groups, system, key, scale)
+        axes.scatter(values, rows, 14 if rank else 50, colour, label=writable(system), zorder=3)
     if key.endswith("_gain"):
         axes.axvline(0, color=GREY, linewidth=0.8)
+    axes.margins(x=0.2)
+    axes.set_yticks(rows, [writable(group.label) for group, _ in groups])
+    axes.set(xlim=axes.get_xlim(), ylim=(len(groups) - 0.5, -0.5))
+    values, widths = _values(groups, next(iter(colours)), key, scale)
+    axes.hlines(rows, values - widths, values + widths, BLUE, alpha=0.35, linewidth=3)

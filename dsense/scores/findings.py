@@ -44,7 +44,7 @@ class Findings:
         """A sentence, and a second one for any metric by which the input was better."""
         if not self.subject:
             return ""
-        column, name = COLUMNS[self.headline], "The stacker" if self.has_members else self.subject
+        column, name = COLUMNS[self.headline], "the stacker" if self.has_members else self.subject
         clauses = []
         if lead := self.over_input.get(self.headline):
             clauses.append(_clause(self.headline, lead, "the input"))
@@ -53,13 +53,13 @@ class Findings:
             clauses.append(_clause(self.headline, lead, f"{whom}, {lead.rival}"))
         if not clauses:
             mean = column.text(self.lines[self.subject][self.headline])
-            return f"{name} scores {mean} in {column.heading}, with nothing to compare that with."
+            return f"In {column.heading}, {name} scores {mean}, with nothing to compare that with."
         harms = [
             f"in {COLUMNS[key].title} it is {_clause(key, lead, 'the input')}"
             for key, lead in self.over_input.items()
             if key != self.headline and lead.gain < 0
         ]
-        first = f"{name} is {' and '.join(clauses)} in {column.title}."
+        first = f"In {column.title}, {name} is {' and '.join(clauses)}."
         return f"{first} But {', and '.join(harms)}." if harms else first
 
     def gains_by_recording(self) -> dict[str, float]:

@@ -4,6 +4,7 @@ pystoi has the same values, but adds random numbers to ESTOI's input, answers 1e
 signal, and repeats all its work for each system and measure.
 """
 
+import math
 from typing import ClassVar
 
 import numpy as np
@@ -11,7 +12,6 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 from scipy import fft
 
-from dsense.audio.resampling import resample
 from dsense.scores.base import Column, StretchMetric, UndefinedError
 from dsense.stft import power
 
@@ -29,7 +29,7 @@ class Stoi(StretchMetric):
     lowest: ClassVar = (0, 0)
 
     def of_stretch(self, signals: NDArray, rate_hz: int) -> NDArray:
-        clean, *outputs = _envelopes(np.array([resample(x, rate_hz, _RATE_HZ) for x in signals]))
+        clean, *outputs = _envelopes(_resampled(signals.astype(float), rate_hz))
         in_time, sizes = _standardised(clean, -1), _norms(clean, -1)
         in_both, scores = _standardised(in_time, 0), []
         for output in outputs:
@@ -40,6 +40,18 @@ class Stoi(StretchMetric):
             extended = np.sum(in_both * _standardised(_standardised(output, -1), 0), axis=0)
             scores.append([plain.mean(), extended.mean()])
         return np.maximum(scores, 0)  # or muting would beat an output that is worse than chance
+
+
+def _resampled(signals: NDArray, rate_hz: int) -> NDArray:
+    """By the authors' 60 dB Kaiser filter. At 8 kHz its images reach the top band, and count."""
+    from scipy import signal  # slow to import
+
+    if rate_hz == _RATE_HZ:
+        return signals
+    steps = max(rate_hz, _RATE_HZ) // math.gcd(rate_hz, _RATE_HZ)
+    reach = math.ceil((60 - 8) / 28.714 * 20 * steps)
+    taps = signal.firwin(2 * reach + 1, 1 / steps, window=("kaiser", signal.kaiser_beta(60)))
+    return signal.resample_poly(signals, _RATE_HZ, rate_hz, axis=1, window=taps)
 
 
 def _envelopes(signals: NDArray) -> NDArray:
