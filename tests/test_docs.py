@@ -1,13 +1,16 @@
 """The manual's examples, run as they are written."""
 
+import json
+import os
 import re
 import shlex
+import shutil
 import subprocess
 from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import COMMAND, RATE, read, sentence, snr_db, with_noise, write
+from helpers import COMMAND, RATE, command, read, sentence, snr_db, with_noise, write
 
 DOCS = Path(__file__).parents[1] / "docs"
 
@@ -53,3 +56,26 @@ def test_the_query_recipes(demo, client, tmp_path, monkeypatch):
     )
     np.testing.assert_allclose(names["spread"], np.ptp(first.values, axis=0))
     assert len(names["disputed"]) == 5 and (tmp_path / "masks.png").stat().st_size > 20_000
+
+
+def test_a_new_part_is_one_file_and_one_line(tmp_path, pairs):
+    package = shutil.copytree(DOCS.parent / "dsense", tmp_path / "dsense")
+    text = (DOCS / "contributing.md").read_text(encoding="utf-8")
+    lines = re.findall(r"Add `(.*?(\w+))` to `(\w+)`", text)
+    for code, (line, name, registry) in zip(
+        examples("contributing.md", "python"), lines, strict=True
+    ):
+        (file := tmp_path / code.split()[1]).write_text(code)
+        index = file.with_name("__init__.py")
+        listed = re.sub(rf"(?m)^{registry}:.*$", rf"\g<0>\n{line},", index.read_text())
+        index.write_text(f"from .{file.stem} import {name}\n{listed}")
+    (tmp_path / "new.toml").write_text(
+        '[enhancers.gate]\n[enhancers.wary]\nmethod = "gate"\nmargin_db = 9\n'
+        '[stacker]\nmethod = "strictest"\n'
+    )
+    words = ["run", "new.toml", "out", "--train", pairs, "--test", pairs, "--workers", 1, "--json"]
+    paths = {**os.environ, "PYTHONPATH": str(package.parent)}
+    finished = command(*words, "--metric", "level_error", cwd=tmp_path, env=paths)
+    systems = json.loads(finished.stdout)["systems"]
+    assert systems["stacker"]["sdr"] > systems["noisy"]["sdr"] + 3
+    assert 0 < systems["stacker"]["level_error"] < 2

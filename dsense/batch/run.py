@@ -23,6 +23,7 @@ from dsense.batch.train import (
     check_trainable,
     fit_model,
 )
+from dsense.batch.training_rows import TrainingRows
 from dsense.batch.versions import StoredVersions
 from dsense.errors import DsenseError
 from dsense.manifests.inputs import read_corpus
@@ -110,9 +111,9 @@ def run(
             raise DsenseError(
                 f"No training pair could be used. The first, {first.id}: {first.cause}"
             )
-        store = extracted.store
-        clean = clean or stored_speech(store, trainees)
-        trained = fit_model(cluster, store, root / "model", pipeline, clean)
+        rows = TrainingRows.of(extracted.store, pipeline)
+        clean = clean or stored_speech(rows, trainees)
+        trained = fit_model(cluster, rows, root / "model", pipeline, clean)
         stacker = model.Model.load(root / "model").with_outside_members_of(pipeline)
         tested = fill_store(cluster, testing, root / "test.zarr", Setup(stacker.pipeline, stacker))
         enhanced, destination = write_outputs(cluster, destination, tested.setup, tested)
@@ -124,7 +125,7 @@ def run(
         recordings = _delivered(cluster, tested, destination, enhanced)
         scorer.measure(recordings, _systems(pipeline), tested.setup)
         variant_notes = variants.score_variants(
-            cluster, scorer, recordings, pipeline.variants, store, clean, tested.setup, root
+            cluster, scorer, recordings, pipeline.variants, rows.store, clean, tested.setup, root
         )
         systems = [*_systems(pipeline), *variants.variant_systems(pipeline)]
         members = list(pipeline.enhancers)
@@ -133,7 +134,7 @@ def run(
         if pipeline.figures:
             others = {name: variants.load_variant(root, x) for name, x in pipeline.variants.items()}
             models = {STACKER: stacker, **others}
-            studied = study.study_masks(cluster, pipeline.figures, models, extracted, tested)
+            studied = study.study_masks(cluster, pipeline.figures, models, rows, tested)
 
         steps = (extracted.outcome, trained, enhanced)
         failures = [failure for step in steps for failure in step.failures]

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from dsense.audio.mixing import rms
 from dsense.batch.cluster import Cluster
 from dsense.batch.extract import Extraction
-from dsense.batch.holdout import hold_out
 from dsense.batch.signals import Setup, Signals
+from dsense.batch.training_rows import TrainingRows
 from dsense.errors import DsenseError
 from dsense.manifests.corpus import Corpus
 from dsense.masks import PowerRatio, amplitude_gain, speech_exceeds_noise
@@ -39,15 +39,10 @@ def check_example(pipeline: Pipeline, testing: Corpus) -> None:
 
 
 def study_masks(
-    cluster: Cluster, figures: Figures, models: Models, trained: Extraction, tested: Extraction
+    cluster: Cluster, figures: Figures, models: Models, trained: TrainingRows, tested: Extraction
 ) -> Study | None:
     """None if no row has both speech and noise."""
-    training_rows = [stored for each in trained.rows.values() for _, stored in each]
-    with_noises = models[STACKER].pipeline.stacker.holds_out_noises
-    held = hold_out([each.row for each in training_rows], with_noises=with_noises).is_held
-    met = {
-        _noise_type(each) for each, is_held in zip(training_rows, held, strict=True) if not is_held
-    }
+    met = set(map(_noise_type, trained.not_held))
     rows = [stored for each in tested.rows.values() for _, stored in each]
     errors: dict[Condition, dict[str, MaskErrors]] = {}
     ranks = []
@@ -90,7 +85,7 @@ def _add(
 
 
 class _Row:
-    """`masks` has each system's (frame, frequency) power ratio."""
+    """By system, `soft` is each cell's (frame, frequency) reliability, and `hard` the decision."""
 
     def __init__(self, stored: StoredRow, setup: Setup, models: Models) -> None:
         signals = Signals(setup, None, stored)
@@ -98,21 +93,20 @@ class _Row:
         clean = signals.clean_waveform
         self.snr_db = 20 * np.log10(rms(clean) / rms(signals.noisy_waveform - clean))
         truth = speech_exceeds_noise(self.clean, self.noisy).astype(np.float32)
-        self.masks, self._models = {ORACLE: PowerRatio(truth)}, {ORACLE: models[STACKER], **models}
+        self._masks, self._models = {ORACLE: PowerRatio(truth)}, {ORACLE: models[STACKER], **models}
         for name, model in models.items():
             own = Signals(replace(setup, pipeline=model.pipeline, model=model), None, stored)
-            self.masks[name] = own.mask_by(model.pipeline.stacker, model.arrays)
-
-    def reliability(self, system: str) -> NDArray:
-        return self._models[system].pipeline.stacker.reliability(self.masks[system])
-
-    def hard(self, system: str) -> NDArray:
-        return self.reliability(system) > 0.5
+            self._masks[name] = own.mask_by(model.pipeline.stacker, model.arrays)
+        self.soft = {
+            name: self._models[name].pipeline.stacker.reliability(mask)
+            for name, mask in self._masks.items()
+        }
+        self.hard = {name: each > 0.5 for name, each in self.soft.items()}
 
     def estimates(self, system: str) -> dict[str, NDArray]:
         """(frame, frequency) spectra, by synthesis and kind of mask."""
-        model, soft, hard = self._models[system], self.reliability(system), self.hard(system)
-        gains = {"refiltering_hard": hard, "refiltering_soft": amplitude_gain(self.masks[system])}
+        model, soft, hard = self._models[system], self.soft[system], self.hard[system]
+        gains = {"refiltering_hard": hard, "refiltering_soft": amplitude_gain(self._masks[system])}
         if model.speech and isinstance(synthesis := model.pipeline.synthesis, Reconstruction):
             given = model.speech, model.pipeline.stft.hop_seconds
             gains["gmm_hard"] = synthesis.gain(self.noisy, hard.astype(np.float32), *given)
@@ -131,11 +125,11 @@ def _measure(
     if abs(row.snr_db) > _HIGHEST_SNR_DB or not row.clean.any():
         return None
     errors = {}
-    for system in row.masks:
+    for system in row.hard:
         estimates = {"noisy": row.noisy, **row.estimates(system)}
         snrs = {f"{name}_db": magnitude_snr(row.clean, each) for name, each in estimates.items()}
         errors[system] = MaskErrors.of(
-            row.clean, row.noisy, row.hard(system), row.hard(STACKER), snrs
+            row.clean, row.noisy, row.hard[system], row.hard[STACKER], snrs
         )
     return round(row.snr_db), errors
 
@@ -153,5 +147,5 @@ def _example(stored: StoredRow, setup: Setup, models: Models) -> Example:
     titled = {f"{name}: {magnitude_snr(row.clean, x):.1f} dB": x for name, x in estimates.items()}
     spectra = {title: np.abs(x[shown]) for title, x in {"clean": row.clean, **titled}.items()}
     return Example(
-        stored.row.label, {name: row.reliability(name)[shown] for name in row.masks}, spectra
+        stored.row.label, {name: each[shown] for name, each in row.soft.items()}, spectra
     )

@@ -5,14 +5,12 @@ from collections.abc import Sequence
 
 from dsense.batch.clean_speech import CleanSpeech
 from dsense.batch.cluster import Cluster
-from dsense.batch.holdout import hold_out
-from dsense.batch.training_rows import usable_rows
+from dsense.batch.training_rows import TrainingRows
 from dsense.errors import DsenseError
 from dsense.manifests.corpus import Corpus
 from dsense.manifests.inputs import read_corpus
 from dsense.pipeline import Pipeline
 from dsense.places import as_path
-from dsense.store.catalogue import Store
 from dsense.synthesis import Reconstruction
 
 _MORE_SPEECH = "Give more with --speech, or set fewer components in [synthesis]."
@@ -47,14 +45,11 @@ def enough_speech(
     return clean
 
 
-def stored_speech(store: Store, pipelines: Sequence[Pipeline]) -> CleanSpeech | None:
-    """Likewise, of the rows that the first of the `pipelines` does not hold out."""
+def stored_speech(training: TrainingRows, pipelines: Sequence[Pipeline]) -> CleanSpeech | None:
+    """Likewise, of the rows that are not held out."""
     if not (components := _most_components(pipelines)):
         return None
-    rows, _ = usable_rows(store, pipelines[0])
-    held = hold_out([each.row for each in rows], with_noises=pipelines[0].stacker.holds_out_noises)
-    fitted = [each for each, is_held in zip(rows, held.is_held, strict=True) if not is_held]
-    clean = CleanSpeech.of_rows(store.cells(), fitted, _MORE_SPEECH)
+    clean = CleanSpeech.of_rows(training.store.cells(), training.not_held, _MORE_SPEECH)
     clean.require_enough(clean.n_frames, components)
     return clean
 

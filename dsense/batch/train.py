@@ -10,11 +10,10 @@ from typing import Any, Unpack
 from dsense.batch.clean_speech import CleanSpeech
 from dsense.batch.cluster import Cluster, ClusterOptions
 from dsense.batch.extract import unlisted_notes
-from dsense.batch.holdout import hold_out
 from dsense.batch.signals import Setup
 from dsense.batch.synthesis_speech import given_speech, stored_speech
 from dsense.batch.training_data import CheckpointFile, StoreData
-from dsense.batch.training_rows import usable_rows
+from dsense.batch.training_rows import TrainingRows
 from dsense.errors import DsenseError, Failure, StoreError
 from dsense.locks import require_held, sole_writer
 from dsense.model import Model, bundled, check_destination
@@ -54,10 +53,10 @@ def train(
     check_model_folder(as_path(model), chosen)
     with Cluster(**where) as cluster, sole_writer(as_path(model), ".lock"):
         cluster.require_visible(opened.path)
-        clean = given_speech(cluster, speech, [chosen], allow_commands) or stored_speech(
-            opened, [chosen]
-        )
-        return fit_model(cluster, opened, as_path(model), chosen, clean)
+        clean = given_speech(cluster, speech, [chosen], allow_commands)
+        training = TrainingRows.of(opened, chosen)
+        clean = clean or stored_speech(training, [chosen])
+        return fit_model(cluster, training, as_path(model), chosen, clean)
 
 
 def check_model_folder(folder: Path, pipeline: Pipeline) -> None:
@@ -73,7 +72,7 @@ def check_model_folder(folder: Path, pipeline: Pipeline) -> None:
 
 def fit_model(
     cluster: Cluster,
-    store: Store,
+    training: TrainingRows,
     folder: Path,
     pipeline: Pipeline,
     speech: CleanSpeech | None,
@@ -81,8 +80,7 @@ def fit_model(
     compare: bool = True,
 ) -> Outcome:
     """`compare` scores the stacker against its members, on the held-out rows."""
-    rows, failures = usable_rows(store, pipeline)
-    held = hold_out([each.row for each in rows], with_noises=pipeline.stacker.holds_out_noises)
+    store, rows, held, failures = training.store, training.rows, training.held, [*training.failures]
     parent = check_trainable(pipeline)
     key, synthesis = _training_key(pipeline, rows, held.is_held, parent), pipeline.synthesis
     if speech and isinstance(synthesis, Reconstruction):

@@ -9,6 +9,7 @@ from dsense.batch.cluster import Cluster
 from dsense.batch.scoring import Scorer
 from dsense.batch.signals import Setup
 from dsense.batch.train import fit_model
+from dsense.batch.training_rows import TrainingRows
 from dsense.batch.versions import StoredVersions
 from dsense.model import Model
 from dsense.pipeline import Pipeline
@@ -42,7 +43,8 @@ def score_variants(
     notes = []
     for number, (name, variant) in enumerate(variants.items(), 1):
         cluster.progress.say(f"Variant {number} of {len(variants)}: {name}")
-        trained = fit_model(cluster, store, root / FOLDER / name, variant, speech, compare=False)
+        rows = TrainingRows.of(store, variant)
+        trained = fit_model(cluster, rows, root / FOLDER / name, variant, speech, compare=False)
         notes += [f"{name}: {note}" for note in trained.notes]
         model = load_variant(root, variant)
         recipe, setup = (

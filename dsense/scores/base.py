@@ -99,11 +99,11 @@ class Metric(Settings):
 class StretchMetric(Metric):
     """The mean, over channels and stretches of up to `longest_seconds`, of a plain function.
 
-    A muted stretch gets the `lowest` values.
+    A stretch that is `muted` gets those values, which are the worst that there are.
     """
 
     longest_seconds: ClassVar[float] = 61
-    lowest: ClassVar[Sequence[float]]
+    muted: ClassVar[Sequence[float]]
 
     @abstractmethod
     def of_stretch(self, signals: NDArray, rate_hz: int) -> NDArray:
@@ -128,12 +128,12 @@ class StretchMetric(Metric):
     def _with_muted(self, signals: NDArray, rate_hz: int) -> NDArray:
         if not self.needs_clean:
             is_muted = is_silent(signals[0])
-            return np.array([self.lowest]) if is_muted else self.of_stretch(signals, rate_hz)
+            return np.array([self.muted]) if is_muted else self.of_stretch(signals, rate_hz)
         powers = signals.var(axis=1, dtype=np.float64)
         is_muted = powers < MUTED_POWER * powers[0]
         # The reference stands in, since it alone decides whether there is a score.
         scores = self.of_stretch(np.where(is_muted[:, None], signals[0], signals), rate_hz)
-        return np.where(is_muted[1:, None], self.lowest, scores)
+        return np.where(is_muted[1:, None], self.muted, scores)
 
 
 def is_silent(samples: NDArray) -> bool:

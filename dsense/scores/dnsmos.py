@@ -37,7 +37,7 @@ class Dnsmos(StretchMetric):
     needs_clean: ClassVar[bool] = False
     package: ClassVar[str] = "speechmos"
     extra: ClassVar[str] = "dnsmos"
-    lowest: ClassVar = (1, 1, 1)
+    muted: ClassVar = (1, 1, 1)
 
     def load(self) -> tuple[Stage, Stage]:
         return _stages()

@@ -16,7 +16,7 @@ class Pesq(StretchMetric):
     columns: ClassVar = {"pesq": Column("PESQ")}
     package: ClassVar[str] = "pesq"
     extra: ClassVar[str] = "pesq"
-    lowest: ClassVar = (1,)
+    muted: ClassVar = (1,)
     # The C code has room for 50 utterances, each of 0.2 s or more, and overruns it unchecked.
     longest_seconds: ClassVar[float] = 15
 

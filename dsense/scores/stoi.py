@@ -26,7 +26,7 @@ _BAND_EDGES = np.rint(150 * 2 ** ((np.arange(16) - 0.5) / 3) * _FFT / _RATE_HZ).
 class Stoi(StretchMetric):
     version: ClassVar[int] = 1
     columns: ClassVar = {"stoi": Column("STOI", digits=3), "estoi": Column("ESTOI", digits=3)}
-    lowest: ClassVar = (0, 0)
+    muted: ClassVar = (0, 0)
 
     def of_stretch(self, signals: NDArray, rate_hz: int) -> NDArray:
         clean, *outputs = _envelopes(_resampled(signals.astype(float), rate_hz))
