@@ -1,14 +1,15 @@
-"""OM-LSA (Cohen & Berdugo 2001) with IMCRA noise estimation (Cohen 2003)."""
+"""OM-LSA (Cohen & Berdugo 2001) with IMCRA noise estimation (Cohen 2003).
 
-import math
-from typing import ClassVar
+A `chance` is the prior probability that a cell holds speech, their 1 - q. Arrays are float32.
+"""
 
-import numba
+from typing import ClassVar, NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
-from scipy.ndimage import convolve1d
 
+from dsense.elementary import ONE, decay, inline, kernel, log
 from dsense.enhancers.base import GainEnhancer, Segment
 from dsense.enhancers.gains import LOG_AMPLITUDE_CURVE, Curve, decision_directed, estimator_gain
 from dsense.enhancers.noise import starting_noise
@@ -16,20 +17,44 @@ from dsense.stft import Stft
 
 # The biases and time constants below hold for this framing alone.
 _STFT = Stft(frame_samples=512, hop_samples=128, window="hamming")
-_MINIMUM_BIAS = 1.66
-_NOISE_BIAS = 1.47
-_SUB_WINDOW_FRAMES = 15
-_SUB_WINDOWS = 8
+_MINIMUM_BIAS, _NOISE_BIAS = np.float32(1.66), np.float32(1.47)
+_SUB_WINDOWS, _SUB_WINDOW_FRAMES = 8, 15
+# How far a frame moves each running average.
+_POWER_STEP, _NOISE_STEP, _SNR_STEP = np.float32(0.1), np.float32(0.15), np.float32(0.3)
+# Above these multiples of the floor, a cell's power and its smoothed power are not noise.
+_LOUD_CELL, _LOUD_AVERAGE = np.float32(4.6), np.float32(1.67)
+_LOWEST_SPEECH_SNR, _HIGHEST_PEAK_SNR = np.float32(0.1), np.float32(10)
+_LEAST_CHANCE = np.float32(0.05)
+_ZERO, _HALF, _TINY = np.float32(0), np.float32(0.5), np.float32(1e-30)
+
+
+def _hann_taps(half_width: int) -> NDArray:
+    taps = np.hanning(2 * half_width + 3)[1:-1]
+    return (taps / taps.sum()).astype(np.float32)
+
+
+_LOCAL_TAPS, _BROAD_TAPS = _hann_taps(1), _hann_taps(15)
+
+
+class Tracks(NamedTuple):
+    """Each is (frame, frequency). `first_prior_snr` is from before the frame's update of the noise.
+    `noise_odds` is the likelihood of noise alone over that of speech."""
+
+    noise_power: NDArray
+    first_prior_snr: NDArray
+    noise_odds: NDArray
+    lsa_gain: NDArray
 
 
 class OmLsa(GainEnhancer):
-    """The log-amplitude gain where speech is present, and `min_gain_db` where it is absent."""
+    """The log-amplitude gain where speech is present, and `min_gain_db` where it is absent.
+
+    `smoothing` is 0.92 in the papers, and 0.95 in Cohen's program.
+    """
 
     version: ClassVar[int] = 1
 
-    smoothing: float = Field(
-        default=0.95, ge=0, lt=1
-    )  # 0.92 in the papers, 0.95 in Cohen's program
+    smoothing: float = Field(default=0.95, ge=0, lt=1)
     min_prior_snr_db: float = Field(default=-18.0, ge=-100, le=0)
     min_gain_db: float = Field(default=-18.0, ge=-100, le=0)
 
@@ -38,124 +63,181 @@ class OmLsa(GainEnhancer):
         return _STFT
 
     def gain(self, noisy_power: NDArray, segment: Segment) -> NDArray:
-        _, first_prior, prior, posterior, lsa_gain = self.track(noisy_power)
-        presence = speech_presence(speech_absence(first_prior), prior, posterior)
-        min_gain = 10 ** (self.min_gain_db / 20)
-        return min_gain * (lsa_gain / min_gain) ** presence
+        tracks, min_gain = self.track(noisy_power), np.float32(10 ** (self.min_gain_db / 20))
+        chances = _chances_from_snr(tracks.first_prior_snr)
+        return _modified_gain(tracks.lsa_gain, chances, tracks.noise_odds, min_gain)
 
-    def track(self, noisy_power: NDArray) -> NDArray:
-        """Map (frame, frequency) power to five arrays of that shape, stacked.
-
-        They are IMCRA's noise power; the prior SNR before the frame's noise update; and after
-        it, the prior SNR, the posterior SNR and the log-amplitude gain.
-        """
-        noisy_power = noisy_power.astype(np.float64)
+    def track(self, noisy_power: NDArray) -> Tracks:
+        """Run IMCRA and the log-amplitude estimator over (frame, frequency) power."""
+        noisy_power = np.ascontiguousarray(noisy_power, np.float32)
         start = starting_noise(noisy_power, self.stft.hop_seconds)
-        absence = _absence_from_minima(noisy_power, start)
-        floor = 10 ** (self.min_prior_snr_db / 10)
-        return _recurse(noisy_power, absence, start, LOG_AMPLITUDE_CURVE, self.smoothing, floor)
+        chances = _chances_from_minima(noisy_power, start)
+        memory, floor = np.float32(self.smoothing), np.float32(10 ** (self.min_prior_snr_db / 10))
+        return Tracks(*_recurse(noisy_power, chances, start, LOG_AMPLITUDE_CURVE, memory, floor))
 
 
-def speech_presence(absence: NDArray, prior_snr: NDArray, posterior_snr: NDArray) -> NDArray:
-    """Posterior probability of speech, from the prior probability of its absence; any shape."""
-    v = posterior_snr * prior_snr / (1 + prior_snr)
-    return (1 - absence) / (1 - absence + absence * (1 + prior_snr) * np.exp(-np.minimum(v, 200)))
-
-
-def speech_absence(prior_snr: NDArray) -> NDArray:
-    """Map (frame, frequency) prior SNR to the prior probability that a cell has no speech."""
-    smoothed = _smooth_in_time(prior_snr, np.zeros(prior_snr.shape[1]), 0.7)
-    local = _ramp(_smooth_in_frequency(smoothed, 1))
-    broad = _ramp(_smooth_in_frequency(smoothed, 15))
-    level = smoothed.mean(axis=1)
-    rising = (level > 0.1) & (np.diff(level, prepend=0) > 0)
-    last_rise = np.maximum.accumulate(np.where(rising, np.arange(len(level)), -1))
-    peak = np.where(last_rise >= 0, np.clip(level[last_rise], 1, 10), 1)
-    whole_frame = np.where(rising, 1, _ramp(level / peak) * (level > 0.1))
-    return np.minimum(1 - local * broad * whole_frame[:, None], 0.95)
-
-
-def _absence_from_minima(noisy_power: NDArray, start: NDArray) -> NDArray:
+@kernel
+def _chances_from_minima(noisy_power: NDArray, start: NDArray) -> NDArray:
     """IMCRA's two rounds of smoothing and minimum search; the second leaves out strong speech."""
-    smoothed = _smooth_in_time(_smooth_in_frequency(noisy_power, 1), start, 0.9)
-    floor = _MINIMUM_BIAS * _running_minimum(smoothed, start)
-    quiet = ((noisy_power < 4.6 * floor) & (smoothed < 1.67 * floor)).astype(np.float64)
-    with np.errstate(invalid="ignore"):  # NaN where no neighbour is quiet, which smoothing skips
-        quiet_power = _smooth_in_frequency(quiet * noisy_power, 1) / _smooth_in_frequency(quiet, 1)
-    floor = _MINIMUM_BIAS * _running_minimum(_smooth_in_time(quiet_power, start, 0.9), start)
-    return np.clip((3 - noisy_power / floor) / 2, 0, 1) * (smoothed < 1.67 * floor)
+    chances, n_bins = np.empty_like(noisy_power), len(start)
+    rough, fine = start.copy(), start.copy()
+    rough_search, fine_search = _start_search(start), _start_search(start)
+    is_quiet, quiet_power = np.empty_like(start), np.empty_like(start)
+    for frame in range(len(noisy_power)):
+        observed = noisy_power[frame]
+        nearby = _smooth_in_frequency(observed, _LOCAL_TAPS)
+        for k in range(n_bins):
+            rough[k] += _POWER_STEP * (nearby[k] - rough[k])
+        floor = _noise_floor(rough_search, rough, frame)
+        for k in range(n_bins):
+            quiet = (observed[k] < _LOUD_CELL * floor[k]) & (rough[k] < _LOUD_AVERAGE * floor[k])
+            is_quiet[k] = ONE if quiet else _ZERO
+            quiet_power[k] = is_quiet[k] * observed[k]
+
+        nearby = _smooth_in_frequency(quiet_power, _LOCAL_TAPS)
+        share = _smooth_in_frequency(is_quiet, _LOCAL_TAPS)
+        for k in range(n_bins):
+            step = _POWER_STEP if share[k] > 0 else _ZERO
+            fine[k] += step * (nearby[k] / max(share[k], _TINY) - fine[k])
+        floor = _noise_floor(fine_search, fine, frame)
+        for k in range(n_bins):
+            chance = _clipped(_HALF * (observed[k] / floor[k] - ONE))
+            chances[frame, k] = chance if rough[k] < _LOUD_AVERAGE * floor[k] else ONE
+    return chances
 
 
-def _ramp(snr: NDArray) -> NDArray:
-    """0 up to -10 dB, 1 from -5 dB."""
-    return np.clip(2 * np.log10(snr) + 2, 0, 1)
-
-
-def _smooth_in_frequency(values: NDArray, half_width: int) -> NDArray:
-    taps = np.hanning(2 * half_width + 3)[1:-1]
-    return convolve1d(values, taps / taps.sum(), axis=1, mode="nearest")
-
-
-@numba.njit(cache=True, nogil=True)
-def _smooth_in_time(values: NDArray, start: NDArray, memory: float) -> NDArray:
-    smoothed = np.empty_like(values)
-    previous = start
-    for frame in range(len(values)):
+@kernel
+def _start_search(start: NDArray) -> NDArray:
+    """(sub-window + 2, frequency) minima: of each past one, of the current one, and of them all."""
+    search = np.empty((_SUB_WINDOWS + 2, len(start)), np.float32)
+    for minima in search:
         for k in range(len(start)):
-            value = previous[k] if math.isnan(values[frame, k]) else values[frame, k]
-            smoothed[frame, k] = memory * previous[k] + (1 - memory) * value
-        previous = smoothed[frame]
+            minima[k] = start[k]
+    return search
+
+
+@kernel
+def _noise_floor(search: NDArray, smoothed: NDArray, frame: int) -> NDArray:
+    """Add a (frequency,) frame to the search, and return the recent minimum without its bias."""
+    current, overall, floor = search[-2], search[-1], np.empty_like(smoothed)
+    for k in range(len(floor)):
+        current[k], overall[k] = min(current[k], smoothed[k]), min(overall[k], smoothed[k])
+        floor[k] = _MINIMUM_BIAS * overall[k]
+    if (frame + 1) % _SUB_WINDOW_FRAMES == 0:
+        oldest = search[frame // _SUB_WINDOW_FRAMES % _SUB_WINDOWS]
+        for k in range(len(floor)):
+            oldest[k] = overall[k] = current[k]
+            current[k] = smoothed[k]
+        for window in range(_SUB_WINDOWS):
+            for k in range(len(floor)):
+                overall[k] = min(overall[k], search[window, k])
+    return floor
+
+
+@kernel
+def _recurse(
+    noisy_power: NDArray,
+    chances: NDArray,
+    start: NDArray,
+    curve: Curve,
+    memory: np.float32,
+    floor: np.float32,
+) -> tuple[NDArray, NDArray, NDArray, NDArray]:
+    """The fields of `Tracks`."""
+    noises, first_priors = np.empty_like(noisy_power), np.empty_like(noisy_power)
+    odds, gains = np.empty_like(noisy_power), np.empty_like(noisy_power)
+    noise, speech_snr = start.copy(), np.ones_like(start)
+    for frame in range(len(noisy_power)):
+        observed = noisy_power[frame]
+        for k in range(len(start)):
+            posterior = observed[k] / noise[k]
+            prior = decision_directed(speech_snr[k], posterior, memory, floor)
+            absence = ONE - _presence(chances[frame, k], _noise_odds(prior, posterior))
+            noise[k] += _NOISE_STEP * absence * (_NOISE_BIAS * observed[k] - noise[k])
+            noises[frame, k], first_priors[frame, k] = noise[k], prior
+        for k in range(len(start)):
+            posterior = observed[k] / noise[k]
+            prior = decision_directed(speech_snr[k], posterior, memory, floor)
+            gain = estimator_gain(curve, prior, posterior)
+            speech_snr[k] = gain * gain * posterior
+            odds[frame, k], gains[frame, k] = _noise_odds(prior, posterior), gain
+    return noises, first_priors, odds, gains
+
+
+@kernel
+def _chances_from_snr(prior_snr: NDArray) -> NDArray:
+    """Speech is likely where the recent SNR is high nearby, in a broad band, and in the frame."""
+    chances, n_bins = np.empty_like(prior_snr), prior_snr.shape[1]
+    recent, level, peak = np.zeros(n_bins, np.float32), _ZERO, ONE
+    for frame in range(len(prior_snr)):
+        total = _ZERO
+        for k in range(n_bins):
+            recent[k] += _SNR_STEP * (prior_snr[frame, k] - recent[k])
+            total += recent[k]
+        earlier, level = level, total / np.float32(n_bins)
+        if level <= _LOWEST_SPEECH_SNR:
+            whole_frame = _ZERO
+        elif level > earlier:
+            whole_frame, peak = ONE, min(max(level, ONE), _HIGHEST_PEAK_SNR)
+        else:
+            whole_frame = _ramp(level / peak)
+        local = _smooth_in_frequency(recent, _LOCAL_TAPS)
+        broad = _smooth_in_frequency(recent, _BROAD_TAPS)
+        for k in range(n_bins):
+            chances[frame, k] = max(_ramp(local[k]) * _ramp(broad[k]) * whole_frame, _LEAST_CHANCE)
+    return chances
+
+
+@kernel
+def _modified_gain(
+    lsa_gain: NDArray, chances: NDArray, noise_odds: NDArray, min_gain: np.float32
+) -> NDArray:
+    """The geometric mean of the two gains, weighted by the probability of speech."""
+    gain, lowest = np.empty_like(lsa_gain), log(min_gain)
+    for frame in range(len(gain)):
+        for k in range(gain.shape[1]):
+            presence = _presence(chances[frame, k], noise_odds[frame, k])
+            nats = lowest + presence * (log(lsa_gain[frame, k]) - lowest)
+            attenuation = decay(abs(nats))
+            gain[frame, k] = attenuation if nats < 0 else ONE / attenuation
+    return gain
+
+
+@kernel
+def _smooth_in_frequency(values: NDArray, taps: NDArray) -> NDArray:
+    """Map (frequency,) to (frequency,); the end bins stand in for those beyond them."""
+    reach, n_bins = len(taps) // 2, len(values)
+    padded, smoothed = np.empty(n_bins + 2 * reach, np.float32), np.zeros_like(values)
+    for k in range(reach):
+        padded[k], padded[-1 - k] = values[0], values[-1]
+    middle = padded[reach:]
+    for k in range(n_bins):
+        middle[k] = values[k]
+    for shift in range(len(taps)):
+        tap, shifted = taps[shift], padded[shift:]
+        for k in range(n_bins):
+            smoothed[k] += tap * shifted[k]
     return smoothed
 
 
-@numba.njit(cache=True, nogil=True)
-def _running_minimum(values: NDArray, start: NDArray) -> NDArray:
-    minima = np.empty_like(values)
-    running, current = start.copy(), start.copy()
-    past = np.empty((_SUB_WINDOWS, len(start)))
-    for window in range(_SUB_WINDOWS):
-        for k in range(len(start)):
-            past[window, k] = start[k]
-    for frame in range(len(values)):
-        for k in range(len(start)):
-            minima[frame, k] = running[k] = min(running[k], values[frame, k])
-            current[k] = min(current[k], values[frame, k])
-        if (frame + 1) % _SUB_WINDOW_FRAMES == 0:
-            for k in range(len(start)):
-                past[frame // _SUB_WINDOW_FRAMES % _SUB_WINDOWS, k] = running[k] = current[k]
-                current[k] = values[frame, k]
-                for window in range(_SUB_WINDOWS):
-                    running[k] = min(running[k], past[window, k])
-    return minima
+@inline
+def _noise_odds(prior_snr: np.float32, posterior_snr: np.float32) -> np.float32:
+    return (ONE + prior_snr) * decay(posterior_snr * (prior_snr / (ONE + prior_snr)))
 
 
-@numba.njit(cache=True, nogil=True, error_model="numpy")
-def _recurse(
-    noisy_power: NDArray,
-    absence: NDArray,
-    start: NDArray,
-    curve: Curve,
-    memory: float,
-    floor: float,
-) -> NDArray:
-    n_frames, n_bins = noisy_power.shape
-    tracks = np.empty((5, n_frames, n_bins))
-    average = start / _NOISE_BIAS
-    speech_snr = np.ones(n_bins)
-    for frame in range(n_frames):
-        for k in range(n_bins):
-            observed, q = noisy_power[frame, k], absence[frame, k]
-            posterior = observed / (_NOISE_BIAS * average[k])
-            first_prior = decision_directed(speech_snr[k], posterior, memory, floor)
-            v = min(posterior * first_prior / (1 + first_prior), 200.0)
-            presence = (1 - q) / (1 - q + q * (1 + first_prior) * math.exp(-v))
-            average[k] += 0.15 * (1 - presence) * (observed - average[k])
+@inline
+def _presence(chance: np.float32, noise_odds: np.float32) -> np.float32:
+    """The posterior probability of speech."""
+    # The maximum keeps fast maths from regrouping the sum into terms that cancel.
+    return chance / (chance + max((ONE - chance) * noise_odds, _TINY))
 
-            noise = _NOISE_BIAS * average[k]
-            posterior = observed / noise
-            prior = decision_directed(speech_snr[k], posterior, memory, floor)
-            gain = estimator_gain(curve, prior, posterior)
-            speech_snr[k] = gain**2 * posterior
-            for index, value in enumerate((noise, first_prior, prior, posterior, gain)):
-                tracks[index, frame, k] = value
-    return tracks
+
+@inline
+def _ramp(snr: np.float32) -> np.float32:
+    """0 up to -10 dB, 1 from -5 dB."""
+    return _clipped(np.float32(2 / np.log(10)) * log(snr / _LOWEST_SPEECH_SNR))
+
+
+@inline
+def _clipped(value: np.float32) -> np.float32:
+    return min(max(value, _ZERO), ONE)
