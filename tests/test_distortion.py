@@ -33,6 +33,12 @@ def test_a_band_limited_reference_can_be_scored():
     assert sdr(reference, with_noise(reference, 10)[None])[0] == pytest.approx(10, abs=0.1)
 
 
+def test_a_tone_can_be_scored_though_its_equations_are_all_but_singular():
+    tone = np.sin(0.1 * np.arange(48_000)) * np.hanning(48_000)
+    estimates = np.array([with_noise(tone, snr_db) for snr_db in (10, 40, 70)])
+    np.testing.assert_allclose(sdr(tone, estimates), [10, 40, 70], atol=0.05)
+
+
 def test_si_sdr_is_the_projection_on_the_reference():
     sums = Distortion(len(ESTIMATES))
     sums.add(SPEECH, ESTIMATES)

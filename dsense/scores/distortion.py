@@ -3,6 +3,8 @@
 Both need only sums over samples, so a recording of any length is scored piece by piece.
 """
 
+import contextlib
+
 import numpy as np
 from numpy.typing import NDArray
 from scipy import fft, linalg
@@ -10,6 +12,8 @@ from scipy import fft, linalg
 METRICS = ("sdr", "si_sdr")
 BOUND_DB = 100.0
 _FILTER_TAPS = 512
+_BLOCK_SAMPLES = 8_192
+_SOLVER_TOLERANCE = 1e-7  # of the signal's or the distortion's energy, whichever is less
 
 
 class SilentReferenceError(ValueError):
@@ -28,28 +32,33 @@ class Distortion:
         self._energies = np.zeros(1 + n_estimates)
         self._sums = np.zeros(1 + n_estimates)
         self._n_samples = 0
-        self._earlier = np.zeros(_FILTER_TAPS - 1)
+        self._earlier = np.zeros(_FILTER_TAPS)
 
     def add(self, reference: NDArray, estimates: NDArray) -> None:
         """Take in the next (sample,) of the reference and (estimate, sample) of the estimates."""
-        signals = np.vstack([reference, estimates], dtype=np.float64)
-        extended = np.concatenate([self._earlier, signals[0]])
-        size = fft.next_fast_len(len(extended), real=True)
-        products = fft.irfft(fft.rfft(extended, size) * fft.rfft(signals, size).conj(), size)
-        self._correlations += products[:, _FILTER_TAPS - 1 :: -1]
-        self._energies += np.einsum("ij,ij->i", signals, signals)
+        n_samples = len(reference)
+        n_blocks = n_samples // _BLOCK_SAMPLES + 1
+        signals = np.empty((len(self._sums), n_blocks * _BLOCK_SAMPLES))
+        signals[0, :n_samples], signals[1:, :n_samples] = reference, estimates
+        signals[:, n_samples:] = 0
+        blocks = signals.reshape(len(signals), n_blocks, _BLOCK_SAMPLES)
+        self._correlations += _correlations(blocks, self._earlier)
+        self._energies += np.vecdot(signals, signals)
         self._sums += signals.sum(axis=1)
-        self._n_samples += len(reference)
-        self._earlier = extended[1 - _FILTER_TAPS :]
+        self._n_samples += n_samples
+        self._earlier = np.concatenate([self._earlier, reference[-_FILTER_TAPS:]])[-_FILTER_TAPS:]
 
     def sdr(self) -> NDArray:
         """(estimate,) in dB. Whatever a causal 512-tap filter makes of the reference is signal."""
         if self._energies[0] == 0:
             raise SilentReferenceError
-        own, crossed = self._correlations[0].copy(), self._correlations[1:].T
+        own, crossed, totals = (
+            self._correlations[0].copy(),
+            self._correlations[1:],
+            self._energies[1:],
+        )
         own[0] *= 1 + 1e-12  # a band-limited reference is singular to rounding
-        filters = linalg.cho_solve(linalg.cho_factor(linalg.toeplitz(own)), crossed)
-        return _decibels(np.sum(filters * crossed, axis=0), self._energies[1:])
+        return _decibels(_projected_energies(own, crossed, totals), totals)
 
     def si_sdr(self) -> NDArray:
         """(estimate,) in dB, with each signal's mean removed."""
@@ -66,6 +75,37 @@ def sdr(reference: NDArray, estimates: NDArray) -> NDArray:
     sums = Distortion(len(estimates))
     sums.add(reference, estimates)
     return sums.sdr()
+
+
+def _correlations(blocks: NDArray, earlier: NDArray) -> NDArray:
+    """(signal, tap) products of each signal with the first one, delayed by each tap.
+
+    `blocks` is (signal, block, sample), and `earlier` (tap,) is the first signal's past.
+    """
+    spectra = fft.rfft(blocks)
+    circular = fft.irfft(np.vecdot(spectra[0], spectra, axis=-2))[:, :_FILTER_TAPS]
+    # That took each block's own tail for its past. Shorter transforms swap in the true one.
+    tails = np.vstack([earlier, blocks[0, :, -_FILTER_TAPS:]])
+    swaps = fft.rfft(tails[:-1] - tails[1:], 2 * _FILTER_TAPS)
+    heads = fft.rfft(blocks[..., :_FILTER_TAPS], 2 * _FILTER_TAPS)
+    return circular + fft.irfft(np.vecdot(swaps, heads, axis=-2))[:, _FILTER_TAPS:]
+
+
+def _projected_energies(own: NDArray, crossed: NDArray, totals: NDArray) -> NDArray:
+    """How much of (estimate,) `totals` a filter can make of the reference, given its (tap,) `own`
+    correlations and the (estimate, tap) `crossed` ones.
+
+    Levinson's recursion is the quicker solver, but loses digits on a reference as narrow as a tone.
+    """
+    with contextlib.suppress(linalg.LinAlgError):
+        filters = linalg.solve_toeplitz(own, crossed.T)
+        energies = np.vecdot(filters.T, crossed)
+        filtered = np.vecdot(filters, linalg.matmul_toeplitz(own, filters), axis=0)
+        allowed = _SOLVER_TOLERANCE * np.minimum(energies, totals - energies)
+        if np.all(np.abs(filtered - energies) <= allowed):
+            return energies
+    filters = linalg.cho_solve(linalg.cho_factor(linalg.toeplitz(own)), crossed.T)
+    return np.vecdot(filters.T, crossed)
 
 
 def _decibels(signal: NDArray, total: NDArray) -> NDArray:
