@@ -24,7 +24,8 @@ _NEGLIGIBLE = 1e-5  # of a frame's posterior
 _LOWEST_LEVEL = 0.03  # of the whole row's, or a pause would be taken for a quiet talker
 _FRAMES_AT_ONCE = 2_048
 _DENSITY = np.float32(1 / np.sqrt(2 * np.pi))
-_NATS_PER_DB = np.log(10) / 10
+_NATS_PER_DB = np.float32(np.log(10) / 10)
+_ZERO, _HALF = np.float32(0), np.float32(0.5)
 
 
 class Reconstruction(Settings):
@@ -105,7 +106,7 @@ _MILLS = tuple(_fit_mills_ratio()[::-1])
 @inline
 def _mills_ratio(z: np.float32) -> np.float32:
     """The standard normal's tail beyond |z|, over its density at z; within a relative 2e-5."""
-    t, total = np.float32(4) / (np.float32(4) + abs(z)), np.float32(0)
+    t, total = np.float32(4) / (np.float32(4) + abs(z)), _ZERO
     for coefficient in _MILLS:
         total = total * t + coefficient
     return total * t
@@ -127,7 +128,6 @@ def _log_likelihoods(
     """
     scores = np.zeros((len(observed), len(weights)), np.float32)
     densities, below = np.empty(len(weights), np.float32), np.empty(len(weights), np.float32)
-    half = np.float32(0.5)
     for k in range(len(means)):
         mean, precision = means[k], precisions[k]
         for frame in range(len(observed)):
@@ -136,14 +136,14 @@ def _log_likelihoods(
             for c in range(len(weights)):
                 z = (seen - mean[c]) * precision[c]
                 # Positive floats sort as their bits do, and a minimum of integers vectorises.
-                nearest = np.int32(min(nearest, np.float32(half * z * z).view(np.int32)))
+                nearest = np.int32(min(nearest, np.float32(_HALF * z * z).view(np.int32)))
                 above = np.int32(above | np.int32(z > 0))
             least = np.int32(nearest).view(np.float32)
             scale = decay(least) if above else ONE  # under every mean, the tails stay relative
-            mean_density = mean_below = np.float32(0)
+            mean_density = mean_below = _ZERO
             for c in range(len(weights)):
                 z = (seen - mean[c]) * precision[c]
-                height = decay(half * z * z - least)
+                height = decay(_HALF * z * z - least)
                 tail = _DENSITY * scale * height * _mills_ratio(z)
                 densities[c], below[c] = height * precision[c], ONE - tail if z > 0 else tail
                 mean_density += weights[c] * densities[c]
@@ -151,8 +151,8 @@ def _log_likelihoods(
             if bounded:  # each is divided by its mean, since one is a density and one is not
                 present, hidden, rest = trust / mean_density, (ONE - trust) / mean_below, 0.0
             else:  # the density is per dB
-                absolute = decay(least) * _DENSITY * np.float32(_NATS_PER_DB)
-                present, hidden, rest = trust * absolute if trust < 1 else ONE, ONE - ONE, 1 - trust
+                absolute = decay(least) * _DENSITY * _NATS_PER_DB
+                present, hidden, rest = trust * absolute if trust < 1 else ONE, _ZERO, 1 - trust
             floor = np.float32(rest + 1e-36)
             for c in range(len(weights)):
                 score[c] += log(present * densities[c] + hidden * below[c] + floor)
@@ -160,10 +160,16 @@ def _log_likelihoods(
 
 
 @inline
-def _log_below(z: np.float32) -> np.float32:
-    """ln of the standard normal's distribution function, plus z² / 2 where z is negative."""
+def _lifted_below(z: np.float32) -> np.float32:
+    """The standard normal's distribution function, times exp(z² / 2) where z is negative."""
     tail = _DENSITY * _mills_ratio(z)
-    return log(ONE - tail * decay(np.float32(0.5) * z * z) if z > 0 else tail)
+    return ONE - tail * decay(_HALF * z * z) if z > 0 else tail
+
+
+@inline
+def _excess(z: np.float32) -> np.float32:
+    """z² / 2 where z is positive: the part of the density's exponent that is not lifted."""
+    return _HALF * z * max(z, _ZERO)
 
 
 @kernel
@@ -171,17 +177,21 @@ def _truncated(
     observed: NDArray, posterior: NDArray, means: NDArray, spreads: NDArray, in_log: bool
 ) -> NDArray:
     """`hidden_speech`, for (frame, component) `posterior` and (component, frequency) Gaussians."""
-    totals, half, zero = np.zeros(observed.shape, np.float32), np.float32(0.5), np.float32(0)
+    totals = np.zeros(observed.shape, np.float32)
     for frame in range(len(observed)):
-        for c in np.flatnonzero(posterior[frame] > _NEGLIGIBLE):
-            for k in range(observed.shape[1]):
-                spread = spreads[c, k]
-                z = (observed[frame, k] - means[c, k]) / spread
-                above = half * max(z, zero) ** 2 + _log_below(z)
+        seen, total = observed[frame], totals[frame]
+        for c in range(len(means)):
+            weight = posterior[frame, c]
+            if weight <= _NEGLIGIBLE:
+                continue
+            mean, spread = means[c], spreads[c]
+            for k in range(len(seen)):
+                z = (seen[k] - mean[k]) / spread[k]
+                below = _lifted_below(z)
                 if in_log:
-                    value = -spread * (z + _DENSITY * np.exp(-above))
+                    value = -spread[k] * (z + _DENSITY * decay(_excess(z)) / below)
                 else:  # a log-normal's partial mean
-                    shifted = z - half * spread
-                    value = np.exp(half * max(shifted, zero) ** 2 + _log_below(shifted) - above)
-                totals[frame, k] += posterior[frame, c] * value
+                    shifted = z - _HALF * spread[k]
+                    value = decay(_excess(z) - _excess(shifted)) * _lifted_below(shifted) / below
+                total[k] += weight * value
     return totals
