@@ -11,8 +11,8 @@ NOISE_VARIANCE = np.pi**2 / 6
 def test_estimates_are_the_equations_in_double_precision():
     rng = np.random.default_rng(0)
     weights = rng.dirichlet(np.ones(19))
-    means, variances = rng.normal(0, 2, (19, 11)), rng.uniform(0.5, 4, (19, 11))
-    y, noise = rng.normal(1, 2, (30, 1, 11)), rng.normal(-1, 1, (30, 1, 11))
+    means, variances = rng.normal(0, 2, (19, 29)), rng.uniform(0.5, 4, (19, 29))
+    y, noise = rng.normal(1, 2, (30, 1, 29)), rng.normal(-1, 1, (30, 1, 29))
     slope = special.expit(means - noise)
     centre = np.logaddexp(means, noise)
     spread = slope**2 * variances + (1 - slope) ** 2 * NOISE_VARIANCE + 0.01

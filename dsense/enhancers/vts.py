@@ -25,6 +25,7 @@ from dsense.storage import file_digest
 _LOG_NOISE_BIAS = -np.euler_gamma
 _LOG_NOISE_VARIANCE = np.float32(np.pi**2 / 6)
 _NEGLIGIBLE_NATS = 12.0
+_BINS_PER_LOG = 12  # so many variances multiply within float32, and share one logarithm
 
 
 class Vts(GainEnhancer):
@@ -137,12 +138,22 @@ def _log_likelihoods(
 ) -> NDArray:
     """(frame, component), less a constant; `speech` and `variances` are (frequency, component)."""
     scores = np.zeros((len(observed), speech.shape[1]), np.float32)
-    for frame in range(len(observed)):
-        for k in range(len(speech)):
-            seen, level = observed[frame, k], noise[frame, k]
-            for c in range(speech.shape[1]):
-                _, residual, spread = _linearise(seen, speech[k, c], level, variances[k, c], error)
-                scores[frame, c] -= np.float32(0.5) * (residual * residual / spread + log(spread))
+    (n_bins, n_components), half = speech.shape, np.float32(0.5)
+    spreads = np.ones(n_components, np.float32)
+    for first in range(0, n_bins, _BINS_PER_LOG):
+        for frame in range(len(observed)):
+            score = scores[frame]
+            for k in range(first, min(first + _BINS_PER_LOG, n_bins)):
+                seen, level = observed[frame, k], noise[frame, k]
+                for c in range(n_components):
+                    _, residual, spread = _linearise(
+                        seen, speech[k, c], level, variances[k, c], error
+                    )
+                    score[c] -= half * residual * residual / spread
+                    spreads[c] *= spread
+            for c in range(n_components):
+                score[c] -= half * log(spreads[c])
+                spreads[c] = ONE
     return scores
 
 
