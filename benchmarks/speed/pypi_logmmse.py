@@ -1,6 +1,6 @@
 """Enhance a folder with PyPI's logmmse, for scoring beside ours.
 
-python benchmarks/pypi_logmmse.py NOISY_FOLDER OUT
+python benchmarks/speed/pypi_logmmse.py NOISY_FOLDER OUT
 """
 
 import sys
