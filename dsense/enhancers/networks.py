@@ -5,6 +5,7 @@ import functools
 import os
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
@@ -20,7 +21,7 @@ from dsense.stft import Stft
 
 Stage = Callable[[NDArray], NDArray]
 
-_FRAMES_PER_CALL = 64
+_FRAMES_PER_CALL = 256
 
 
 class Network(Enhancer):
@@ -44,13 +45,15 @@ class Network(Enhancer):
     def stream(self, samples: NDArray, *stages: Stage) -> NDArray:
         """Map float32 (sample,) to the same, given a stage for each file of weights."""
 
+    def fetched(self) -> list[Path]:
+        """The makers' files, one for each stage."""
+        return [each.fetch(self._folder) for each in self.weights]
+
     def check(self) -> None:
-        for weights in self.weights:
-            weights.fetch(self._folder)
+        self.fetched()
 
     def enhance(self, segments: Sequence[Segment]) -> list[NDArray]:
-        sessions = (_session(each, self._folder, self.time_axis) for each in self.weights)
-        stages = [functools.partial(_run, session, self.time_axis) for session in sessions]
+        stages = [_stage(each, self._folder, self.time_axis) for each in self.weights]
         outputs = []
         for segment in segments:
             gain = gain_to_level(segment.samples, self.level_dbfs)
@@ -124,28 +127,31 @@ class Dtln(Network):
 
 
 @functools.cache
-def _session(weights: Weights, folder: str | None, time_axis: int) -> Any:
+def _stage(weights: Weights, folder: str | None, time_axis: int) -> Stage:
     # Slow to import, and many pipelines have no network.
     import onnx
 
     from dsense.enhancers.dtln_graph import second_stage
+    from dsense.enhancers.shortcuts import FRAMES_ABREAST, with_shortcuts
     from dsense.enhancers.unrolling import unroll
     from dsense.onnx_session import open_session
 
     model = onnx.load(weights.fetch(folder))
     if weights == Dtln.weights[1]:
-        return open_session(second_stage(model))
-    return open_session(unroll(model, time_axis, _FRAMES_PER_CALL))
+        model = second_stage(model)
+    else:
+        model = with_shortcuts(unroll(model, time_axis))
+    return functools.partial(_run, open_session(model), time_axis, FRAMES_ABREAST)
 
 
-def _run(session: Any, time_axis: int, frames: NDArray) -> NDArray:
+def _run(session: Any, time_axis: int, multiple: int, frames: NDArray) -> NDArray:
     """The first input is the frames; each later one is a state, fed by the output in its place."""
     names = [each.name for each in session.get_inputs()]
     states = [np.zeros(each.shape, np.float32) for each in session.get_inputs()[1:]]
     n_frames, outputs = frames.shape[time_axis], []
-    padding = [(0, -n_frames % _FRAMES_PER_CALL * (a == time_axis)) for a in range(frames.ndim)]
-    padded = np.pad(frames, padding)
-    for run in np.split(padded, padded.shape[time_axis] // _FRAMES_PER_CALL, time_axis):
+    padding = [(0, -n_frames % multiple * (axis == time_axis)) for axis in range(frames.ndim)]
+    starts = range(_FRAMES_PER_CALL, n_frames, _FRAMES_PER_CALL)
+    for run in np.split(np.pad(frames, padding), starts, time_axis):
         output, *states = session.run(None, dict(zip(names, [run, *states], strict=True)))
         outputs.append(output)
-    return np.concatenate(outputs, time_axis).take(range(n_frames), time_axis)
+    return np.split(np.concatenate(outputs, time_axis), [n_frames], time_axis)[0]
