@@ -1,5 +1,6 @@
 """The short-time Fourier transform and its exact inverse."""
 
+import functools
 from typing import Annotated, Literal, Self
 
 import numpy as np
@@ -54,7 +55,7 @@ class Stft(Settings):
         padded = np.zeros(length, samples.dtype)
         padded[self._lead_samples : self._lead_samples + len(samples)] = samples
         frames = sliding_window_view(padded, self.frame_samples)[:: self.hop_samples]
-        return fft.rfft(frames * self._taper().astype(samples.dtype))
+        return fft.rfft(frames * _taper(self.window, self.frame_samples).astype(samples.dtype))
 
     def synthesise(self, spectrum: NDArray, n_samples: int) -> NDArray:
         """Map (frame, frequency) to (sample,) by least-squares overlap-add."""
@@ -69,20 +70,22 @@ class Stft(Settings):
     @property
     def synthesis_taper(self) -> NDArray:
         """(hop, sample in it) weights that make a frame's overlap-add exact."""
-        taper = self._taper().reshape(-1, self.hop_samples)
+        taper = _taper(self.window, self.frame_samples).reshape(-1, self.hop_samples)
         return taper / np.sum(taper**2, axis=0)
 
     @property
     def _lead_samples(self) -> int:
         return self.frame_samples - self.hop_samples
 
-    def _taper(self) -> NDArray:
-        position = np.arange(self.frame_samples)
-        if self.window == "sine":
-            return np.sin(np.pi * (position + 0.5) / self.frame_samples)
-        level = 0.54 if self.window == "hamming" else 0.5
-        taper = level - (1 - level) * np.cos(2 * np.pi * position / self.frame_samples)
-        return np.sqrt(taper) if self.window == "root-hann" else taper
+
+@functools.cache
+def _taper(window: str, n_samples: int) -> NDArray:
+    position = np.arange(n_samples)
+    if window == "sine":
+        return np.sin(np.pi * (position + 0.5) / n_samples)
+    level = 0.54 if window == "hamming" else 0.5
+    taper = level - (1 - level) * np.cos(2 * np.pi * position / n_samples)
+    return np.sqrt(taper) if window == "root-hann" else taper
 
 
 def power(spectrum: NDArray) -> NDArray:

@@ -45,7 +45,7 @@ def fused(weights, stft, noisy, members, present, trust):
     grid = grid_of(stft, CELLS_PER_BAND)
     features, ratios = describe(noisy, members, np.array(present), trust, grid)
     outputs = compile_network(weights, size_for(stft, len(members)))(features)
-    real, imaginary = complex_gain(outputs[..., grid.cell_of_bin], ratios.real, ratios.imag)
+    real, imaginary = complex_gain(grid.spread(outputs), ratios)
     return noisy * (real + 1j * imaginary)
 
 
@@ -61,8 +61,8 @@ def test_training_and_applying_compute_the_same(torch, monkeypatch, stft):
     trained = descent.estimate(layers, batch, size, stft)
 
     outputs = compile_network(weights, size)(batch.features[1])
-    outputs = outputs[..., grid_of(stft, CELLS_PER_BAND).cell_of_bin]
-    real, imaginary = complex_gain(outputs, batch.ratios[1].real, batch.ratios[1].imag)
+    outputs = grid_of(stft, CELLS_PER_BAND).spread(outputs)
+    real, imaginary = complex_gain(outputs, batch.ratios[1])
     applied = stft.synthesise(
         batch.noisy[1] * (real + 1j * imaginary), batch.clean_samples.shape[1]
     )
@@ -75,7 +75,7 @@ def test_the_gain_is_the_weighted_sum_of_the_members_complex_spectra():
     members = rng.uniform(0, 1.5, (2, 5, 321)) * np.exp(2j * np.pi * rng.random((2, 5, 321)))
     _, ratios = describe(noisy, members, np.ones(2, bool), TRUST, grid_of(Stft(), CELLS_PER_BAND))
     outputs = np.array([0, 0, 0.1, 0.2, 0.3, 0.4])[:, None, None]
-    real, imaginary = complex_gain(outputs, ratios.real, ratios.imag)
+    real, imaginary = complex_gain(outputs, ratios)
     expected = 0.1 * noisy + 0.3 * members[0] + 0.4 * members[1]
     np.testing.assert_allclose(noisy * (real + 1j * imaginary), expected, atol=1e-5)
 

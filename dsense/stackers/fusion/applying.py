@@ -32,9 +32,9 @@ def fuse(arrays: Arrays, size: Size, spectra: Spectra) -> NDArray:
         features, ratios = describe(
             noisy[window] * scale, members[:, window] * scale, present, arrays["trust"], grid
         )
-        outputs = network(features).take(grid.cell_of_bin, axis=-1)
-        real, imaginary = complex_gain(outputs, ratios.real, ratios.imag)
-        piece = noisy[window] * (real + 1j * imaginary)
+        piece = np.empty_like(noisy[window])
+        piece.real, piece.imag = complex_gain(grid.spread(network(features)), ratios)
+        piece *= noisy[window]
         if window.start:
             piece[:overlap] = fade_in * piece[:overlap] + (1 - fade_in) * fused[window][:overlap]
         fused[window] = piece

@@ -69,9 +69,8 @@ def estimate(layers: TorchLayers, batch: Batch, size: Size, stft: Stft) -> Tenso
         outputs = network(layers, features, size)
     cell_of_bin = torch.from_numpy(grid_of(stft, CELLS_PER_BAND).cell_of_bin)
     outputs = outputs.gather(-1, cell_of_bin.expand(*outputs.shape[:-1], -1))
-    ratios = batch.ratios.swapaxes(0, 1)
-    parts = (torch.from_numpy(part.copy()) for part in (ratios.real, ratios.imag))
-    return torch.from_numpy(batch.noisy) * torch.complex(*complex_gain(outputs, *parts))
+    ratios = torch.from_numpy(batch.ratios).movedim(0, 2)
+    return torch.from_numpy(batch.noisy) * torch.complex(*complex_gain(outputs, ratios))
 
 
 def loss(spectrum: Tensor, batch: Batch, stft: Stft, spectral_weight: float) -> Tensor:

@@ -37,7 +37,12 @@ class Grid:
 
     def pooled(self, values: NDArray) -> NDArray:
         """Map (..., frequency) to (..., cell)."""
-        coarse = np.ascontiguousarray(values[..., self.n_fine :]) @ self.pooling
+        coarse = values[..., self.n_fine :] @ self.pooling
+        return np.concatenate([values[..., : self.n_fine], coarse], axis=-1)
+
+    def spread(self, values: NDArray) -> NDArray:
+        """Map (..., cell) to (..., frequency)."""
+        coarse = values.take(self.cell_of_bin[self.n_fine :], axis=-1)
         return np.concatenate([values[..., : self.n_fine], coarse], axis=-1)
 
 
@@ -74,15 +79,15 @@ def describe(
     Returns
     -------
     features : (feature, frame, cell) float32
-    ratios : (algorithm, frame, frequency) complex
-        Limited in size, so that no member can add much that the mixture does not have.
+    ratios : (algorithm, part, frame, frequency) float32
+        Real and imaginary parts. Limited in size, so that no member can add much that the mixture
+        does not have.
     """
     cells = power(noisy)
     has_sound = cells.any(axis=1)  # digital silence must not drag the averages down
     sounding = has_sound if has_sound.any() and not has_sound.all() else slice(None)
     level = cells[sounding].mean() or np.float32(1)
-    ratios = members * (noisy.conj() * (1 / (cells + level * np.float32(1e-12))))
-    ratios *= _LARGEST_RATIO / np.maximum(np.abs(ratios), _LARGEST_RATIO)
+    ratios = _limited_ratios(members * noisy.conj(), cells + level * np.float32(1e-12))
     shares = (trust * present / np.sum(trust * present)).astype(np.float32)
     if not present.all():
         ratios[~present] = np.tensordot(shares[present], ratios[present], 1)
@@ -90,9 +95,11 @@ def describe(
     cells *= 1 / level
     pooled = grid.pooled(cells) + _POWER_FLOOR
     logs = np.log(pooled)
-    real, imaginary = (grid.pooled(part * cells) / pooled for part in (ratios.real, ratios.imag))
-    average = sum(np.tensordot(shares, part, 1) ** 2 for part in (real, imaginary))
-    compression = 1 / np.sqrt(np.sqrt(real**2 + imaginary**2) + np.float32(1e-3))
+    parts = grid.pooled(ratios * cells)
+    parts /= pooled
+    average = np.square(np.tensordot(shares, parts, 1)).sum(axis=0)
+    sizes = np.sqrt(np.einsum("ap...,ap...->a...", parts, parts))
+    parts /= np.sqrt(sizes + np.float32(1e-3))[:, None]
 
     features = np.zeros((n_features(len(members)), *pooled.shape), np.float32)
     features[0] = logs / 4 + 1
@@ -100,8 +107,7 @@ def describe(
     features[2] = np.exp(np.float32(0.15) * logs)
     features[3] = np.exp(np.float32(0.15) * np.log(average * pooled + _POWER_FLOOR))
     _write_phase_steps(noisy[:, : grid.n_fine], grid.advance, features[4:8, :, : grid.n_fine])
-    features[N_SHARED_FEATURES::2] = real * compression
-    features[N_SHARED_FEATURES + 1 :: 2] = imaginary * compression
+    features[N_SHARED_FEATURES:] = parts.reshape(-1, *pooled.shape)
     return features, ratios
 
 
@@ -109,7 +115,7 @@ def n_features(n_members: int) -> int:
     return N_SHARED_FEATURES + 2 * n_members
 
 
-def complex_gain(outputs: Any, real: Any, imaginary: Any) -> tuple[Any, Any]:
+def complex_gain(outputs: Any, ratios: Any) -> tuple[Any, Any]:
     """The real and imaginary gain on the mixture, for NumPy's arrays or PyTorch's.
 
     A convex sum of the mixture, silence and the members, then scaled and turned a little. That
@@ -118,14 +124,24 @@ def complex_gain(outputs: Any, real: Any, imaginary: Any) -> tuple[Any, Any]:
     Parameters
     ----------
     outputs : (output, ..., frequency)
-    real, imaginary : (algorithm, ..., frequency)
-        The parts of the members' ratios.
+    ratios : (algorithm, part, ..., frequency)
     """
     stretch, turn, mixture = outputs[0], outputs[1], outputs[2]
     weights, freedom = outputs[N_SHARED_OUTPUTS:], 1 - mixture
-    along, across = mixture + (weights * real).sum(0), (weights * imaginary).sum(0)
+    along, across = mixture, 0
+    for weight, (real, imaginary) in zip(weights, ratios, strict=True):
+        along, across = along + weight * real, across + weight * imaginary
     stretch, turn = 1 + freedom * stretch, freedom * turn
     return along * stretch - across * turn, along * turn + across * stretch
+
+
+def _limited_ratios(products: NDArray, noisy_power: NDArray) -> NDArray:
+    """From (algorithm, frame, frequency) products with the mixture's conjugate."""
+    divisor = np.maximum(np.abs(products) / _LARGEST_RATIO, noisy_power)
+    ratios = np.empty((len(products), 2, *noisy_power.shape), np.float32)
+    np.divide(products.real, divisor, out=ratios[:, 0])
+    np.divide(products.imag, divisor, out=ratios[:, 1])
+    return ratios
 
 
 def _write_phase_steps(noisy: NDArray, advance: NDArray, out: NDArray) -> None:

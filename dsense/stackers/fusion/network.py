@@ -3,19 +3,22 @@ applies it."""
 
 from typing import Protocol, TypeVar
 
-from dsense.stackers.fusion.weights import CELLS_PER_BAND, Size
+from dsense.stackers.fusion.weights import Size
 
 T = TypeVar("T")
 
 
 class Layers(Protocol[T]):
-    """Operations on tensors of (frame, ..., item, channel). A `name` selects the weights."""
+    """Operations on tensors of (frame, ..., item, channel). A `name` selects the weights.
+
+    Tensors of cells are large and have few channels, so each framework lays them out as it likes.
+    """
 
     def patches(self, name: str, features: T) -> T:
         """From (..., feature, frame, cell): each band, with a little of its surroundings."""
 
-    def by_cell(self, features: T) -> T:
-        """From (..., feature, frame, cell): the features as channels."""
+    def cells(self, name: str, bands: T, skip_name: str, features: T) -> T:
+        """The sum of two dense layers: from a band to all its cells, and from a cell's features."""
 
     def offset(self, name: str, x: T) -> T: ...
     def dense(self, name: str, x: T) -> T: ...
@@ -28,8 +31,8 @@ class Layers(Protocol[T]):
     def regroup(self, x: T, n_items: int) -> T:
         """The same numbers, dealt to `n_items`."""
 
-    def outputs(self, x: T) -> T:
-        """(output, ..., frame, cell): two through tanh, and the rest through a softmax."""
+    def outputs(self, name: str, cells: T) -> T:
+        """A dense layer to (output, ..., frame, cell): two through tanh, the rest a softmax."""
 
 
 def network(layers: Layers[T], features: T, size: Size) -> T:
@@ -37,10 +40,8 @@ def network(layers: Layers[T], features: T, size: Size) -> T:
     for block in range(size.n_blocks):
         x = layers.add(x, _across_bands(layers, f"across{block}", x, size.n_bands))
         x = layers.add(x, _along_time(layers, f"along{block}", x))
-    context = layers.dense("cells", layers.norm("last", x))
-    context = layers.regroup(context, size.n_bands * CELLS_PER_BAND)
-    hidden = layers.silu(layers.add(context, layers.dense("skip", layers.by_cell(features))))
-    return layers.outputs(layers.dense("output", hidden))
+    cells = layers.cells("cells", layers.norm("last", x), "skip", features)
+    return layers.outputs("output", layers.silu(cells))
 
 
 def _across_bands(layers: Layers[T], name: str, x: T, n_bands: int) -> T:

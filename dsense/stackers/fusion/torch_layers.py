@@ -29,10 +29,11 @@ class TorchLayers:
             stride=(1, CELLS_PER_BAND),
             padding=(PATCH_FRAMES // 2, PATCH_MARGIN_CELLS),
         )
-        return self.by_cell(bands)
+        return _channels_last(bands)
 
-    def by_cell(self, features: Tensor) -> Tensor:
-        return features.permute(2, 0, 3, 1).contiguous()
+    def cells(self, name: str, bands: Tensor, skip_name: str, features: Tensor) -> Tensor:
+        context = self.regroup(self.dense(name, bands), features.shape[-1])
+        return context + self.dense(skip_name, _channels_last(features))
 
     def offset(self, name: str, x: Tensor) -> Tensor:
         return x + self._weights[name]
@@ -78,7 +79,13 @@ class TorchLayers:
     def regroup(self, x: Tensor, n_items: int) -> Tensor:
         return x.reshape(*x.shape[:2], n_items, -1)
 
-    def outputs(self, x: Tensor) -> Tensor:
-        x = x.permute(3, 1, 0, 2).to(torch.float32, memory_format=torch.contiguous_format)
+    def outputs(self, name: str, cells: Tensor) -> Tensor:
+        x = self.dense(name, cells).permute(3, 1, 0, 2)
+        x = x.to(torch.float32, memory_format=torch.contiguous_format)
         corrections, logits = x.split([2, len(x) - 2])
         return torch.cat([corrections.tanh(), logits.softmax(0)])
+
+
+def _channels_last(x: Tensor) -> Tensor:
+    """From (example, channel, frame, item)."""
+    return x.permute(2, 0, 3, 1).contiguous()
