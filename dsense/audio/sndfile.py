@@ -82,7 +82,8 @@ class Decoder(soundfile.SoundFile):
 def opened(path: Path) -> Iterator[Decoder]:
     with guarded(open_remote(path)) if is_remote(path) else FileIO(path) as raw:
         try:
-            decoder = Decoder(raw if is_remote(path) else raw.fileno(), "r", closefd=False)
+            # A copy to own, since libsndfile 1.2.0 closes even a lent descriptor when it fails.
+            decoder = Decoder(raw if is_remote(path) else os.dup(raw.fileno()), "r")
             decoder.raw = raw
         except soundfile.LibsndfileError as error:
             if is_remote(path):
