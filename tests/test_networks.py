@@ -1,17 +1,17 @@
 import functools
 import hashlib
-import os
 import threading
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import numpy as np
-import onnxruntime
+import onnx
 import pytest
 from helpers import read, snr_db, write
 
 import dsense
-from dsense.enhancers import ENHANCERS, Segment, weights
+from dsense.enhancers import ENHANCERS, Segment, networks, weights
 from dsense.enhancers.alignment import gain_to_level
+from dsense.onnx_session import open_session
 
 NETWORKS = ["gtcrn", "ulunas", "dtln"]
 
@@ -80,9 +80,11 @@ def test_a_download_is_checked_and_cached(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("name", NETWORKS)
-def test_many_frames_a_call_equal_the_makers_file_frame_by_frame(models, mixture, name):
+def test_many_frames_a_call_equal_the_makers_file_frame_by_frame(
+    models, mixture, monkeypatch, name
+):
     def frame_by_frame(path, axis, frames):
-        session = onnxruntime.InferenceSession(path)
+        session = open_session(onnx.load(path))
         names = [each.name for each in session.get_inputs()]
         states, outputs = [np.zeros(each.shape, "f") for each in session.get_inputs()[1:]], []
         for frame in np.split(frames, frames.shape[axis], axis):
@@ -90,13 +92,9 @@ def test_many_frames_a_call_equal_the_makers_file_frame_by_frame(models, mixture
             outputs.append(output)
         return np.concatenate(outputs, axis)
 
+    monkeypatch.setattr(networks, "_FRAMES_PER_CALL", 56)  # so that states pass between calls
     network, noisy = ENHANCERS[name](), mixture[1] * gain_to_level(mixture[1], -25)
-    stages = [
-        functools.partial(
-            frame_by_frame, each.fetch(os.environ["DSENSE_MODELS"]), network.time_axis
-        )
-        for each in network.weights
-    ]
+    stages = [functools.partial(frame_by_frame, x, network.time_axis) for x in network.fetched()]
     [ours] = network.enhance([Segment("", 0, 0, noisy)])
     assert snr_db(network.stream(noisy, *stages), ours) > 80
 

@@ -2,19 +2,20 @@
 
 import functools
 import multiprocessing
+import os
 import statistics
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from typing import TypeVar
+from typing import Any
 
 import numpy as np
-import onnxruntime
+import onnx
 import soundfile
 from numpy.typing import NDArray
-from race import Result
+from race import Result, compared, in_turns
 from threadpoolctl import threadpool_limits
 
 import dsense
@@ -22,8 +23,8 @@ from dsense.batch.cluster import Cluster
 from dsense.enhancers import Segment
 from dsense.enhancers.alignment import gain_to_level
 from dsense.enhancers.networks import Dtln, Gtcrn, Network, UlUnas
+from dsense.onnx_session import open_session
 
-T = TypeVar("T")
 Denoiser = Callable[[NDArray], NDArray]
 
 TURNS = 3
@@ -34,19 +35,18 @@ SAME_DB = 60
 def races(folder: Path) -> Iterator[Result]:
     paths = sorted((folder / "noisy").glob("*.flac"))
     few = paths[:: -(-len(paths) // FILES_FRAME_BY_FRAME)]
-    with threadpool_limits(1):
-        for workers in (1, 2):
-            peer = f"noisereduce, pool of {workers}"
-            yield _files_race("fast", peer, _noisereduce, paths, workers)
-        for kind in (Gtcrn, UlUnas, Dtln):
-            yield _network_race(kind(), few)
-        yield _files_race("best", "ulunas, frame by frame", _ulunas, few, workers=1)
+    for workers in (1, 2):
+        yield _files_race("fast", f"noisereduce, pool of {workers}", _noisereduce, paths, workers)
+    for kind in (Gtcrn, UlUnas, Dtln):
+        yield _network_race(kind(), few)
+    yield _files_race("best", "ulunas, frame by frame", _ulunas, few, workers=1)
 
 
 def _files_race(
     model: str, peer: str, clean: Callable[[Path, Path], None], paths: Sequence[Path], workers: int
 ) -> Result:
-    """Files in to files out. Start-up is the workers' and their first files'."""
+    """Files in to files out. Start-up is starting the workers, which on both sides import dsense,
+    and their first files."""
     with (
         tempfile.TemporaryDirectory() as scratch,
         Cluster(workers=workers) as cluster,
@@ -66,37 +66,25 @@ def _files_race(
             list(pool.map(clean, files, [out / each.name for each in files], chunksize=4))
 
         first = paths[: 1 + 16 * (workers - 1)]  # enough to reach every worker
-        start_up = _timed(ours, first)[1], _timed(theirs, first)[1]
-        turns = [(_timed(ours, paths)[1], _timed(theirs, paths)[1]) for _ in range(TURNS)]
+        start_up = _wall_seconds(ours, first), _wall_seconds(theirs, first)
+        turns = [(_wall_seconds(ours, paths), _wall_seconds(theirs, paths)) for _ in range(TURNS)]
     seconds = [statistics.median(each) for each in zip(*turns, strict=True)]
     work = f"enhance with {model}, {workers} worker{'s' * (workers > 1)}"
     return Result(work, peer, seconds[0], seconds[1], 1, start_up, _speeds(paths, seconds))
 
 
 def _network_race(network: Network, paths: Sequence[Path]) -> Result:
-    """Samples in to samples out, in turns on each file. Start-up is loading the graphs."""
-    sides: list[Denoiser] = [
+    """Samples in to samples out. Start-up is loading the graphs."""
+    ours, theirs = in_turns(
         lambda samples: network.enhance([Segment("", 0, 0, samples)])[0],
         lambda samples: _frame_by_frame(type(network))(samples),
-    ]
-    ours_start, peer_start = (_timed(side, np.ones(1, np.float32))[1] for side in sides)
-    seconds, agreement_db = [0.0, 0.0], np.inf
-    for path in paths:
-        samples, _ = soundfile.read(path, dtype="float32")
-        (ours, ours_seconds), (theirs, peer_seconds) = (_timed(side, samples) for side in sides)
-        seconds = [seconds[0] + ours_seconds, seconds[1] + peer_seconds]
-        error = np.sum((ours - theirs) ** 2) / np.sum(theirs**2)
-        agreement_db = np.minimum(agreement_db, -10 * np.log10(error))
-    return Result(
-        network.weights[0].network,
-        "its file, frame by frame",
-        seconds[0],
-        seconds[1],
-        3,
-        (ours_start, peer_start),
-        f"{_speeds(paths, seconds)}; the same to {agreement_db:.0f} dB",
-        is_same=bool(agreement_db >= SAME_DB),
+        [soundfile.read(path, dtype="float32")[0] for path in paths],
     )
+    pairs = zip(ours.outputs, theirs.outputs, strict=True)
+    worst_db = -10 * np.log10(np.max([np.sum((x - y) ** 2) / np.sum(y**2) for x, y in pairs]))
+    remark = f"{_speeds(paths, [ours.seconds, theirs.seconds])}; the same to {worst_db:.0f} dB"
+    name, is_same = network.weights[0].network, bool(worst_db >= SAME_DB)
+    return compared(name, "its file, frame by frame", ours, theirs, 3, remark, is_same)
 
 
 def _noisereduce(source: Path, target: Path) -> None:
@@ -113,11 +101,10 @@ def _ulunas(source: Path, target: Path) -> None:
 
 @functools.cache
 def _frame_by_frame(kind: type[Network]) -> Denoiser:
-    """The makers' files as they are. They get our framing, so only the graphs are compared."""
-    network, options = kind(), onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
-    sessions = [onnxruntime.InferenceSession(each, options) for each in network.fetched()]
+    """The makers' files as they are, on one thread and with all of ONNX Runtime's optimisations.
+    They get our framing, so only the graphs are compared."""
+    network = kind()
+    sessions = [open_session(onnx.load(path)) for path in network.fetched()]
     stages = [functools.partial(_each_frame, each, network.time_axis) for each in sessions]
 
     def denoise(samples: NDArray) -> NDArray:
@@ -127,7 +114,7 @@ def _frame_by_frame(kind: type[Network]) -> Denoiser:
     return denoise
 
 
-def _each_frame(session: onnxruntime.InferenceSession, time_axis: int, frames: NDArray) -> NDArray:
+def _each_frame(session: Any, time_axis: int, frames: NDArray) -> NDArray:
     inputs, outputs = session.get_inputs(), []
     given, taken = ([each.name for each in ends] for ends in (inputs, session.get_outputs()))
     states = [np.zeros(each.shape, np.float32) for each in inputs[1:]]
@@ -138,12 +125,15 @@ def _each_frame(session: onnxruntime.InferenceSession, time_axis: int, frames: N
 
 
 def _one_thread() -> None:
+    os.environ["OMP_NUM_THREADS"] = "1"  # for what is yet to be loaded
     threadpool_limits(1)
 
 
-def _timed(function: Callable[..., T], *args: object) -> tuple[T, float]:
+def _wall_seconds(side: Callable[[Sequence[Path]], None], files: Sequence[Path]) -> float:
+    """Not CPU time, since other processes do the work."""
     started = time.perf_counter()
-    return function(*args), time.perf_counter() - started
+    side(files)
+    return time.perf_counter() - started
 
 
 def _speeds(paths: Sequence[Path], seconds: Sequence[float]) -> str:

@@ -21,7 +21,7 @@ from dsense.stft import Stft
 
 Stage = Callable[[NDArray], NDArray]
 
-_FRAMES_PER_CALL = 256
+_FRAMES_PER_CALL = 256  # a multiple of FRAMES_ABREAST; more take memory, and are no faster
 
 
 class Network(Enhancer):
@@ -67,8 +67,8 @@ class _SpectralNetwork(Network):
 
     def stream(self, samples: NDArray, *stages: Stage) -> NDArray:
         [stage], spectrum = stages, self.stft.analyse(samples)
-        real, imaginary = stage(np.stack([spectrum.real.T, spectrum.imag.T], -1)[None])[0].T
-        return self.stft.synthesise(real + 1j * imaginary, len(samples))
+        parts = stage(spectrum.T[None, ..., None].view(np.float32))  # (1, frequency, frame, part)
+        return self.stft.synthesise(parts.view(np.complex64)[0, ..., 0].T, len(samples))
 
 
 class Gtcrn(_SpectralNetwork):

@@ -3,6 +3,8 @@
 As in `unrolling.py`, a pattern is checked only far enough to tell it apart in the pinned files.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 from numpy.typing import NDArray
 from onnx import ModelProto, NodeProto
@@ -28,8 +30,8 @@ def with_shortcuts(model: ModelProto) -> ModelProto:
 
 
 def _wider_gru(graph: Editor, node: NodeProto) -> str | None:
-    """A step costs about the same for 4 units as for 32. So several sequences of the batch run
-    abreast as one, through block-diagonal weights."""
+    """A step of 32 units costs far less than eight of 4. So several sequences of the batch run
+    abreast as one, through block-diagonal weights. With a state they are bands, else frames."""
     source, *weights = node.input[:4]
     settings, state = settings_of(node), node.input[5:]
     if graph.shapes[source][1] == 1:
@@ -117,7 +119,8 @@ def _plain_convolution(graph: Editor, node: NodeProto) -> str | None:
     return graph.node("Conv", source, flipped, bias, pads=pads, group=groups, dilations=dilations)
 
 
-_SHORTCUTS = {
+# Each gives the tensor that replaces the node's output, or None if its pattern is not there.
+_SHORTCUTS: dict[str, list[Callable[[Editor, NodeProto], str | None]]] = {
     "GRU": [_wider_gru],
     "PRelu": [_leaky_relu],
     "Add": [_affine_prelu],

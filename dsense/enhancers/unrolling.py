@@ -1,6 +1,6 @@
 """Rewriting a streaming ONNX graph, which takes one frame, to take a run of frames in one call.
 
-A call costs about the same for one frame as for dozens. The time axis, of length 1, is followed
+Nearly all of a call for one frame is overhead. The time axis, of length 1, is followed
 from the input through every node, and only the constants that assume that length are changed.
 The rules cover the networks in `networks.py`, whose files are pinned by checksum.
 """
