@@ -29,7 +29,7 @@ def test_pairs_have_the_snr_that_their_manifest_states(tmp_path, sources, on):
     assert sorted(each.columns["speech"] for each in recordings) == sorted("012" * 4)
     assert {each.columns["noise_type"] for each in recordings} == {"hiss", "knock"}
     for each in recordings:
-        noisy, clean = read(each.noisy), read(each.clean)
+        noisy, clean = read(each.noisy.path), read(each.clean.path)
         assert snr_db(clean, noisy) == pytest.approx(float(each.columns["snr_db"]), abs=0.01)
         assert np.corrcoef(clean, sentence(int(each.columns["speech"])))[0, 1] > 0.9999
         assert np.abs(noisy).max() < 0.951
@@ -56,7 +56,8 @@ def test_augmented_pairs_vary_and_keep_their_stated_snr(tmp_path, sources, on):
     recordings = read_corpus(tmp_path / "out").recordings
     snrs, levels, lengths, top_shares = [], [], set(), []
     for each in recordings:
-        noisy, clean, stated = read(each.noisy), read(each.clean), float(each.columns["snr_db"])
+        noisy, clean = read(each.noisy.path), read(each.clean.path)
+        stated = float(each.columns["snr_db"])
         if stated == np.inf:
             np.testing.assert_array_equal(noisy, clean)
         else:
@@ -113,7 +114,7 @@ def test_a_crossed_set_has_every_pairing_and_synthetic_noise_its_colour(tmp_path
         return 10 * np.log10(np.histogram(hz, [400, 800, 1_600, 3_200], weights=power)[0])
 
     for kind in map(str.lower, kinds):
-        noisy, clean = read(by["0", kind, "5"].noisy), read(by["0", kind, "5"].clean)
+        noisy, clean = read(by["0", kind, "5"].noisy.path), read(by["0", kind, "5"].clean.path)
         assert len(clean) == -(-len(sentence(0)) // 2)
         assert snr_db(clean, noisy) == pytest.approx(5, abs=0.01)
         steps = {"white": 3, "pink": 0}.get(kind, np.diff(octaves_db(clean)))
@@ -129,5 +130,6 @@ def test_a_room_stays_in_the_clean_side_without_delay(tmp_path, sources, on):
     dsense.mix(*sources, tmp_path / "out", count=1, rooms=tmp_path / "rooms", **on)
     [pair] = read_corpus(tmp_path / "out").recordings
     dry = sentence(int(pair.columns["speech"]))
-    assert np.corrcoef(read(pair.clean), dry + 0.5 * np.pad(dry, (800, 0))[:-800])[0, 1] > 0.9999
+    echoed = dry + 0.5 * np.pad(dry, (800, 0))[:-800]
+    assert np.corrcoef(read(pair.clean.path), echoed)[0, 1] > 0.9999
     assert pair.columns["room"] == "hall"

@@ -13,7 +13,9 @@ from dsense.audio.resampling import resample, resampled_length
 # Whole seconds, so that a block starts on a sample at every rate. Stores depend on both.
 BLOCK_SECONDS = 60
 OVERLAP_SECONDS = 1
-_USUAL_LEAD_SECONDS = 3
+
+USUAL_LEAD_SECONDS = 3
+"""Most enhancers' warm-up. It is always decoded with a block, so that one decoding serves all."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,7 +43,7 @@ class Block:
         own_hz, (start, stop) = self.audio.encoding.rate_hz, self._span()
         wanted, read = (
             self.lead_within(x) * own_hz
-            for x in (lead_seconds, max(lead_seconds, _USUAL_LEAD_SECONDS))
+            for x in (lead_seconds, max(lead_seconds, USUAL_LEAD_SECONDS))
         )
         return _decoded(self.audio, start - read, stop)[read - wanted :]
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from dsense.audio.encodings import Encoding
+from dsense.audio.encodings import FLOAT_SUBTYPES, Encoding
 from dsense.audio.files import AudioFile, probe
 from dsense.audio.locations import Location
 from dsense.audio.writing import write
@@ -16,7 +16,7 @@ from dsense.processes import StoppedError, how_it_ended, last_words, run_for
 from dsense.storage import written_whole
 
 _TIMEOUT_SECONDS = 3_600
-_SAMPLES_AT_ONCE = 1 << 20
+_SAMPLES_PER_READ = 1 << 20  # many, since each read opens the file and seeks
 
 
 def gathered(location: Location, scratch: Path, directory: Path) -> AudioFile:
@@ -34,13 +34,13 @@ def gathered(location: Location, scratch: Path, directory: Path) -> AudioFile:
         if len({(each.n_samples, each.encoding.rate_hz) for each in parts}) > 1:
             raise AudioError(f"{title}: its channels differ in rate or length. Make them alike.")
         is_deep = any(each.encoding.bits in (20, 24, 32) for each in parts)
-        is_float = any(each.encoding.subtype in ("FLOAT", "DOUBLE") for each in parts)
+        is_float = any(each.encoding.subtype in FLOAT_SUBTYPES for each in parts)
         subtype = "FLOAT" if is_float else "PCM_24" if is_deep else "PCM_16"
         channels = sum(each.encoding.channels for each in parts)
         encoding, _ = Encoding(first.encoding.rate_hz, channels, "WAV", subtype).of_copy(
             first.n_samples
         )
-        starts = range(0, first.n_samples, _SAMPLES_AT_ONCE)
+        starts = range(0, first.n_samples, _SAMPLES_PER_READ)
         pieces = (np.hstack([x.read(at, at + starts.step) for x in parts]) for at in starts)
         with written_whole(path) as partial:
             write(partial, encoding, pieces)

@@ -1,6 +1,5 @@
 """Where a recording's samples are, as an INPUT says."""
 
-import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -45,9 +44,6 @@ class Location:
     path: Path
     span: Span | None = None
     feeds: tuple[Path | str, ...] = ()
-
-    def __fspath__(self) -> str:
-        return os.fspath(self.path)
 
     @property
     def whole(self) -> "Location":

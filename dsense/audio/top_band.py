@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import fft, ndimage
+from scipy import fft
 
 from dsense.audio.resampling import resample
 from dsense.stft import Stft, power
@@ -75,6 +75,8 @@ def _top_octave(
 
 def _above_floor(bands: NDArray) -> NDArray:
     """Map (frame, band) power to an amplitude gain that subtracts each band's running minimum."""
+    from scipy import ndimage  # slow to import, and only high rates need it
+
     smooth = ndimage.convolve1d(bands, np.full(_SMOOTHING_FRAMES, 1 / _SMOOTHING_FRAMES), axis=0)
     # Digital silence, and the half-empty frames at either end, would hide the floor.
     is_empty = bands.sum(axis=1) <= 1e-9 * bands.sum(axis=1).mean()

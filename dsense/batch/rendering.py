@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
+import scipy  # which loads ndimage only at first use
 from numpy.typing import NDArray
-from scipy import ndimage
 
 from dsense.audio.blocks import join
 from dsense.audio.files import AudioFile
@@ -118,4 +118,4 @@ def _kept_silent(output: NDArray, original: NDArray, rate_hz: int) -> NDArray:
     is_zero, size = original == 0, 2 * round(_SILENCE_SECONDS * rate_hz / 2) + 1
     if np.count_nonzero(is_zero) < min(size, len(original)):
         return output
-    return np.where(ndimage.grey_opening(is_zero, size=size), 0, output)
+    return np.where(scipy.ndimage.grey_opening(is_zero, size=size), 0, output)
