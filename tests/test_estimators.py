@@ -153,6 +153,12 @@ def plain_omlsa(cells, alpha):
         yield gain**p * (10**-0.9) ** (1 - p)
 
 
+def test_omlsa_survives_a_leap_out_of_near_silence():
+    leaping = np.float32(np.r_[np.full(3 * RATE, 1e-15), np.sin(0.3 * np.arange(3 * RATE))])
+    [output] = OmLsa().enhance([Segment("test", 0, 0, leaping)])
+    assert np.all(np.abs(output) < 2)
+
+
 def test_omlsa_is_its_equations_taken_frame_by_frame():
     enhancer = OmLsa(smoothing=0.92)
     cells = power(enhancer.stft.analyse(with_noise(sentence(0)).astype(float)))

@@ -25,6 +25,7 @@ _POWER_STEP, _NOISE_STEP, _SNR_STEP = np.float32(0.1), np.float32(0.15), np.floa
 _LOUD_CELL, _LOUD_AVERAGE = np.float32(4.6), np.float32(1.67)
 _LOWEST_SPEECH_SNR, _HIGHEST_PEAK_SNR = np.float32(0.1), np.float32(10)
 _LEAST_CHANCE = np.float32(0.05)
+_CERTAIN_NATS = np.float32(50)  # where `decay` stops falling
 _ZERO, _HALF, _TINY = np.float32(0), np.float32(0.5), np.float32(1e-30)
 
 
@@ -152,7 +153,7 @@ def _recurse(
         for k in range(len(start)):
             posterior = observed[k] / noise[k]
             prior = decision_directed(speech_snr[k], posterior, memory, floor)
-            absence = ONE - _presence(chances[frame, k], _noise_odds(prior, posterior))
+            absence = _absence(chances[frame, k], _noise_odds(prior, posterior))
             noise[k] += _NOISE_STEP * absence * (_NOISE_BIAS * observed[k] - noise[k])
             noises[frame, k], first_priors[frame, k] = noise[k], prior
         for k in range(len(start)):
@@ -196,7 +197,7 @@ def _modified_gain(
     gain, lowest = np.empty_like(lsa_gain), log(min_gain)
     for frame in range(len(gain)):
         for k in range(gain.shape[1]):
-            presence = _presence(chances[frame, k], noise_odds[frame, k])
+            presence = ONE - _absence(chances[frame, k], noise_odds[frame, k])
             nats = lowest + presence * (log(lsa_gain[frame, k]) - lowest)
             attenuation = decay(abs(nats))
             gain[frame, k] = attenuation if nats < 0 else ONE / attenuation
@@ -222,14 +223,17 @@ def _smooth_in_frequency(values: NDArray, taps: NDArray) -> NDArray:
 
 @inline
 def _noise_odds(prior_snr: np.float32, posterior_snr: np.float32) -> np.float32:
-    return (ONE + prior_snr) * decay(posterior_snr * (prior_snr / (ONE + prior_snr)))
+    v = posterior_snr * (prior_snr / (ONE + prior_snr))
+    return (ONE + prior_snr) * decay(v) if v < _CERTAIN_NATS else _ZERO
 
 
 @inline
-def _presence(chance: np.float32, noise_odds: np.float32) -> np.float32:
-    """The posterior probability of speech."""
+def _absence(chance: np.float32, noise_odds: np.float32) -> np.float32:
+    """The posterior probability of no speech. One less that of speech could round to below zero,
+    and a loud cell would then make the noise negative."""
     # The maximum keeps fast maths from regrouping the sum into terms that cancel.
-    return chance / (chance + max((ONE - chance) * noise_odds, _TINY))
+    against = max((ONE - chance) * noise_odds, _TINY)
+    return against / (against + chance)
 
 
 @inline
