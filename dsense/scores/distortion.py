@@ -52,13 +52,9 @@ class Distortion:
         """(estimate,) in dB. Whatever a causal 512-tap filter makes of the reference is signal."""
         if self._energies[0] == 0:
             raise SilentReferenceError
-        own, crossed, totals = (
-            self._correlations[0].copy(),
-            self._correlations[1:],
-            self._energies[1:],
-        )
+        own, totals = self._correlations[0].copy(), self._energies[1:]
         own[0] *= 1 + 1e-12  # a band-limited reference is singular to rounding
-        return _decibels(_projected_energies(own, crossed, totals), totals)
+        return _decibels(_projected_energies(own, self._correlations[1:], totals), totals)
 
     def si_sdr(self) -> NDArray:
         """(estimate,) in dB, with each signal's mean removed."""
@@ -83,12 +79,17 @@ def _correlations(blocks: NDArray, earlier: NDArray) -> NDArray:
     `blocks` is (signal, block, sample), and `earlier` (tap,) is the first signal's past.
     """
     spectra = fft.rfft(blocks)
-    circular = fft.irfft(np.vecdot(spectra[0], spectra, axis=-2))[:, :_FILTER_TAPS]
+    circular = _summed_over_blocks(spectra[0], spectra)[:, :_FILTER_TAPS]
     # That took each block's own tail for its past. Shorter transforms swap in the true one.
     tails = np.vstack([earlier, blocks[0, :, -_FILTER_TAPS:]])
     swaps = fft.rfft(tails[:-1] - tails[1:], 2 * _FILTER_TAPS)
     heads = fft.rfft(blocks[..., :_FILTER_TAPS], 2 * _FILTER_TAPS)
-    return circular + fft.irfft(np.vecdot(swaps, heads, axis=-2))[:, _FILTER_TAPS:]
+    return circular + _summed_over_blocks(swaps, heads)[:, _FILTER_TAPS:]
+
+
+def _summed_over_blocks(delayed: NDArray, spectra: NDArray) -> NDArray:
+    """Map (block, frequency) and (signal, block, frequency) to circular (signal, lag) products."""
+    return fft.irfft(np.vecdot(delayed.T, spectra.mT))
 
 
 def _projected_energies(own: NDArray, crossed: NDArray, totals: NDArray) -> NDArray:
@@ -100,7 +101,7 @@ def _projected_energies(own: NDArray, crossed: NDArray, totals: NDArray) -> NDAr
     with contextlib.suppress(linalg.LinAlgError):
         filters = linalg.solve_toeplitz(own, crossed.T)
         energies = np.vecdot(filters.T, crossed)
-        filtered = np.vecdot(filters, linalg.matmul_toeplitz(own, filters), axis=0)
+        filtered = np.vecdot(filters.T, linalg.matmul_toeplitz(own, filters).T)
         allowed = _SOLVER_TOLERANCE * np.minimum(energies, totals - energies)
         if np.all(np.abs(filtered - energies) <= allowed):
             return energies
