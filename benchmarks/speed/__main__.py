@@ -14,6 +14,8 @@ from pathlib import Path
 from race import Result
 from threadpoolctl import threadpool_limits
 
+from dsense.batch.worker_setup import keep_freed_memory
+
 # Modules beside this one, each with `races(folder: Path) -> Iterator[Result]`.
 GROUPS = ("enhancing", "classical", "scoring", "training", "reconstructing")
 
@@ -47,6 +49,8 @@ def main() -> int:
     if not all(any(arguments.folder.glob(f"{side}/*.flac")) for side in ("noisy", "clean")):
         parser.error(f"{arguments.folder} must hold noisy/ and clean/, with FLAC files in each")
 
+    # As on a worker, and for both sides. Otherwise page faults depend on what ran before.
+    keep_freed_memory(64 << 20)
     print(_ROW.format(*_HEADINGS).rstrip())
     all_met = True
     for name in arguments.only:

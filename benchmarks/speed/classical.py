@@ -14,19 +14,19 @@ UTTERANCES = 100
 TARGETS = {"mmse": 20, "logmmse": 20, "omlsa": 8}
 
 
-def enhance(enhancer: Enhancer, noisy: NDArray) -> NDArray:
-    """A segment of its own, so that no enhancer finds another's work done."""
-    return enhancer.enhance([Segment("", 0, 0, noisy)])[0]
+# Outputs are dropped: the methods differ, and a growing heap would cost page faults.
+def enhance(enhancer: Enhancer, noisy: NDArray) -> None:
+    enhancer.enhance([Segment("", 0, 0, noisy)])
+
+
+def peer_enhance(noisy: NDArray) -> None:
+    pypi_logmmse.enhance(noisy, RATE_HZ)
 
 
 def races(folder: Path) -> Iterator[Result]:
     inputs = [noisy for noisy, _ in read_pairs(folder, UTTERANCES)]
     audio_seconds = sum(map(len, inputs)) / RATE_HZ
     for name, target in TARGETS.items():
-        ours, peer = in_turns(
-            partial(enhance, ENHANCERS[name]()),
-            partial(pypi_logmmse.enhance, rate_hz=RATE_HZ),
-            inputs,
-        )
+        ours, peer = in_turns(partial(enhance, ENHANCERS[name]()), peer_enhance, inputs)
         remark = f"{audio_seconds / ours.seconds:,.0f}x real time"
         yield compared(name, "PyPI logmmse", ours, peer, target, remark)
