@@ -1,5 +1,6 @@
 """Applying the fusion's network on ONNX Runtime. The graph is built here, from plain arrays."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -19,9 +20,9 @@ from dsense.stackers.fusion.weights import (
 
 def compile_network(weights: Arrays, size: Size) -> Callable[[NDArray], NDArray]:
     """A function from float32 (feature, frame, cell) to (output, frame, cell)."""
-    layers = _OnnxLayers(weights)
-    result = network(layers, "features", size)
     n_features, n_cells = weights["skip.weight"].shape[1], size.n_bands * CELLS_PER_BAND
+    layers = _OnnxLayers(weights, n_cells)
+    result = network(layers, "features", size)
     features = floats("features", [n_features, 0, n_cells])
     session = open_session(layers.model([features], [floats(result)], opset=17))
     return lambda features: session.run(None, {"features": features})[0]
@@ -31,19 +32,26 @@ class _OnnxLayers(Graph):
     """`Layers` on tensors of (frame, item, channel). Cells are (channel, frame * cell), which
     gives long rows to every loop and needs no transposes."""
 
-    def __init__(self, weights: Arrays) -> None:
+    def __init__(self, weights: Arrays, n_cells: int) -> None:
         super().__init__()
-        self._weights = weights
+        self._weights, self._n_cells = weights, n_cells
 
     def patches(self, name: str, features: str) -> str:
-        flat = self._weights[f"{name}.weight"]
+        # Conv is faster on many channels than on a wide kernel, so runs of cells become channels.
+        flat, run = self._weights[f"{name}.weight"], math.gcd(CELLS_PER_BAND, PATCH_CELLS)
+        kernel = flat.reshape(len(flat), -1, PATCH_FRAMES, PATCH_CELLS // run, run)
+        kernel = np.moveaxis(kernel, 4, 2).reshape(len(flat), -1, *kernel.shape[2:4])
+        padded = self.node("Pad", features, [0, 0, PATCH_MARGIN_CELLS] * 2)
+        runs = self.node("Reshape", padded, [0, 0, -1, run])
+        n_runs = (self._n_cells + 2 * PATCH_MARGIN_CELLS) // run
+        channels = self.node("Transpose", runs, perm=[0, 3, 1, 2])
         bands = self.node(
             "Conv",
-            self.node("Unsqueeze", features, [0]),
-            flat.reshape(len(flat), -1, PATCH_FRAMES, PATCH_CELLS),
+            self.node("Reshape", channels, [1, kernel.shape[1], -1, n_runs]),
+            kernel,
             self._weights[f"{name}.bias"],
-            strides=[1, CELLS_PER_BAND],
-            pads=[PATCH_FRAMES // 2, PATCH_MARGIN_CELLS] * 2,
+            strides=[1, CELLS_PER_BAND // run],
+            pads=[PATCH_FRAMES // 2, 0] * 2,
         )
         return self.node("Transpose", self.node("Squeeze", bands, [0]), perm=[1, 2, 0])
 
@@ -110,7 +118,5 @@ class _OnnxLayers(Graph):
         # Spelled out, because Softmax is slow along any axis but a long last one.
         odds = self.node("Exp", self.node("Sub", logits, self.node("ReduceMax", logits, axes=[0])))
         shares = self.node("Div", odds, self.node("ReduceSum", odds, [0]))
-        n_cells = len(self._weights["bands"]) * CELLS_PER_BAND
-        return self.node(
-            "Reshape", self.node("Concat", corrections, shares, axis=0), [0, -1, n_cells]
-        )
+        both = self.node("Concat", corrections, shares, axis=0)
+        return self.node("Reshape", both, [0, -1, self._n_cells])
