@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from scipy import fft
 
 from dsense.audio.pairs import whitened_correlation
+from dsense.audio.resampling import fitted
 from dsense.errors import MemberError
 from dsense.stft import Stft, power
 
@@ -92,8 +93,7 @@ def _measured_offset(
 
 
 def _shifted(output: NDArray, delay: int, length: int) -> NDArray:
-    kept = np.pad(output, (max(-delay, 0), 0))[max(delay, 0) :][:length]
-    return np.pad(kept, (0, length - len(kept)))
+    return fitted(output[delay:] if delay >= 0 else np.pad(output, (-delay, 0)), length)
 
 
 def _passband_gain(noisy: NDArray, output: NDArray) -> float:

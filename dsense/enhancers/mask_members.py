@@ -20,6 +20,8 @@ from dsense.places import PathSetting, stamp
 from dsense.stft import Stft
 from dsense.storage import file_digest, read_arrays
 
+_DESCRIPTION = "model.json"
+
 
 class _Refiltering(SpectralEnhancer):
     warm_up_seconds: ClassVar[int] = 1
@@ -68,10 +70,7 @@ class TrainedRvm(_Refiltering):
         self._loaded()
 
     def files(self) -> dict[str, Path]:
-        if not self.model.is_dir():
-            return {"model": self.model}
-        description = json.loads((self.model / "model.json").read_text(encoding="utf-8"))
-        return {"model": self.model / description["arrays"]}
+        return {"model": _arrays_file(self.model)}
 
     def identity(self) -> dict[str, Any]:
         return super().identity() | {"model": self._loaded()[1]}
@@ -80,9 +79,10 @@ class TrainedRvm(_Refiltering):
         return self._loaded()[0].gain(samples)
 
     def _loaded(self) -> tuple[Bank, str]:
+        # A description names its arrays by their content, so it changes whenever they do.
+        watched = self.model / _DESCRIPTION if self.model.is_dir() else self.model
         try:
-            path = self.files()["model"]
-            bank, content = _load_bank(path, stamp(path))
+            bank, content = _load_bank(self.model, stamp(watched))
         except (OSError, EOFError, KeyError, TypeError, ValueError, zipfile.BadZipFile) as error:
             raise DsenseError(
                 f"{self.model}: not the model of an rvm or kernel-svm stacker ({error}). "
@@ -94,5 +94,12 @@ class TrainedRvm(_Refiltering):
 
 
 @functools.lru_cache(maxsize=4)
-def _load_bank(path: Path, _stamp: str) -> tuple[Bank, str]:
+def _load_bank(model: Path, _stamp: str) -> tuple[Bank, str]:
+    path = _arrays_file(model)
     return Bank.of(read_arrays(path)), file_digest(path)
+
+
+def _arrays_file(model: Path) -> Path:
+    if not model.is_dir():
+        return model
+    return model / json.loads((model / _DESCRIPTION).read_text(encoding="utf-8"))["arrays"]

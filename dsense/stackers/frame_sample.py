@@ -62,6 +62,8 @@ def draw_frames(
         highest = sample.lots[-1] if sample and len(sample.lots) == most else 1
         frames = np.argsort(lots)
         frames = frames[(lots[frames] < highest) & row.noisy[frames].any(axis=1)][:most]
+        if sample and not len(frames):
+            continue
         masks = filled_masks(row) if "masks" in groups else None
         values = Features(row.noisy_waveform, row.stft, masks).gather(groups)
         labels = speech_exceeds_noise(row.stft.analyse(row.clean_waveform), row.noisy)
