@@ -26,6 +26,7 @@ from threadpoolctl import threadpool_limits
 import dsense
 from dsense.batch.cluster import Cluster
 from dsense.batch.train import fit_model
+from dsense.batch.training_rows import TrainingRows
 from dsense.cli import collect_less_often
 from dsense.enhancers import Segment
 from dsense.masks import power_ratio
@@ -139,7 +140,8 @@ def training(store: str, work: str, times: str, memory_limit: str) -> None:
     pipeline = replace(Pipeline.load("ensemble-2013"), stacker=LinearSvm(c=1e-4, tolerance=0.1))
     with Cluster(workers=2, memory_limit=memory_limit) as cluster:
         pids, started = cluster.client.run(os.getpid), time.perf_counter()
-        outcome = fit_model(cluster, Repeated(Path(store)), Path(work, "model"), pipeline, None)
+        rows = TrainingRows.of(Repeated(Path(store)), pipeline)
+        outcome = fit_model(cluster, rows, Path(work, "model"), pipeline, None)
         assert cluster.client.run(os.getpid) == pids, "a worker was restarted"
         peak = max(map(high_water_bytes, pids.values()))
     hours, seconds = outcome.facts["hours"], time.perf_counter() - started

@@ -1,3 +1,4 @@
+import os
 import shutil
 from pathlib import Path
 
@@ -7,6 +8,8 @@ from helpers import SMALL_PIPELINE, write_pairs
 
 import dsense
 from dsense.batch.cluster import Cluster
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # for the peers that load ONNX Runtime themselves
 
 
 @pytest.fixture(scope="session")
