@@ -7,7 +7,7 @@ from scipy import special, stats
 
 from dsense import elementary
 from dsense.enhancers import Segment, gains
-from dsense.enhancers.mmse import LogMmse
+from dsense.enhancers.mmse import LogMmse, Mmse
 from dsense.enhancers.noise import starting_noise, track_noise
 from dsense.enhancers.omlsa import OmLsa
 from dsense.stft import Stft, power
@@ -78,6 +78,15 @@ def test_logmmse_is_the_decision_directed_recursion(bidirectional):
     ways = [list(plain_logmmse(posteriors)), list(plain_logmmse(posteriors[::-1]))[::-1]]
     expected = np.mean(ways[: 1 + bidirectional], axis=0)
     np.testing.assert_allclose(enhancer.gain(cells, Segment(*NO_SEGMENT)), expected, rtol=1e-3)
+
+
+@pytest.mark.parametrize("enhancer", [LogMmse(), Mmse(smoothing=0.8, bidirectional=False)])
+def test_the_recursions_give_the_same_bits_uncompiled(enhancer):
+    noisy = with_noise(sentence(0))
+    noisy[RATE:] *= 1_000  # which makes every bin seem to hold speech, until it is freed
+    with elementary.uncompiled():
+        [plain] = enhancer.enhance([Segment("test", 0, 0, noisy)])
+    np.testing.assert_array_equal(enhancer.enhance([Segment("test", 0, 0, noisy)])[0], plain)
 
 
 def test_imcra_finds_white_noise_and_follows_a_step():

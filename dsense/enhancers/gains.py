@@ -36,13 +36,14 @@ def estimator_gain(curve: Curve, prior_snr: Real, posterior_snr: Real) -> Real:
     wiener = prior_snr / (ONE + prior_snr)
     v = wiener * posterior_snr
     u = (v - _KNEE) / (v + _KNEE)
-    excess = u - u
-    for coefficient in curve:
-        excess = excess * u + coefficient
-    return wiener * np.sqrt(ONE + excess / v)
+    square, odd, even = u * u, curve[0], curve[1]
+    for at in range(2, len(curve), 2):  # two short chains, which a processor runs side by side
+        odd, even = odd * square + curve[at], even * square + curve[at + 1]
+    return wiener * np.sqrt(ONE + (odd * u + even) / v)
 
 
 @inline
 def decision_directed(previous: Real, posterior_snr: Real, memory: Real, floor: Real) -> Real:
     """The prior SNR, given the previous frame's estimated speech-to-noise power ratio."""
-    return max(memory * previous + (ONE - memory) * (max(posterior_snr, ONE) - ONE), floor)
+    observed = np.maximum(posterior_snr, ONE) - ONE
+    return np.maximum(memory * previous + (ONE - memory) * observed, floor)

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from dsense.elementary import kernel
+from dsense.elementary import bins, recursion
 from dsense.enhancers import gains
 from dsense.enhancers.base import GainEnhancer, Segment
 from dsense.enhancers.gains import Curve, decision_directed, estimator_gain
@@ -43,26 +43,31 @@ class Mmse(GainEnhancer):
         )
         floor = np.float32(10 ** (self.min_prior_snr_db / 10))
         memory = np.float32(self.smoothing)
-        return _recurse(noisy_power / noise, self.curve, memory, floor, 1 + self.bidirectional)
+        return _recurse(noisy_power, noise, self.curve, memory, floor, 1 + self.bidirectional)
 
 
 class LogMmse(Mmse):
     curve: ClassVar[Curve] = gains.LOG_AMPLITUDE_CURVE
 
 
-@kernel
+@recursion
 def _recurse(
-    posterior_snr: NDArray, curve: Curve, memory: np.float32, floor: np.float32, directions: int
+    noisy_power: NDArray,
+    noise: NDArray,
+    curve: Curve,
+    memory: np.float32,
+    floor: np.float32,
+    directions: int,
 ) -> NDArray:
-    n_frames, n_bins = posterior_snr.shape
-    gain, share = np.zeros_like(posterior_snr), np.float32(1 / directions)
+    n_frames, n_bins = noisy_power.shape
+    gain, share = np.zeros_like(noisy_power), np.float32(1 / directions)
     for backwards in range(directions):
         speech_snr = np.ones(n_bins, np.float32)
         for step in range(n_frames):
             frame = n_frames - 1 - step if backwards else step
-            observed, total = posterior_snr[frame], gain[frame]
-            for k in range(n_bins):
-                posterior = min(observed[k], _MAX_POSTERIOR_SNR)
+            observed, level, total = noisy_power[frame], noise[frame], gain[frame]
+            for k in bins(n_bins):
+                posterior = np.minimum(observed[k] / level[k], _MAX_POSTERIOR_SNR)
                 prior = decision_directed(speech_snr[k], posterior, memory, floor)
                 value = estimator_gain(curve, prior, posterior)
                 speech_snr[k] = value * value * posterior

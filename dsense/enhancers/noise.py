@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from dsense.elementary import ONE, decay, kernel
+from dsense.elementary import ONE, bins, decay, recursion
 
 _START_SECONDS = 1.5
 _START_QUANTILE = 0.2
@@ -32,19 +32,20 @@ def track_noise(noisy_power: NDArray, hop_seconds: float) -> NDArray:
     return _track(noisy_power, starting_noise(noisy_power, hop_seconds), step)
 
 
-@kernel
+@recursion
 def _track(noisy_power: NDArray, start: NDArray, step: np.float32) -> NDArray:
     noise = np.empty_like(noisy_power)
     level = start.copy()
     mean_presence = np.full(len(start), 0.5, np.float32)
     for frame in range(len(noisy_power)):
-        for k in range(len(start)):
+        for k in bins(len(start)):
             observed = noisy_power[frame, k]
             evidence = observed / level[k] * (_SPEECH_SNR / (ONE + _SPEECH_SNR))
             presence = ONE / (ONE + (ONE + _SPEECH_SNR) * decay(evidence))
             mean_presence[k] += step * (presence - mean_presence[k])
             # A bin that always seems to hold speech would never follow a rise in the noise.
-            presence = min(presence, _STUCK if mean_presence[k] > _STUCK else ONE)
+            is_free = np.float32(mean_presence[k] <= _STUCK)
+            presence = np.minimum(presence, np.maximum(is_free, _STUCK))
             level[k] += step * (ONE - presence) * (observed - level[k])
             noise[frame, k] = _BIAS * level[k]
     return noise
