@@ -85,7 +85,8 @@ class GainEnhancer(SpectralEnhancer):
         """Map (frame, frequency) power to an amplitude gain of the same shape.
 
         The power is float32, positive, averages 1 whatever the input's level, and has no
-        frames of digital silence, which would collapse a noise estimate.
+        frames of digital silence, which would collapse a noise estimate. Leave it as it is: the
+        members with the same STFT share it.
         """
 
     def enhance(self, segments: Sequence[Segment]) -> list[NDArray]:
@@ -95,11 +96,24 @@ class GainEnhancer(SpectralEnhancer):
         peak = float(np.abs(segment.samples).max(initial=0))
         if peak == 0:
             return segment.samples.copy()
-        spectrum = self.stft.analyse((segment.samples / peak).astype(np.float32, copy=False))
-        cells = power(spectrum)
-        has_sound = cells.any(axis=1)
-        sounding = slice(None) if has_sound.all() else has_sound  # a slice copies nothing
-        cells = cells[sounding]
-        cells /= cells.mean()
-        spectrum[sounding] *= self.gain(np.maximum(cells, _POWER_FLOOR, out=cells), segment)
-        return self.stft.synthesise(spectrum, len(segment.samples)) * peak
+        spectrum, sounding, cells = segment.shared(
+            (_analysed, self.stft), lambda: _analysed(segment.samples / peak, self.stft)
+        )
+        gain = self.gain(cells, segment)
+        if len(gain) < len(spectrum):
+            gain, of_sounding = np.zeros(spectrum.shape, gain.dtype), gain
+            gain[sounding] = of_sounding
+        masked = spectrum * gain.astype(np.float32, copy=False)
+        return self.stft.synthesise(masked, len(segment.samples)) * peak
+
+
+def _analysed(samples: NDArray, stft: Stft) -> tuple[NDArray, NDArray, NDArray]:
+    """The spectrum, which of its frames have sound, and their power as a share of its mean."""
+    spectrum = stft.analyse(samples.astype(np.float32, copy=False))
+    cells = power(spectrum)
+    sounding = cells.any(axis=1)
+    cells = cells if sounding.all() else cells[sounding]
+    cells *= 1 / cells.mean()
+    if cells.min() < _POWER_FLOOR:  # far quicker to find out than to mend
+        np.maximum(cells, _POWER_FLOOR, out=cells)
+    return spectrum, sounding, cells
