@@ -47,7 +47,7 @@ class _Recursion(_Kernel):
 
 def compiled(**options: object) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """A decorator with the options of `numba.njit`. What it compiles is cached on disk."""
-    return functools.partial(_Kernel, **options)
+    return lambda function: _Kernel(function, **options)
 
 
 kernel = compiled(fastmath=True, error_model="numpy", nogil=True)

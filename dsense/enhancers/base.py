@@ -111,7 +111,7 @@ def _analysed(samples: NDArray, stft: Stft) -> tuple[NDArray, NDArray, NDArray]:
     """The spectrum, which of its frames have sound, and their power as a share of its mean."""
     spectrum = stft.analyse(samples.astype(np.float32, copy=False))
     cells = power(spectrum)
-    sounding = cells.any(axis=1)
+    sounding = np.asarray(cells.any(axis=1))
     cells = cells if sounding.all() else cells[sounding]
     cells *= 1 / cells.mean()
     if cells.min() < _POWER_FLOOR:  # far quicker to find out than to mend
