@@ -92,7 +92,7 @@ def _leased(folder: Path, path: Path) -> Iterator[None]:
     except OSError as error:
         raise _unwritable(folder, error) from None
     for older in before:
-        system.rm_file(f"{name}/{older}")
+        remove(path / older)
 
     lease, own = _Lease(folder), path / str(number)
 

@@ -9,9 +9,10 @@ import os
 import re
 import shutil
 import time
+import uuid
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Annotated, Any, TypeGuard, cast
 
@@ -20,6 +21,7 @@ from pydantic import PlainSerializer, PlainValidator
 from dsense.errors import DsenseError
 
 _URL = re.compile(r"(?P<protocol>[A-Za-z][\w+.-]+)://(?P<host>[^/]*)")
+_MOST_ASKED_SINGLY = 8  # a listing takes a request for each thousand files that are there
 _SECRET = re.compile(r"://[^/]*:[^/]*@|://[^/]*:[^/@]*[^/@\d][^@]*@|\?.*=")
 
 
@@ -86,8 +88,7 @@ def stamp(path: Path) -> str:
     if is_remote(path):
         system, name = file_system(path)
         return _stamp_in(system.info(name))
-    status = path.stat()
-    return f"{status.st_size}@{status.st_mtime_ns}"
+    return _local_stamp(path)
 
 
 def size_in(stamp: str) -> int:
@@ -95,7 +96,7 @@ def size_in(stamp: str) -> int:
 
 
 def stamps(paths: Iterable[Path], *, with_ctime: bool = False) -> dict[Path, str]:
-    """Of those that exist, with one listing for each remote folder.
+    """Of those that exist, with one listing for each remote folder that many are in.
 
     Copying tools put a modification time back, but not a ctime.
     """
@@ -103,14 +104,12 @@ def stamps(paths: Iterable[Path], *, with_ctime: bool = False) -> dict[Path, str
     for path in paths:
         if is_remote(path):
             by_folder[path.parent].append(path)
-        elif own := _local_stamp(path, with_ctime):
+        elif own := _local_stamp_if_any(path, with_ctime):
             found[path] = own
     for folder, wanted in by_folder.items():
-        system, name = file_system(folder)
-        with suppress(FileNotFoundError):
-            entries = system.ls(name, detail=True)
-            listed = {x["name"].rpartition("/")[2]: x for x in entries if x["type"] == "file"}
-            found |= {path: _stamp_in(listed[path.name]) for path in wanted if path.name in listed}
+        entries = _listing(folder) if len(wanted) > _MOST_ASKED_SINGLY else _entries(wanted)
+        listed = {x["name"].rpartition("/")[2]: x for x in entries if x["type"] == "file"}
+        found |= {path: _stamp_in(listed[path.name]) for path in wanted if path.name in listed}
     return found
 
 
@@ -125,7 +124,7 @@ def files_below(folder: Path) -> dict[str, str]:
     stamped, root = {}, os.fspath(folder)
     for top, _, names in os.walk(root):
         for path in (f"{top}{os.sep}{name}" for name in names):
-            if found_stamp := _local_stamp(path, False):
+            if found_stamp := _local_stamp_if_any(path):
                 stamped[path[len(root) + 1 :].replace(os.sep, "/")] = found_stamp
     return stamped
 
@@ -165,13 +164,41 @@ def remove_tree(folder: Path) -> None:
         remove(folder / name)
 
 
-def _local_stamp(path: Path | str, with_ctime: bool) -> str:
+@contextmanager
+def scratch_folder(parent: Path, prefix: str, *, is_private: bool = False) -> Iterator[Path]:
+    """Unlike `tempfile`'s, it may be remote, and by default is open to workers of another user."""
+    folder = parent / f"{prefix}{uuid.uuid4().hex}"
+    if not is_remote(folder):
+        folder.mkdir(mode=0o700 if is_private else 0o777)
     try:
-        status = os.stat(path)  # noqa: PTH116 (several times faster)
-    except (OSError, ValueError):
-        return ""
+        yield folder
+    finally:
+        remove_tree(folder)
+
+
+def _local_stamp(path: Path | str, with_ctime: bool = False) -> str:
+    status = os.stat(path)  # noqa: PTH116 (several times faster)
     plain = f"{status.st_size}@{status.st_mtime_ns}"
     return f"{plain}@{status.st_ctime_ns}" if with_ctime else plain
+
+
+def _local_stamp_if_any(path: Path | str, with_ctime: bool = False) -> str:
+    try:
+        return _local_stamp(path, with_ctime)
+    except (OSError, ValueError):
+        return ""
+
+
+def _listing(folder: Path) -> Iterator[Mapping[str, Any]]:
+    system, name = file_system(folder)
+    with suppress(FileNotFoundError):
+        yield from system.ls(name, detail=True)
+
+
+def _entries(paths: Iterable[Path]) -> Iterator[Mapping[str, Any]]:
+    for system, name in map(file_system, paths):
+        with suppress(FileNotFoundError):
+            yield system.info(name)
 
 
 def _slash(folder: Path) -> str:

@@ -29,7 +29,7 @@ import dsense
 from dsense import locks
 from dsense.audio.files import probe
 from dsense.errors import AudioError
-from dsense.places import as_path, remove
+from dsense.places import as_path, remove, stamps
 
 SECRET = "not-a-real-secret-key"
 
@@ -171,6 +171,14 @@ def test_a_live_run_keeps_another_out_and_a_dead_one_does_not(s3, monkeypatch):
         with pytest.raises(dsense.DsenseError, match="may have taken over"):
             locks.require_held()
     assert s3.exists("bucket/locked/lock/1")
+
+
+def test_a_file_is_stamped_without_listing_its_folder_and_alike_either_way(s3, monkeypatch):
+    s3.pipe({f"bucket/many/{name}": b"audio" for name in (*range(10), "folder/within")})
+    paths = [as_path(f"s3://bucket/many/{name}") for name in ("folder", "lost", *range(10))]
+    listed = stamps(paths)
+    monkeypatch.setattr(paths[0].fs, "ls", None)
+    assert list(listed) == paths[2:] and stamps(paths[:3]) == {paths[2]: listed[paths[2]]}
 
 
 def test_a_name_is_not_removed_as_a_pattern(s3):

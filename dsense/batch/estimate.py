@@ -1,7 +1,6 @@
 """`--dry-run`: sizing a job by really doing it on a small sample, in a scratch folder."""
 
 import math
-import uuid
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -16,7 +15,7 @@ from dsense.batch.probing import Probed
 from dsense.errors import DsenseError, Failure
 from dsense.manifests.corpus import Corpus, Recording
 from dsense.outcome import Outcome, counted
-from dsense.places import files_below, remove_tree, size_in, stamps
+from dsense.places import files_below, scratch_folder, size_in, stamps
 
 _SAMPLE_SIZE, _LONGEST_SECONDS = 16, 20.0
 _TURNS = 2  # the first on each worker pays for loading and compiling
@@ -119,15 +118,13 @@ def _trial(
     """The workers' seconds, and the bytes written."""
     fewest = math.inf
     for _ in range(_TURNS):
-        scratch, before = base / f".dsense-{uuid.uuid4().hex}", cluster.busy_seconds
-        try:
+        with scratch_folder(base, ".dsense-") as scratch:
+            before = cluster.busy_seconds
             outcome = work(sample, scratch)
             fewest = min(fewest, cluster.busy_seconds - before)
             # Not the bookkeeping, most of which a larger job shares.
             files = files_below(scratch).items()
             n_bytes = sum(size_in(stamp) for name, stamp in files if not name.endswith(".json"))
-        finally:
-            remove_tree(scratch)
     return fewest, n_bytes, outcome
 
 
