@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from dsense.errors import DsenseError
+from dsense.storage import encoded
 
 Entry = dict[str, Any]
 
@@ -40,7 +41,7 @@ class JsonFile:
         """Other entries in the same form."""
         lines = [json.dumps(each, ensure_ascii=False) for each in entries]
         text = "[\n" + ",\n".join(lines) + "\n]\n" if self.is_list else "\n".join([*lines, ""])
-        content = text.encode(errors="backslashreplace")  # which is JSON's own escape
+        content = encoded(text)  # its escapes are JSON's too
         return gzip.compress(content, mtime=0) if self.path.suffix.lower() == ".gz" else content
 
 

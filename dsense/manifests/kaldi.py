@@ -41,13 +41,13 @@ def read(path: Path) -> Corpus:
     carried = [each for each in siblings if _CARRIED.fullmatch(each.name)]
     tables = {each.name: {key: rest for _, key, rest in _lines(each)} for each in carried}
     segments = path.with_name(_SEGMENTS)
-    recordings: dict[str, str] = {}
-    for place, key, rest in _lines(path):
+    listed, recordings = list(_lines(path)), dict[str, str]()
+    for place, key, rest in listed:
         if recordings.setdefault(key, rest) != rest:
             raise DsenseError(f"{path}, {place}: the id {key!r} comes twice. Change one.")
     base = toolkit_base(path, recordings.values())
     entries = Entries(segments if segments in siblings else path)
-    for place, id, rest in _lines(entries.path):
+    for place, id, rest in _lines(segments) if segments in siblings else listed:
         try:
             target, span = _segment(rest, recordings) if segments in siblings else (rest, None)
             location = _location(path, target, span, base)
