@@ -24,6 +24,10 @@ def zarr_store(path: Path) -> Any:
     return FsspecStore.from_url(str(path), {"use_listings_cache": False})
 
 
+def open_array(path: Path) -> zarr.Array:
+    return zarr.open_array(zarr_store(path), mode="r+")
+
+
 class Arrays:
     def __init__(self, path: Path) -> None:
         self._path = path

@@ -6,18 +6,20 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
-import zarr
 from numpy.typing import NDArray
 
 from dsense.errors import StoreError
 from dsense.places import remove, stamps
 from dsense.stft import Stft
 from dsense.storage import write_text
-from dsense.store.arrays import zarr_store
 from dsense.store.description import LEDGER
 from dsense.store.layout import VARIABLES, Layer, Recipes, Record, Row, cell_keys, checksum
+
+if TYPE_CHECKING:
+    import zarr
 
 # What Zarr and Blosc raise on bytes that are not what they wrote. A failed read is no damage.
 _UNDECODABLE = (IndexError, FileNotFoundError, RuntimeError, ValueError)
@@ -42,7 +44,7 @@ class Cells:
     stft: Stft
     rows_per_shard: int
     places: Mapping[Layer, tuple[int, ...]]
-    _arrays: dict[str, zarr.Array] = field(default_factory=dict, repr=False, compare=False)
+    _arrays: dict[str, "zarr.Array"] = field(default_factory=dict, repr=False, compare=False)
 
     def read(self, stored: StoredRow, layer: Layer) -> NDArray:
         """A cell without its padding: (frame, frequency) or (sample,)."""
@@ -74,10 +76,11 @@ class Cells:
         rest = (0, 0) if VARIABLES[layer.variable].is_mask else (0,)
         return "/".join(map(str, (layer.variable, "c", shard, *self.places[layer], *rest)))
 
-    def array(self, layer: Layer) -> zarr.Array:
+    def array(self, layer: Layer) -> "zarr.Array":
         if layer.variable not in self._arrays:
-            place = zarr_store(self.path / layer.variable)
-            self._arrays[layer.variable] = zarr.open_array(place, mode="r+")
+            from dsense.store.arrays import open_array  # a job with no store needs no Zarr
+
+            self._arrays[layer.variable] = open_array(self.path / layer.variable)
         return self._arrays[layer.variable]
 
 
