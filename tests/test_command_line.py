@@ -81,7 +81,7 @@ def test_a_killed_extraction_resumes(tmp_path, pairs, small, on):
 def test_a_bad_file_gives_status_1_and_is_listed(tmp_path):
     write(tmp_path / "in/good.wav", sentence(0))
     (tmp_path / "in/bad.wav").touch()
-    finished = command("enhance", "in", "out", "--workers", 1, "--json", cwd=tmp_path)
+    finished = command("enhance", "in", "out", "--json", cwd=tmp_path)
     assert finished.returncode == 1
     assert "bad.wav: empty" in finished.stderr
     assert [failure["id"] for failure in json.loads(finished.stdout)["failures"]] == ["bad"]

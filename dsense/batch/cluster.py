@@ -1,41 +1,35 @@
-"""Starting or joining a Dask cluster, and mapping work over it."""
+"""Mapping work over a Dask cluster, or over a small job in this process.
 
-import itertools
+Dask takes longer to import than a short file does to enhance, so nothing here imports it until
+workers are needed.
+"""
+
 import tempfile
 import time
-import uuid
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from contextvars import copy_context
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, Self, TypedDict, TypeVar
-
-import dask
-from dask.utils import funcname, parse_bytes
-from distributed import Client, Future, default_client, get_worker
+from typing import TYPE_CHECKING, Any, Self, TypedDict
 
 from dsense import build
 from dsense.audio.files import AudioFile
 from dsense.audio.locations import Location
-from dsense.batch import launch, preflight
+from dsense.batch import configuration
 from dsense.batch.progress import Progress
-from dsense.batch.waiting import (
-    Finishing,
-    WorkerDiedError,
-    error_of,
-    no_workers,
-    patience_for_workers,
-)
-from dsense.batch.worker_setup import WorkerSetup
-from dsense.errors import DsenseError, is_fatal
-from dsense.places import is_remote, remove_tree
+from dsense.batch.tasks import Item, Result, WorkerDiedError, attempt, attempt_each
+from dsense.batch.tasks import batched as batched
+from dsense.errors import DsenseError
+from dsense.places import remove_tree, scratch_folder
+from dsense.settings import unknown
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
+if TYPE_CHECKING:
+    from distributed import Client, Future
 
+_KINDS = ("local", "slurm")
 _SCRATCH = "dsense-scratch-"
-_TASKS_AHEAD_PER_THREAD = 3
 _ITEMS_PER_TASK = 16
 
 
@@ -44,7 +38,7 @@ class ClusterOptions(TypedDict, total=False):
     or "slurm". With none given: Dask's current client, else what Dask's configuration says, else
     all the local cores."""
 
-    client: Client | None
+    client: "Client | None"
     scheduler: str | None
     cluster: str | None
     workers: int | None
@@ -57,7 +51,7 @@ class Cluster:
 
     def __init__(
         self,
-        client: Client | None = None,
+        client: "Client | None" = None,
         scheduler: str | None = None,
         cluster: str | None = None,
         workers: int | None = None,
@@ -72,17 +66,19 @@ class Cluster:
             )
         if workers is not None and workers < 1:
             raise DsenseError(f"workers must be 1 or more, not {workers}.")
-        try:
-            self._memory_bytes = parse_bytes(memory_limit) if memory_limit else None
-        except ValueError:
-            raise DsenseError(f"{memory_limit!r} is not a size. Give one such as 4GB.") from None
+        self._memory_bytes = _bytes_in(memory_limit) if memory_limit else None
         if client is None and scheduler is None and not is_new:
-            scheduler = dask.config.get("scheduler-address", None)
-            with suppress(ValueError):
-                client = default_client()
+            client = configuration.current_client()
+            scheduler = configuration.setting("scheduler-address")
         self._given, self._scheduler, self._workers = client, scheduler, workers
-        self._kind = launch.checked_kind(cluster)
+        self._kind = str(cluster or configuration.setting("dsense.cluster") or "local").lower()
+        if self._kind not in _KINDS:
+            raise DsenseError(unknown("cluster", self._kind, _KINDS))
         self._is_ours = not (client or scheduler) and self._kind == "local"
+        self.is_chosen = is_new or not self._is_ours
+        """Whether the user said where to run."""
+        self.in_process = False
+        """While set, mapped tasks run in this process, where one that crashes ends the command."""
         self._resources, self._scratches = ExitStack(), list[Path]()
         self.progress = Progress(progress)
         self.probed: dict[Location, AudioFile | Exception] = {}
@@ -98,7 +94,10 @@ class Cluster:
         self._resources.close()
 
     @cached_property
-    def client(self) -> Client:
+    def client(self) -> "Client":
+        from dsense.batch import launch, preflight
+        from dsense.batch.worker_setup import WorkerSetup
+
         if self._given:
             client = self._given
         elif self._scheduler:
@@ -106,18 +105,20 @@ class Cluster:
         else:
             client = launch.start(self._kind, self._workers, self._memory_bytes, self._resources)
         if not self._is_ours:
-            if not client.nthreads():
-                self.progress.say(f"Waiting for a worker to join {client.scheduler.address}.")
-                try:
-                    client.wait_for_workers(1, patience_for_workers())
-                except TimeoutError:
-                    raise no_workers() from None
+            preflight.require_a_worker(client, self.progress)
             preflight.require_same_dsense(client)
         client.register_plugin(WorkerSetup(self._is_ours))
         return client
 
+    @property
+    def n_threads(self) -> int:
+        """How many tasks can run at once."""
+        return 1 if self.in_process else sum(self.client.nthreads().values())
+
     def require_visible(self, path: Path) -> None:
         if not self._is_ours:
+            from dsense.batch import preflight
+
             preflight.require_visible(self.client, path)
 
     def scratch(self, within: Path | None) -> Path:
@@ -126,34 +127,24 @@ class Cluster:
         for stale in parent.glob(f"{_SCRATCH}*") if within else ():
             if stale not in self._scratches:
                 remove_tree(stale)
-        self._scratches.append(folder := parent / f"{_SCRATCH}{uuid.uuid4().hex}")
-        if not is_remote(folder):
-            folder.mkdir(mode=0o777 if within else 0o700)
-        self._resources.callback(remove_tree, folder)
+        made = scratch_folder(parent, _SCRATCH, is_private=not within)
+        self._scratches.append(folder := self._resources.enter_context(made))
         return folder
 
     def submit(
         self,
         function: Callable[..., Any],
         *args: object,
-        given: Sequence[Future] = (),
+        given: Sequence["Future"] = (),
         prefer: str | None = None,
-    ) -> Future:
+    ) -> "Future":
         """Run `function(*args, *results)`, with the results of the `given` futures, and
         on the worker that we `prefer` if it is there."""
-        # Inside a partial, Dask does not search the arguments for futures, nor rebuild them.
-        key = f"{funcname(function).strip('_')}-{uuid.uuid4().hex}"
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Sending large graph")  # a model, sent once
-            return self.client.submit(
-                partial(function, *args),
-                *given,
-                key=key,
-                workers=prefer,
-                allow_other_workers=bool(prefer),
-            )
+        from dsense.batch.submitting import submit
 
-    def share(self, value: object) -> Future:
+        return submit(self.client, function, *args, given=given, prefer=prefer)
+
+    def share(self, value: object) -> "Future":
         """Send a value once. Unlike scattered data, it outlives the workers that hold it."""
         return self.submit(_unchanged, value)
 
@@ -174,21 +165,17 @@ class Cluster:
             count = len(tasks := list(tasks))
         if not count:
             return
-        given = tuple(map(self.share, shared))
+        if self.in_process:
+            results = _here(function, tasks, shared)
+        else:
+            from dsense.batch.submitting import on_workers
+
+            given, build_name = list(map(self.share, shared)), "" if self._is_ours else build.name()
+            results = on_workers(self.client, function, tasks, given, build_name)
         self.progress.start(title)
-        timed = _Timed(function, "" if self._is_ours else build.name())
-        waiting, finishing = iter(tasks), Finishing(self.client)
-        running: dict[Future, Item] = {}
-        for finished in range(1, count + 1):
-            room = _TASKS_AHEAD_PER_THREAD * max(sum(self.client.nthreads().values()), 1)
-            for task in itertools.islice(waiting, max(room - len(running), 0)):
-                running[finishing.add(self.submit(timed, task, given=given))] = task
-            future = finishing.next()
-            result, seconds = (error, 0) if (error := error_of(future)) else future.result()
-            if error and is_fatal(error):
-                raise error
+        for finished, (task, result, seconds) in enumerate(results, 1):
             self.busy_seconds += seconds
-            yield running.pop(future), result
+            yield task, result
             self.progress.update(finished / count)
         self.progress.end()
 
@@ -203,7 +190,7 @@ class Cluster:
         """Like `map_tasks`, but a task takes several items, each of which fails alone."""
         limit = 100.0
         batches = batched(items, lambda item: max(seconds(item), limit / _ITEMS_PER_TASK), limit)
-        each = partial(_each, function)
+        each = partial(attempt_each, function)
         while batches:
             alone = []
             for batch, results in self.map_tasks(title, each, batches, *shared):
@@ -216,46 +203,24 @@ class Cluster:
             batches = alone
 
 
-def batched(items: Iterable[Item], size: Callable[[Item], float], limit: float) -> list[list[Item]]:
-    """Consecutive groups, each closed once its items' sizes reach `limit`."""
-    batches: list[list[Item]] = []
-    total = limit
-    for item in items:
-        if total >= limit:
-            batches.append([])
-            total = 0
-        batches[-1].append(item)
-        total += size(item)
-    return batches
-
-
-def _each(
-    function: Callable[..., Result], batch: list, *shared: object
-) -> list[Result | Exception]:
-    results: list[Result | Exception] = []
-    for item in batch:
-        try:
-            results.append(function(item, *shared))
-        except Exception as error:
-            if is_fatal(error):
-                raise
-            results.append(error.with_traceback(None))
-    return results
-
-
-class _Timed:
-    """A function that also returns its seconds, and keeps its name on Dask's dashboard."""
-
-    def __init__(self, function: Callable[..., Any], build_name: str) -> None:
-        self._function, self.__name__, self._build = function, funcname(function), build_name
-
-    def __call__(self, *args: object) -> tuple[Any, float]:
-        if self._build and self._build != build.name():  # it joined after the check
-            raise DsenseError(
-                f"the worker {get_worker().address} has {build.name()}. Install {self._build}."
-            )
+def _here(
+    function: Callable[..., Result], tasks: Iterable[Item], shared: Sequence[object]
+) -> Iterator[tuple[Item, Result | Exception, float]]:
+    for task in tasks:
         started = time.perf_counter()
-        return self._function(*args), time.perf_counter() - started
+        # Not on the main thread, where Ctrl-C inside a C library's callback would be swallowed.
+        with ThreadPoolExecutor(1) as thread:
+            result = thread.submit(copy_context().run, attempt, function, task, *shared).result()
+        yield task, result, time.perf_counter() - started
+
+
+def _bytes_in(size: str) -> int:
+    from dask.utils import parse_bytes
+
+    try:
+        return parse_bytes(size)
+    except ValueError:
+        raise DsenseError(f"{size!r} is not a size. Give one such as 4GB.") from None
 
 
 def _unchanged(value: Item) -> Item:

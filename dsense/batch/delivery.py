@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
+from typing import TYPE_CHECKING
 
 from dsense.audio.files import AudioFile
 from dsense.batch.cluster import Cluster
 from dsense.batch.corrections import correction_notes
 from dsense.batch.destination import Destination
-from dsense.batch.extract import Extraction
 from dsense.batch.rendering import Order, Part, Rendered, Rows, by_block, render, render_part
 from dsense.batch.signals import Setup
 from dsense.batch.sources import Sources, member_folders
@@ -16,6 +16,9 @@ from dsense.errors import Failure
 from dsense.outcome import Outcome, counted, failures_note, tally
 from dsense.places import is_remote, remove, stamps
 from dsense.storage import digest
+
+if TYPE_CHECKING:
+    from dsense.batch.extract import Extraction
 
 _VERSION = 1  # raise it whenever the same model makes another output of the same audio
 _TASKS_PER_THREAD = 4
@@ -26,7 +29,7 @@ def write_outputs(
     cluster: Cluster,
     destination: Destination,
     setup: Setup,
-    extraction: Extraction | None = None,
+    extraction: "Extraction | None" = None,
     floor: float = 0.0,
 ) -> tuple[Outcome, Destination]:
     """`floor` is the share of each input that is mixed back into its output."""
@@ -126,7 +129,7 @@ def _render_all(
     """A recording that is too much of the job for one worker has a task for each block."""
     if not orders:
         return
-    root, threads = destination.folder.root, sum(cluster.client.nthreads().values())
+    root, threads = destination.folder.root, cluster.n_threads
     fair_share = sum(map(_work, orders)) / (_TASKS_PER_THREAD * threads) if threads > 1 else None
     tasks = [
         (rows, order.floor)

@@ -9,8 +9,8 @@ from dsense.batch.cluster import Cluster, ClusterOptions
 from dsense.batch.delivery import write_outputs
 from dsense.batch.destination import Destination, is_audio_name
 from dsense.batch.estimate import estimate
-from dsense.batch.extract import fill_store
 from dsense.batch.signals import Setup
+from dsense.batch.small_jobs import in_process_if_small
 from dsense.batch.sources import member_files, read_input
 from dsense.errors import DsenseError
 from dsense.manifests.corpus import Corpus
@@ -63,6 +63,8 @@ def enhance(
             waveforms = not setup.model or setup.pipeline.stacker.fuses_waveforms
             extraction, listed = None, destination.corpus
             if store:
+                from dsense.batch.extract import fill_store  # Zarr is slow to import
+
                 extraction = fill_store(
                     cluster, listed, store, setup, keep_waveforms=waveforms, only_add=True
                 )
@@ -75,7 +77,7 @@ def enhance(
         if dry_run:
             outcome = estimate(cluster, corpus, folder.root, trial)
         else:
-            with folder.held():
+            with folder.held(), in_process_if_small(cluster, corpus, setup, folder.probe_cache):
                 outcome = work(destination, None if store is None else as_path(store))
     return replace(outcome, notes=[*notes, *outcome.notes])
 

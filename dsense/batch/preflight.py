@@ -5,6 +5,8 @@ from pathlib import Path
 
 from distributed import Client
 
+from dsense.batch.progress import Progress
+from dsense.batch.waiting import no_workers, patience_for_workers
 from dsense.errors import DsenseError
 
 # As text, since a process that lacks dsense could not unpickle a function of ours.
@@ -14,6 +16,15 @@ _WHICH_DSENSE = """(
     else "another dsense" if find("dsense") else "no dsense"
 )"""
 _NAMED = 5
+
+
+def require_a_worker(client: Client, progress: Progress) -> None:
+    if not client.nthreads():
+        progress.say(f"Waiting for a worker to join {client.scheduler.address}.")
+        try:
+            client.wait_for_workers(1, patience_for_workers())
+        except TimeoutError:
+            raise no_workers() from None
 
 
 def require_same_dsense(client: Client) -> None:

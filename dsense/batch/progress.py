@@ -3,9 +3,10 @@
 import sys
 import time
 from datetime import timedelta
+from typing import TYPE_CHECKING
 
-from rich import progress as bars
-from rich.console import Console
+if TYPE_CHECKING:
+    from rich import progress as bars
 
 _LOG_EVERY_SECONDS = 10.0
 
@@ -23,6 +24,9 @@ class Progress:
         self._title, self._fraction = title, 0.0
         self._started = self._logged = time.monotonic()
         if self._shown and sys.stderr.isatty():
+            from rich import progress as bars  # slow to import, and no worker needs it
+            from rich.console import Console
+
             self._bar = bars.Progress(
                 bars.TextColumn("{task.description:<32}", markup=False),
                 bars.BarColumn(),
@@ -41,7 +45,7 @@ class Progress:
         now = time.monotonic()
         left = f"{_clock((now - self._started) * (1 / self._fraction - 1))} left"
         if self._bar:
-            self._bar.update(bars.TaskID(0), completed=self._fraction, time=left)
+            self._bar.update(self._bar.task_ids[0], completed=self._fraction, time=left)
         elif now - self._logged > _LOG_EVERY_SECONDS:
             self._logged = now
             self.say(f"{self._title}: {self._fraction:.0%}, {left}")
@@ -50,7 +54,7 @@ class Progress:
         took = f"took {_clock(time.monotonic() - self._started)}"
         if self._bar:
             if finished:
-                self._bar.update(bars.TaskID(0), completed=1, time=took)
+                self._bar.update(self._bar.task_ids[0], completed=1, time=took)
             self._bar.stop()
         elif self._title and finished:
             self.say(f"{self._title}: {took}")

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from dsense.batch.cluster import Cluster
 from dsense.batch.signals import Setup, Signals
-from dsense.batch.waiting import WorkerDiedError
+from dsense.batch.tasks import WorkerDiedError
 from dsense.enhancers.alignment import Misalignment
 from dsense.enhancers.runner import Source
 from dsense.errors import Failure, StoreError

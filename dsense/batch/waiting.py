@@ -8,14 +8,11 @@ import dask
 from dask.utils import parse_timedelta
 from distributed import Client, Future, KilledWorker
 
+from dsense.batch.tasks import WorkerDiedError
 from dsense.errors import DsenseError
 
 _PATIENCE_SECONDS = 20
 _MORE_MEMORY = "Give each more, with a higher --memory-limit or fewer --workers."
-
-
-class WorkerDiedError(DsenseError):
-    """Every worker that was given some task died."""
 
 
 def patience_for_workers() -> float:
@@ -41,12 +38,14 @@ class Finishing:
         return future
 
     def next(self) -> Future:
-        was_stalled, staffed_at = False, time.monotonic()
+        future, was_stalled, staffed_at = None, False, time.monotonic()
         while True:
             try:
-                future = self._finished.get(timeout=_PATIENCE_SECONDS)
+                future = future or self._finished.get(timeout=_PATIENCE_SECONDS)
+                if not future.done():  # its result went with its worker, and is being made again
+                    future.exception(timeout=_PATIENCE_SECONDS)
                 break
-            except queue.Empty:
+            except (queue.Empty, TimeoutError):
                 # Dask pauses a worker that is short of memory, for ever if it has none to spill.
                 workers = self._client.scheduler_info(n_workers=-1)["workers"].values()
                 is_stalled = {worker["status"] for worker in workers} == {"paused"}
@@ -65,16 +64,22 @@ class Finishing:
 def error_of(future: Future) -> Exception | None:
     """What a finished future raised."""
     error = future.exception()
-    if isinstance(error, KilledWorker):
-        return WorkerDiedError(
-            f"workers kept dying, most likely for lack of memory. {_MORE_MEMORY}"
-        )
-    return error
+    return _workers_died() if isinstance(error, KilledWorker) else error
+
+
+def fetched(future: Future) -> Any:
+    """A finished future's result. If its worker has just died, it is made again, which may fail."""
+    try:
+        return future.result()
+    except KilledWorker:
+        raise _workers_died() from None
 
 
 def result_of(client: Client, future: Future) -> Any:
     finishing = Finishing(client)
     finishing.add(future)
-    if error := error_of(finishing.next()):
-        raise error
-    return future.result()
+    return fetched(finishing.next())
+
+
+def _workers_died() -> WorkerDiedError:
+    return WorkerDiedError(f"workers kept dying, most likely for lack of memory. {_MORE_MEMORY}")

@@ -1,6 +1,7 @@
 """Adjustments that every worker gets, whoever started it."""
 
 import ctypes
+import gc
 import platform
 import signal
 import sys
@@ -33,6 +34,8 @@ class WorkerSetup(WorkerPlugin):
 
     def teardown(self, worker: Worker) -> None:
         processes.kill_all()
+        if self._is_ours:  # the command waits for this process, which need not collect as it exits
+            gc.freeze()
 
 
 def keep_freed_memory(most_bytes: int) -> None:

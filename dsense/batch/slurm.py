@@ -1,0 +1,78 @@
+"""A Dask cluster whose workers are Slurm jobs."""
+
+import asyncio
+import shutil
+import time
+from contextlib import suppress
+from typing import Any
+
+import dask
+from dask.utils import parse_timedelta
+from distributed import Security
+from distributed.core import Status
+
+from dsense.errors import DsenseError
+
+_LOOPBACK = "127.0.0.1:0"  # by default, each dashboard would listen on every interface
+_LOOKS_PER_TIMEOUT = 4
+
+
+def slurm_cluster(workers: int | None, memory_bytes: int | None) -> Any:
+    try:
+        from dask_jobqueue import SLURMCluster
+    except ImportError:
+        raise DsenseError('Slurm needs an extra: pip install "dsense[slurm]"') from None
+    if not shutil.which("sbatch"):
+        raise DsenseError("sbatch: no such program. Run this where Slurm's commands are.")
+    cluster = SLURMCluster(**slurm_options(workers, memory_bytes))
+    cluster.loop.add_callback(_replace_ended_jobs, cluster)
+    return cluster
+
+
+def slurm_options(workers: int | None, memory_bytes: int | None) -> dict[str, Any]:
+    """What dsense adds to `jobqueue.slurm` in Dask's configuration: one thread for each worker, and
+    encryption, since the scheduler has to listen on the cluster's network."""
+    cores = _own("cores") or 1
+    has_keys = dask.config.get("distributed.comm.tls.ca-file", None)
+    return {
+        "n_workers": workers or cores,
+        "cores": cores,
+        "processes": cores,
+        "memory": memory_bytes * cores if memory_bytes else _own("memory") or f"{4 * cores}GB",
+        "walltime": _own("walltime") or "12:00:00",
+        "protocol": "tls://",
+        "shared_temp_directory": _own("shared-temp-directory") or ".",  # for the keys
+        "security": Security() if has_keys else Security.temporary(),
+        "scheduler_options": {"dashboard_address": _LOOPBACK} | (_own("scheduler-options") or {}),
+        "worker_extra_args": ["--dashboard-address", _LOOPBACK, *(_own("worker-extra-args") or ())],
+    }
+
+
+def _own(name: str) -> Any:
+    """The user's setting, however they spelt its name, and not dask-jobqueue's default."""
+    key = f"jobqueue.slurm.{name}"
+    value = dask.config.get(key, None)
+    # Dask merges defaults into the settings, so only identity tells them from an equal value.
+    defaults = (dask.config.get(key, None, dict(each)) for each in dask.config.defaults)
+    return None if any(value is each for each in defaults) else value
+
+
+async def _replace_ended_jobs(cluster: Any) -> None:
+    """Those whose workers have all gone, as they do at the walltime.
+
+    Dask's `adapt` counts workers, not jobs. It misses the end of a job of several, and keeps
+    cancelling and resubmitting jobs if the count wanted is not a multiple of theirs.
+    """
+    timeout = parse_timedelta(dask.config.get("distributed.deploy.lost-worker-timeout"))
+    n_jobs, seen_at = len(cluster.worker_spec), dict[str, float]()
+    while cluster.status == Status.running:
+        now = time.monotonic()
+        for worker in map(str, cluster.observed):  # named as its job, perhaps with "-3" added
+            names = {worker, worker.rpartition("-")[0]}
+            seen_at |= dict.fromkeys(names & cluster.worker_spec.keys(), now)
+        if ended := [job for job, then in seen_at.items() if now - then > timeout]:
+            seen_at = {job: then for job, then in seen_at.items() if job not in ended}
+            with suppress(RuntimeError):  # sbatch refused an earlier job again
+                await cluster.scale_down(ended)
+            cluster.scale(jobs=n_jobs)
+        await asyncio.sleep(timeout / _LOOKS_PER_TIMEOUT)
