@@ -111,9 +111,10 @@ def _analysed(samples: NDArray, stft: Stft) -> tuple[NDArray, NDArray, NDArray]:
     """The spectrum, which of its frames have sound, and their power as a share of its mean."""
     spectrum = stft.analyse(samples.astype(np.float32, copy=False))
     cells = power(spectrum)
-    sounding = np.asarray(cells.any(axis=1))
+    frame_powers = np.einsum("tf->t", cells)  # twice as quick as `sum`
+    sounding = frame_powers > 0
     cells = cells if sounding.all() else cells[sounding]
-    cells *= 1 / cells.mean()
+    cells *= cells.size / frame_powers.sum()
     if cells.min() < _POWER_FLOOR:  # far quicker to find out than to mend
         np.maximum(cells, _POWER_FLOOR, out=cells)
     return spectrum, sounding, cells

@@ -22,8 +22,9 @@ def starting_noise(noisy_power: NDArray, hop_seconds: float) -> NDArray:
 
     A low quantile misses most speech, and noise power is exponential, which fixes its bias.
     """
-    opening = np.sort(noisy_power[: round(_START_SECONDS / hop_seconds)], axis=0)
-    return opening[int(_START_QUANTILE * len(opening))] / -math.log(1 - _START_QUANTILE)
+    by_bin = noisy_power[: round(_START_SECONDS / hop_seconds)].T.copy()  # rows sort quicker
+    by_bin.sort()
+    return by_bin[:, int(_START_QUANTILE * by_bin.shape[1])] / -math.log(1 - _START_QUANTILE)
 
 
 def track_noise(noisy_power: NDArray, hop_seconds: float) -> NDArray:
