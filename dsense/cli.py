@@ -81,7 +81,7 @@ def _command(verb: str, summary: str, *parameters: Callable, with_facts: bool = 
         record, given = Record(verb), {k: x for k, x in arguments.items() if x not in (None, ())}
         status, result = _carry_out(verb, given)
         facts = result.as_json() if isinstance(result, Outcome) else {"error": result}
-        summary = record.summary(status, facts)
+        summary = record.summary(status, facts) if as_json or summary_dir else {}
         if as_json:
             click.echo(json.dumps(summary, indent=2))
         if isinstance(result, Outcome) and not as_json:
@@ -94,6 +94,7 @@ def _command(verb: str, summary: str, *parameters: Callable, with_facts: bool = 
         except (DsenseError, OSError) as error:
             click.echo(printable(f"dsense: the summary was not written: {error}"), err=True)
             status = status or SOME_FAILED
+        gc.freeze()  # or Python would search every object for garbage as it exits
         sys.exit(status)
 
     for parameter in reversed([*parameters, *_EVERYWHERE]):

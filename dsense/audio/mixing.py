@@ -1,8 +1,8 @@
 """Adding noise to speech at a given signal-to-noise ratio."""
 
 import numpy as np
+import scipy  # which loads signal only at first use
 from numpy.typing import NDArray
-from scipy import signal
 
 from dsense.audio.files import AudioFile
 from dsense.audio.resampling import resample, resampled_length
@@ -49,7 +49,7 @@ def whole(audio: AudioFile, rate_hz: int) -> NDArray:
 def in_room(speech: NDArray, response: NDArray) -> NDArray:
     """Convolve two (sample,), keeping the speech's length and level. The response's peak, which is
     the direct sound, comes with no delay."""
-    heard = signal.oaconvolve(speech, response)[np.abs(response).argmax() :][: len(speech)]
+    heard = scipy.signal.oaconvolve(speech, response)[np.abs(response).argmax() :][: len(speech)]
     return heard * (rms(speech) / rms(heard))
 
 

@@ -10,11 +10,12 @@ Each weight has a prior `variance`, their 1 / alpha, which is 0 for a vector tha
 
 from typing import NamedTuple
 
-import numba
 import numpy as np
+import scipy  # which loads linalg only at first use
 from numpy.typing import NDArray
-from scipy import linalg
 from scipy.special import expit
+
+from dsense.elementary import compiled
 
 LEAST_GAIN = 0.02
 """In nats of evidence. A move that gains less is not made."""
@@ -97,7 +98,7 @@ def _shortlist(
     priors = rng.standard_normal((_PROBES, len(now.vectors))) / np.sqrt(now.variances)
     probes = np.vstack([labels - chances, draws])
     pulls = probes @ now.basis.T - np.vstack([now.weights / now.variances, priors])
-    probes -= (linalg.cho_solve((now.factor, True), pulls.T).T @ now.basis) * spreads
+    probes -= (scipy.linalg.cho_solve((now.factor, True), pulls.T).T @ now.basis) * spreads
     squares = np.column_stack([probes.astype(np.float32) @ kernel, probes.sum(axis=1)]) ** 2
     ranked = np.argsort(-squares[0] / np.maximum(squares[1:].mean(axis=0), 1e-100))
     return ranked[~np.isin(ranked, now.vectors)][:_SHORTLIST]
@@ -111,14 +112,14 @@ def _sparsity_and_quality(
     chances, n_vectors = expit(now.odds), len(now.vectors)
     weighted = columns * np.sqrt(chances * (1 - chances))
     gram, slopes = weighted @ weighted.T, columns @ (labels - chances)
-    explained = linalg.solve_triangular(now.factor, gram[:n_vectors], lower=True)
+    explained = scipy.linalg.solve_triangular(now.factor, gram[:n_vectors], lower=True)
     # The gradient would be 0 at an exact mode. With a wide kernel, what is left of it matters.
     gradient = slopes[:n_vectors] - now.weights / now.variances
-    quality = slopes - linalg.solve_triangular(now.factor, gradient, lower=True) @ explained
+    quality = slopes - scipy.linalg.solve_triangular(now.factor, gradient, lower=True) @ explained
     return gram - explained.T @ explained, quality, 1e-10 * np.diag(gram)
 
 
-@numba.njit(cache=True, nogil=True, error_model="numpy")
+@compiled(nogil=True, error_model="numpy")
 def _move(
     sparsity: NDArray,
     quality: NDArray,
@@ -156,7 +157,7 @@ def _move(
     return most
 
 
-@numba.njit(cache=True, inline="always")
+@compiled(inline="always")
 def _evidence(s: float, q: float, variance: float) -> float:
     return 0.5 * (q * q * variance / (1 + variance * s) - np.log1p(variance * s))
 
@@ -175,7 +176,7 @@ def _mode(
         weighted = basis * np.sqrt(chances * (1 - chances))
         factor = np.linalg.cholesky(weighted @ weighted.T + np.diag(1 / variances))
         gradient = basis @ (labels - chances) - weights / variances
-        step = linalg.cho_solve((factor, True), gradient)
+        step = scipy.linalg.cho_solve((factor, True), gradient)
         if step @ gradient < 1e-4 or steps == _NEWTON_STEPS:
             break
         shift = step @ basis

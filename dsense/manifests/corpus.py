@@ -11,6 +11,7 @@ from typing import NamedTuple
 from dsense.audio.locations import Location
 from dsense.errors import DsenseError, Failure
 from dsense.places import is_url, joined, stamps
+from dsense.tables import column_name
 
 SIDES = ("noisy", "clean")
 _PATHS_TRIED = 200
@@ -160,5 +161,5 @@ def toolkit_base(manifest: Path, texts: Iterable[object]) -> Path:
 def scalars(entry: Mapping[str, object], left_out: Sequence[str]) -> dict[str, str]:
     """A JSON object's plain values, as columns."""
     kept = ((key, value) for key, value in entry.items() if isinstance(value, str | int | float))
-    columns = {"_".join(key.lower().split()): str(value) for key, value in kept}
+    columns = {column_name(key): str(value) for key, value in kept}
     return {key: value for key, value in columns.items() if key and key not in left_out}

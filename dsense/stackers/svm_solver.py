@@ -13,11 +13,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import numba
 import numpy as np
+import scipy  # which loads linalg only at first use
 from numpy.typing import NDArray
-from scipy import linalg
 
+from dsense.elementary import compiled
 from dsense.masks import unpack
 from dsense.stackers.base import SumOver
 
@@ -83,7 +83,7 @@ def hinge(examples: Examples, outputs: NDArray, weights: NDArray) -> tuple[NDArr
     return loss, -2 * gradient, active
 
 
-@numba.njit(cache=True, nogil=True, fastmath=True)
+@compiled(nogil=True, fastmath=True)
 def _margins_to_pulls(values: NDArray, targets: NDArray, loss: NDArray, active: NDArray) -> None:
     """Replace (frame, output) margins by target * slack, and add to the two (output,) sums."""
     zero, one = np.float32(0), np.float32(1)
@@ -113,7 +113,7 @@ class Curvature:
     def of(cls, gram: NDArray, sums: NDArray) -> "Curvature":
         second = gram / max(gram[-1, -1], 1e-30)
         covariance = (second - np.outer(second[-1], second[-1])).astype(np.float32)
-        variances, basis = linalg.eigh(covariance, driver="evd")
+        variances, basis = scipy.linalg.eigh(covariance, driver="evd")
         means = (sums / np.maximum(sums[:, -1:], 1e-30)).astype(np.float32)
         return cls(np.maximum(variances, 0), basis, means @ basis)
 

@@ -4,11 +4,11 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Any, ClassVar, NamedTuple
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, PositiveInt
 
+from dsense.elementary import compiled
 from dsense.masks import PowerRatio
 from dsense.stackers.base import Arrays, Spectra
 from dsense.stackers.per_frequency import PerFrequency
@@ -92,7 +92,7 @@ class RandomForest(_Trees):
         return forest.fit(patches, labels).estimators_
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled(nogil=True)
 def _mean_leaves(
     features: NDArray, roots: NDArray, feature: NDArray, value: NDArray, skip: NDArray
 ) -> NDArray:

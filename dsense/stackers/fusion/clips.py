@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+import scipy  # which loads optimize only at first use
 import soxr
 from numpy.random import Generator
 from numpy.typing import NDArray
-from scipy import optimize
 
 from dsense.audio.mixing import rms
 from dsense.stackers.base import Spectra
@@ -101,5 +101,5 @@ def trust_from(products: NDArray) -> NDArray:
     """(algorithm,) positive weights of the members' average that has the least error."""
     ridge = np.diag(1e-3 * np.diag(products) + 1e-9)
     root = np.linalg.cholesky(products + ridge)
-    weights, _ = optimize.nnls(root.T, np.linalg.solve(root, np.ones(len(products))))
+    weights, _ = scipy.optimize.nnls(root.T, np.linalg.solve(root, np.ones(len(products))))
     return np.maximum(weights / weights.sum(), _LEAST_TRUST).astype(np.float32)
