@@ -4,7 +4,6 @@ import hashlib
 import io
 import json
 import os
-import zipfile
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
@@ -19,8 +18,7 @@ from dsense.places import as_path, remove
 from dsense.settings import unknown
 from dsense.speech_prior import Mixture
 from dsense.stackers.base import Arrays
-from dsense.storage import read_arrays, write_bytes, write_text
-from dsense.synthesis import Reconstruction
+from dsense.storage import UNREADABLE, read_arrays, write_bytes, write_text
 
 FORMAT_VERSION = 1
 DEFAULT_MODEL = "fast"
@@ -102,7 +100,7 @@ class Model:
             if not pipeline.stacker.accepts(arrays, pipeline.stft, len(members)):
                 raise ValueError("its arrays do not fit its settings")
             return cls(pipeline, arrays, description["training"], speech)
-        except (OSError, EOFError, KeyError, TypeError, ValueError, zipfile.BadZipFile) as error:
+        except UNREADABLE as error:
             raise DsenseError(
                 f"{folder}: the model is damaged ({error}). Copy or train it again."
             ) from None
@@ -153,10 +151,10 @@ def _describe(folder: Path) -> dict[str, Any]:
 
 
 def _take_speech(arrays: dict[str, NDArray], pipeline: Pipeline) -> Mixture | None:
-    if not isinstance(pipeline.synthesis, Reconstruction):
+    if not (synthesis := pipeline.reconstruction):
         return None
     speech = Mixture(*(arrays.pop(_SPEECH + each.name) for each in fields(Mixture)))
-    shape = (pipeline.synthesis.components, len(pipeline.stft.frequencies_hz))
+    shape = (synthesis.components, len(pipeline.stft.frequencies_hz))
     if [each.shape for each in vars(speech).values()] != [shape[:1], shape, shape]:
         raise ValueError("its mixture does not fit its settings")
     return speech

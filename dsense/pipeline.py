@@ -15,7 +15,7 @@ from dsense.errors import DsenseError
 from dsense.settings import ANY_CASE, Settings, unknown
 from dsense.stackers import STACKERS, Stacker
 from dsense.stft import Stft
-from dsense.synthesis import SYNTHESES, Masking, Synthesis
+from dsense.synthesis import SYNTHESES, Masking, Reconstruction, Synthesis
 from dsense.systems import AVERAGE, NOISY, ORACLE, RATIO_ORACLE, STACKER
 
 Declare = Callable[[str, dict[str, Any], Path, str], Enhancer]
@@ -94,6 +94,11 @@ class Pipeline:
         variants = {name: _variant(plain, name, table, origin) for name, table in listed.items()}
         figures = _figures(tables["figures"], variants, origin) if "figures" in tables else None
         return replace(plain, variants=variants, figures=figures)
+
+    @property
+    def reconstruction(self) -> Reconstruction | None:
+        """Its synthesis, if that needs a model of clean speech."""
+        return self.synthesis if isinstance(self.synthesis, Reconstruction) else None
 
     def with_only(self, name: str) -> "Pipeline":
         """This pipeline's framing with one member: its own of that name, or one at its defaults."""

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import fft
 
 from dsense.audio.resampling import resample
-from dsense.elementary import inline, kernel
+from dsense.compiling import inline, kernel
 from dsense.stft import Stft
 
 RATE_HZ = 8_000

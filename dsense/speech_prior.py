@@ -1,7 +1,6 @@
 """A diagonal Gaussian mixture over clean log spectra, fitted from sums over partitions."""
 
 import io
-import zipfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +10,7 @@ from numpy.typing import NDArray
 
 from dsense.errors import DsenseError
 from dsense.stft import Stft, power
-from dsense.storage import read_arrays, write_bytes
+from dsense.storage import UNREADABLE, read_arrays, write_bytes
 
 FORMAT_VERSION = 1
 BUNDLED = Path(__file__).parent / "data" / "speech-prior.npz"
@@ -57,7 +56,7 @@ class SpeechPrior:
                 raise DsenseError(f"{path}: written by a newer dsense. Upgrade dsense.")
             mixture = Mixture(saved["weights"], saved["means"], saved["variances"])
             return cls(mixture, Stft.model_validate_json(str(saved["stft"])))
-        except (OSError, EOFError, KeyError, TypeError, ValueError, zipfile.BadZipFile) as error:
+        except UNREADABLE as error:
             raise DsenseError(
                 f"{path}: not a speech prior ({error}). Make one with `dsense prior`."
             ) from None

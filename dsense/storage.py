@@ -5,6 +5,7 @@ import io
 import json
 import tempfile
 import uuid
+import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,6 +15,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dsense.places import file_system, is_remote, make_folder, size_in, stamp
+
+UNREADABLE = (OSError, EOFError, KeyError, TypeError, ValueError, zipfile.BadZipFile)
+"""What reading an archive of arrays or its JSON raises, if it is not what it should be."""
 
 _BYTES_AT_ONCE = 8 << 20
 _ENCODER = json.JSONEncoder(sort_keys=True)

@@ -50,7 +50,7 @@ def main() -> int:
         parser.error(f"{arguments.folder} must hold noisy/ and clean/, with FLAC files in each")
 
     # As on a worker, and for both sides. Otherwise page faults depend on what ran before.
-    keep_freed_memory(64 << 20)
+    keep_freed_memory()
     print(_ROW.format(*_HEADINGS).rstrip())
     all_met = True
     for name in arguments.only:

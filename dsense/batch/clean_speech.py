@@ -10,10 +10,11 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from dsense.batch.cluster import Cluster, batched
+from dsense.batch.cluster import Cluster
 from dsense.batch.partitions import Partitions, frames_per_partition
 from dsense.batch.probing import Probed
 from dsense.batch.sources import sources_of
+from dsense.batch.tasks import batched
 from dsense.batch.waiting import result_of
 from dsense.enhancers.runner import Source
 from dsense.errors import DsenseError, Failure
@@ -98,10 +99,7 @@ class CleanSpeech:
     @classmethod
     def of_rows(cls, cells: Cells, rows: Sequence[StoredRow], advice: str) -> Self:
         """Up to an hour of them."""
-        distinct = {
-            (x.row.columns.get("speech") or x.row.speech, x.row.channel, x.row.start_sample): x
-            for x in rows
-        }
+        distinct = {(x.row.clean_recording, x.row.channel, x.row.start_sample): x for x in rows}
         pieces = [
             _Piece(
                 each.row.recording,

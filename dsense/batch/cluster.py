@@ -19,8 +19,7 @@ from dsense.audio.files import AudioFile
 from dsense.audio.locations import Location
 from dsense.batch import configuration
 from dsense.batch.progress import Progress
-from dsense.batch.tasks import Item, Result, WorkerDiedError, attempt, attempt_each
-from dsense.batch.tasks import batched as batched
+from dsense.batch.tasks import Item, Result, WorkerDiedError, attempt, attempt_each, batched
 from dsense.errors import DsenseError
 from dsense.places import remove_tree, scratch_folder
 from dsense.settings import unknown

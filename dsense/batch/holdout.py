@@ -27,8 +27,7 @@ def hold_out(rows: Sequence[Row], *, with_noises: bool = True) -> HoldOut:
     """A row is held out if its voice or its noise is, so that training hears neither, unless the
     manifest has made the choice."""
     speakers = [row.columns.get("speaker", "") for row in rows]
-    # `dsense mix` names the clean recording that each pair was made from.
-    recordings = [row.columns.get("speech") or row.speech for row in rows]
+    recordings = [row.clean_recording for row in rows]
     noise_unit, noises = "noise recordings", [row.columns.get("noise", "") for row in rows]
     if not any(noises):
         noise_unit, noises = "noise types", [row.columns.get("noise_type", "") for row in rows]

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from dsense.batch.cluster import Cluster, batched
+from dsense.batch.cluster import Cluster
 from dsense.batch.signals import Setup, Signals
+from dsense.batch.tasks import batched
 from dsense.report.charts import Reliance
 from dsense.stft import power
 from dsense.storage import digest

@@ -20,7 +20,6 @@ from dsense.speech_prior import Mixture
 from dsense.stackers.base import Arrays, Stacker
 from dsense.store.cells import Cells, StoredRow
 from dsense.store.layout import CLEAN_WAVEFORM, NOISY_WAVEFORM, ORACLE, Layer
-from dsense.synthesis import Reconstruction
 from dsense.synthesis.masking import apply_mask
 
 
@@ -106,7 +105,7 @@ class Signals:
     def origin(self) -> tuple[str, str, str]:
         assert self._stored
         row = self._stored.row
-        return row.label, row.columns.get("speaker", ""), row.columns.get("speech") or row.speech
+        return row.label, row.columns.get("speaker", ""), row.clean_recording
 
     def masked(self, mask: NDArray) -> NDArray:
         """Map a (frame, frequency) power ratio to the (sample,) that it leaves of the input."""
@@ -121,8 +120,8 @@ class Signals:
     def stacked(self, arrays: Arrays) -> NDArray:
         """(sample,) from the pipeline's stacker, with what it has learned, and its synthesis."""
         setup = self._setup
-        stacker, synthesis = setup.pipeline.stacker, setup.pipeline.synthesis
-        if isinstance(synthesis, Reconstruction):
+        stacker, synthesis = setup.pipeline.stacker, setup.pipeline.reconstruction
+        if synthesis:
             speech = setup.model.speech if setup.model else setup.speech
             assert speech
             reliability = stacker.reliability(self.mask_by(stacker, arrays))

@@ -8,7 +8,7 @@ from dsense.audio.locations import Location
 from dsense.batch.cluster import Cluster
 from dsense.batch.probing import Probed
 from dsense.batch.signals import Setup
-from dsense.elementary import uncompiled
+from dsense.compiling import uncompiled
 from dsense.enhancers.outside import Outside
 from dsense.manifests.corpus import Corpus
 from dsense.places import size_in, stamps

@@ -19,7 +19,6 @@ from dsense.pipeline import Figures, Pipeline
 from dsense.scores.mask_errors import MaskErrors, magnitude_snr
 from dsense.scores.study import SEEN, UNKNOWN, UNSEEN, Condition, Example, Study
 from dsense.store.cells import StoredRow
-from dsense.synthesis import Reconstruction
 from dsense.systems import ORACLE, STACKER
 
 _HIGHEST_SNR_DB = 50
@@ -107,7 +106,7 @@ class _Row:
         """(frame, frequency) spectra, by synthesis and kind of mask."""
         model, soft, hard = self._models[system], self.soft[system], self.hard[system]
         gains = {"refiltering_hard": hard, "refiltering_soft": amplitude_gain(self._masks[system])}
-        if model.speech and isinstance(synthesis := model.pipeline.synthesis, Reconstruction):
+        if model.speech and (synthesis := model.pipeline.reconstruction):
             given = model.speech, model.pipeline.stft.hop_seconds
             gains["gmm_hard"] = synthesis.gain(self.noisy, hard.astype(np.float32), *given)
             is_hard = np.array_equal(hard, soft)

@@ -11,7 +11,6 @@ from dsense.manifests.corpus import Corpus
 from dsense.manifests.inputs import read_corpus
 from dsense.pipeline import Pipeline
 from dsense.places import as_path
-from dsense.synthesis import Reconstruction
 
 _MORE_SPEECH = "Give more with --speech, or set fewer components in [synthesis]."
 
@@ -55,5 +54,4 @@ def stored_speech(training: TrainingRows, pipelines: Sequence[Pipeline]) -> Clea
 
 
 def _most_components(pipelines: Sequence[Pipeline]) -> int:
-    syntheses = (each.synthesis for each in pipelines)
-    return max((x.components for x in syntheses if isinstance(x, Reconstruction)), default=0)
+    return max((x.reconstruction.components for x in pipelines if x.reconstruction), default=0)

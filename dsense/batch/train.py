@@ -26,7 +26,6 @@ from dsense.storage import digest
 from dsense.store.catalogue import Store
 from dsense.store.cells import StoredRow
 from dsense.store.costs import read_costs
-from dsense.synthesis import Reconstruction
 
 
 def train(
@@ -82,8 +81,8 @@ def fit_model(
     """`compare` scores the stacker against its members, on the held-out rows."""
     store, rows, held, failures = training.store, training.rows, training.held, [*training.failures]
     parent = check_trainable(pipeline)
-    key, synthesis = _training_key(pipeline, rows, held.is_held, parent), pipeline.synthesis
-    if speech and isinstance(synthesis, Reconstruction):
+    key = _training_key(pipeline, rows, held.is_held, parent)
+    if speech and (synthesis := pipeline.reconstruction):
         key = digest(key, synthesis.version, synthesis.model_dump(), speech.key)
         failures += speech.failures
     with suppress(DsenseError):
@@ -92,7 +91,7 @@ def fit_model(
             return replace(outcome, reused=len(rows))
 
     mixture, facts = None, dict[str, Any]()
-    if speech and isinstance(synthesis, Reconstruction):  # first, since it may be refused
+    if speech and (synthesis := pipeline.reconstruction):  # first, since it may be refused
         fitted_speech = speech.fit(cluster, synthesis.components, synthesis.passes, synthesis.seed)
         mixture, facts["speech_frames"] = fitted_speech.mixture, fitted_speech.n_frames
     setup, checkpoint = Setup(pipeline, None, store.cells(), mixture), CheckpointFile(folder, key)

@@ -1,7 +1,6 @@
 """A store's rows as a stacker's `TrainingData`, read by the workers that keep them."""
 
 import sys
-import zipfile
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -9,12 +8,13 @@ from pathlib import Path
 import numpy as np
 from distributed import Future
 
-from dsense.batch.cluster import Cluster, batched
+from dsense.batch.cluster import Cluster
 from dsense.batch.partitions import Partitions, add_up, frames_per_partition
 from dsense.batch.signals import Setup, Signals
+from dsense.batch.tasks import batched
 from dsense.batch.validation import Validation
 from dsense.stackers.base import Arrays, Checkpoint, Parent, Split, SumOver
-from dsense.storage import digest, read_arrays, written_whole
+from dsense.storage import UNREADABLE, digest, read_arrays, written_whole
 from dsense.store.cells import StoredRow
 
 
@@ -25,7 +25,7 @@ class CheckpointFile:
         self.path, self._key = folder / ".checkpoint.npz", key
 
     def load(self) -> Arrays | None:
-        with suppress(OSError, EOFError, KeyError, ValueError, zipfile.BadZipFile):
+        with suppress(*UNREADABLE):
             if str((arrays := read_arrays(self.path))["key"]) == self._key:
                 return arrays
         return None

@@ -8,9 +8,10 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from dsense.batch.cluster import Cluster, batched
+from dsense.batch.cluster import Cluster
 from dsense.batch.partitions import Partitions
 from dsense.batch.signals import Setup, Signals
+from dsense.batch.tasks import batched
 from dsense.scores.distortion import SilentReferenceError, sdr
 from dsense.stackers.base import Arrays
 from dsense.store.cells import StoredRow

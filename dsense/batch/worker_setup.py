@@ -29,7 +29,7 @@ class WorkerSetup(WorkerPlugin):
             sampler := worker.periodic_callbacks.pop("profile", None)
         ):
             sampler.stop()
-        keep_freed_memory(64 << 20)
+        keep_freed_memory()
         processes.limit_memory(worker.memory_manager.memory_limit)
 
     def teardown(self, worker: Worker) -> None:
@@ -38,7 +38,7 @@ class WorkerSetup(WorkerPlugin):
             gc.freeze()
 
 
-def keep_freed_memory(most_bytes: int) -> None:
+def keep_freed_memory(most_bytes: int = 64 << 20) -> None:
     """Dask has malloc hand memory back at once, so every temporary array starts with a page fault
     for each 4 kB."""
     if platform.libc_ver()[0] == "glibc":

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from dsense.audio.blocks import USUAL_LEAD_SECONDS
 from dsense.places import is_path
 from dsense.settings import Settings
 from dsense.stft import Stft, power
@@ -43,7 +44,7 @@ class Enhancer(Settings):
     """
 
     version: ClassVar[int]
-    warm_up_seconds: ClassVar[int] = 3
+    warm_up_seconds: ClassVar[int] = USUAL_LEAD_SECONDS
 
     @property
     @abstractmethod

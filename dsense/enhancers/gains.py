@@ -13,7 +13,8 @@ from numpy.polynomial import Chebyshev, Polynomial
 from numpy.typing import NDArray
 from scipy.special import exp1, i0e, i1e
 
-from dsense.elementary import ONE, inline
+from dsense.compiling import inline
+from dsense.elementary import ONE
 
 Curve = tuple[np.float32, ...]
 Real = Any  # a compiled scalar, in the caller's precision

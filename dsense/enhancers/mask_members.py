@@ -2,7 +2,6 @@
 
 import functools
 import json
-import zipfile
 from abc import abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
@@ -18,7 +17,7 @@ from dsense.errors import DsenseError
 from dsense.kernel_machines.bank import Bank
 from dsense.places import PathSetting, stamp
 from dsense.stft import Stft
-from dsense.storage import file_digest, read_arrays
+from dsense.storage import UNREADABLE, file_digest, read_arrays
 
 _DESCRIPTION = "model.json"
 
@@ -83,7 +82,7 @@ class TrainedRvm(_Refiltering):
         watched = self.model / _DESCRIPTION if self.model.is_dir() else self.model
         try:
             bank, content = _load_bank(self.model, stamp(watched))
-        except (OSError, EOFError, KeyError, TypeError, ValueError, zipfile.BadZipFile) as error:
+        except UNREADABLE as error:
             raise DsenseError(
                 f"{self.model}: not the model of an rvm or kernel-svm stacker ({error}). "
                 f"Make one with `dsense run rvm-2006`."

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from dsense.elementary import bins, recursion
+from dsense.compiling import bins, recursion
 from dsense.enhancers import gains
 from dsense.enhancers.base import GainEnhancer, Segment
 from dsense.enhancers.gains import Curve, decision_directed, estimator_gain

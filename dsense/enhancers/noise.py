@@ -5,7 +5,8 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from dsense.elementary import ONE, bins, decay, recursion
+from dsense.compiling import bins, recursion
+from dsense.elementary import ONE, decay
 
 _START_SECONDS = 1.5
 _START_QUANTILE = 0.2

@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from dsense.elementary import ONE, decay, inline, kernel, log
+from dsense.compiling import inline, kernel
+from dsense.elementary import ONE, decay, log
 from dsense.enhancers.base import GainEnhancer, Segment
 from dsense.enhancers.gains import LOG_AMPLITUDE_CURVE, Curve, decision_directed, estimator_gain
 from dsense.enhancers.noise import starting_noise

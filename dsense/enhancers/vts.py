@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from dsense import speech_prior
-from dsense.elementary import ONE, inline, kernel, log
+from dsense.compiling import inline, kernel
+from dsense.elementary import ONE, log
 from dsense.enhancers.base import GainEnhancer, Segment
 from dsense.enhancers.noise import track_noise
 from dsense.places import PathSetting, stamp

@@ -15,7 +15,7 @@ import scipy  # which loads linalg only at first use
 from numpy.typing import NDArray
 from scipy.special import expit
 
-from dsense.elementary import compiled
+from dsense.compiling import compiled
 
 LEAST_GAIN = 0.02
 """In nats of evidence. A move that gains less is not made."""

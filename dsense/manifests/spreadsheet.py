@@ -62,7 +62,7 @@ def failures_text(corpus: Corpus, failures: Iterable[Failure]) -> str:
         {"id": id, "noisy": "", _CAUSE: " ".join(found), **_cells(recordings.get(id))}
         for id, found in causes.items()
     ]
-    return csv_text(list(dict.fromkeys(key for row in rows for key in row)), rows)
+    return csv_text([], rows)
 
 
 def riding(columns: Mapping[str, str]) -> dict[str, str]:

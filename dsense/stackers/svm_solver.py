@@ -17,7 +17,7 @@ import numpy as np
 import scipy  # which loads linalg only at first use
 from numpy.typing import NDArray
 
-from dsense.elementary import compiled
+from dsense.compiling import compiled
 from dsense.masks import unpack
 from dsense.stackers.base import SumOver
 

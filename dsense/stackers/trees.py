@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, PositiveInt
 
-from dsense.elementary import compiled
+from dsense.compiling import compiled
 from dsense.masks import PowerRatio
 from dsense.stackers.base import Arrays, Spectra
 from dsense.stackers.per_frequency import PerFrequency

@@ -103,6 +103,11 @@ class Row:
     columns: Mapping[str, str] = field(default_factory=dict)
     premade: Mapping[str, str] = field(default_factory=dict)
 
+    @property
+    def clean_recording(self) -> str:
+        """`dsense mix` names the one that each pair was made from."""
+        return self.columns.get("speech") or self.speech
+
 
 def cell_keys(rows: Iterable[Row], layer: Layer, recipes: Recipes) -> list[int]:
     """The key that each row's cell in `layer` ought to have; 0 if it can have none.

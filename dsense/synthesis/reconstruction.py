@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from pydantic import Field, PositiveInt
 from scipy.special import erfcx, softmax
 
-from dsense.elementary import ONE, decay, inline, kernel, log
+from dsense.compiling import inline, kernel
+from dsense.elementary import ONE, decay, log
 from dsense.levels import local_mean
 from dsense.settings import ANY_CASE, Settings
 from dsense.speech_prior import POWER_FLOOR, Mixture
