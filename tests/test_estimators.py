@@ -5,7 +5,7 @@ import pytest
 from helpers import RATE, sentence, with_noise
 from scipy import special, stats
 
-from dsense import elementary
+from dsense import compiling, elementary
 from dsense.enhancers import Segment, gains
 from dsense.enhancers.mmse import LogMmse, Mmse
 from dsense.enhancers.noise import starting_noise, track_noise
@@ -84,7 +84,7 @@ def test_logmmse_is_the_decision_directed_recursion(bidirectional):
 def test_the_recursions_give_the_same_bits_uncompiled(enhancer):
     noisy = with_noise(sentence(0))
     noisy[RATE:] *= 1_000  # which makes every bin seem to hold speech, until it is freed
-    with elementary.uncompiled():
+    with compiling.uncompiled():
         [plain] = enhancer.enhance([Segment("test", 0, 0, noisy)])
     np.testing.assert_array_equal(enhancer.enhance([Segment("test", 0, 0, noisy)])[0], plain)
 

@@ -143,6 +143,18 @@ def test_with_no_reference_dnsmos_compares_anyones_folder_with_the_input(tmp_pat
     assert alone.reused == 1 and "--input" in alone.notes[0]
 
 
+def test_nothing_passes_for_lack_of_a_file_or_of_a_system(tmp_path, own_pairs, on):
+    folder, options = own_pairs.parent, {"metrics": "sdr", **on}
+    only_input = dsense.score(folder / "noisy", reference=own_pairs, require="si-sdr=99", **options)
+    assert list(causes(only_input)) == ["--require si-sdr=99"]
+    own_pairs.write_text(own_pairs.read_text().replace("noisy/u01.wav", ""))
+    blank = dsense.score(folder / "clean", reference=own_pairs, **options)
+    assert list(causes(blank)) == ["u01"] and blank.systems["noisy"]["sdr"] < 4
+    for name in ("some/a", "all/a", "all/b"):
+        write(tmp_path / f"{name}.wav", np.zeros(RATE))
+    assert list(causes(dsense.score([tmp_path / "some", tmp_path / "all"], **on))) == ["b"]
+
+
 def test_a_metric_that_kills_its_worker_costs_that_one_value(pairs, monkeypatch):
     class Crashing(Stoi):
         def of_stretch(self, signals, rate_hz):

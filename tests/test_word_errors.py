@@ -10,7 +10,7 @@ from helpers import DEMO_SPEECH, RATE, causes, read, rows_of, sentence, with_noi
 import dsense
 from dsense.scores.base import Take
 from dsense.scores.recognisers import Recogniser
-from dsense.scores.word_errors import WordErrors
+from dsense.scores.word_errors import WordErrors, language_of
 
 PROGRAM = """
 import sys, wave
@@ -66,6 +66,13 @@ def test_errors_are_summed_after_normalising_and_can_fail_the_run(tmp_path, spok
     assert dsense.score(tmp_path / "out", **spoken).systems["noisy"]["wer"] == 12 / 13
 
 
+def test_a_transcript_with_no_words_is_no_failure(tmp_path, spoken):
+    spoken["input"].write_text("id,noisy,text\na,in/a.wav,[noise]\nb,in/b.wav,A B\n")
+    outcome = dsense.score(tmp_path / "out", **spoken)
+    assert not outcome.failures and "has no words" in outcome.notes[0]
+    assert "on the 1 of 2 recordings" in outcome.verdict
+
+
 def test_a_crash_is_missing_and_tried_again_and_silence_is_all_wrong(tmp_path, spoken):
     write(tmp_path / "out/a.wav", sentence(0)[: 13 * 1_600])
     write(tmp_path / "out/b.wav", np.zeros(20 * 1_600))
@@ -86,9 +93,20 @@ def test_a_crash_is_missing_and_tried_again_and_silence_is_all_wrong(tmp_path, s
     ],
 )
 def test_text_is_normalised_for_its_language(language, said, heard, errors, words):
-    metric = WordErrors(recogniser=Says(text=heard), language=language)
+    metric = WordErrors(
+        recogniser=Says(text=heard), language=language_of(filter(None, [language]), [said])
+    )
     [values] = metric.measure(Take([sentence(0)[None, None]], RATE, said))
     assert (values["word_errors"], values["words"]) == (errors, words)
+
+
+@pytest.mark.parametrize(
+    ("named", "said"), [([], "यह किताब है"), (["Chinese"], ""), (["en", "fr"], "")]
+)
+def test_a_language_in_doubt_is_asked_for(named, said):
+    assert language_of(["zh-CN", "ZH_tw"], [said]) == "zh"
+    with pytest.raises(dsense.DsenseError, match="--language"):
+        language_of(named, [said])
 
 
 def test_a_long_recording_is_heard_whole_and_cut_in_its_pauses():

@@ -21,6 +21,7 @@ from dsense.scores.choice import chosen_metrics, word_errors
 from dsense.scores.findings import Findings
 from dsense.scores.requirements import Requirement
 from dsense.scores.summary import Origin, Scoreboard
+from dsense.scores.word_errors import language_of
 from dsense.settings import unknown
 from dsense.tables import column_name
 
@@ -29,7 +30,7 @@ Words = str | Sequence[str]
 
 _USUAL_GROUPS = ("snr_db", "snr", "noise_type")
 _TRANSCRIPTS = ("transcript", "transcription", "text", "sentence")
-_LANGUAGES = ("language", "locale")
+_LANGUAGES = ("language", "lang", "locale")
 
 
 class Evaluation:
@@ -63,12 +64,14 @@ class Evaluation:
         if not has_input and (relative := [x.text for x in self._requirements if x.is_gain]):
             raise DsenseError(f"--require {relative[0]}: give the untouched audio with --input.")
         self._transcripts = self._first_of(_TRANSCRIPTS)
-        if (asr or asr_command) and not self._transcripts:
+        has_recogniser = bool(asr or asr_command)
+        if has_recogniser and not self._transcripts:
             raise DsenseError(
                 f"{corpus.source}: has no transcripts. Give a manifest with a column named "
                 f"transcript or text."
             )
-        words = word_errors(os.fspath(asr or ""), asr_command, language or self._language())
+        code = self._language(language) if has_recogniser else ""
+        words = word_errors(os.fspath(asr or ""), asr_command, code)
         required = [each.column for each in self._requirements]
         self._metrics = chosen_metrics(
             _listed(metrics), required, words, has_clean=corpus.has_clean
@@ -117,7 +120,10 @@ class Evaluation:
         """Each of the `judged` systems has to meet the requirements."""
         ids, scores = findings.board.ids, scorer.scores.values()
         failed = {each.id for each in scorer.failures}
-        unscored = (x for x in scores if not x.values and x.id not in failed)
+        # A pair with no score at all is a bad pair. A transcript may rightly have no words.
+        unscored = [
+            x for x in scores if not x.values and x.id not in failed and self._corpus.has_clean
+        ]
         unmet = (
             each.failure(system, findings.lines.get(system, {}))
             for system in judged
@@ -139,7 +145,7 @@ class Evaluation:
                     *filter(None, unmet),
                 }
             ),
-            notes=list(_gap_notes(scorer, findings)),
+            notes=list(_gap_notes(scorer, {each.id for each in unscored})),
             systems=findings.lines,
             facts=findings.facts()
             | {"grouped_by": self._asked_groups, "metrics": [x.identity() for x in self._metrics]},
@@ -175,17 +181,17 @@ class Evaluation:
         cells = {id: next(filter(None, map(x.get, names)), "") for id, x in self._columns.items()}
         return {id: cell for id, cell in cells.items() if cell}
 
-    def _language(self) -> str:
-        named = {each.lower() for each in self._first_of(_LANGUAGES).values()}
-        return named.pop() if len(named) == 1 else ""
+    def _language(self, given: str | None) -> str:
+        named = [given] if given else self._first_of(_LANGUAGES).values()
+        return language_of(named, self._transcripts.values())
 
 
 def _listed(words: Words) -> list[str]:
     return [words] if isinstance(words, str) else list(words)
 
 
-def _gap_notes(scorer: Scorer, findings: Findings) -> Iterator[str]:
-    counting, causes = set(findings.board.ids), {each.cause for each in scorer.failures}
-    gaps = {(x.id, why) for x in scorer.scores.values() if x.id in counting for why in x.missing}
+def _gap_notes(scorer: Scorer, failed: set[str]) -> Iterator[str]:
+    causes = {each.cause for each in scorer.failures}
+    gaps = {(x.id, why) for x in scorer.scores.values() if x.id not in failed for why in x.missing}
     for why, count in sorted(Counter(why for _, why in gaps if why not in causes).items()):
         yield f"{counted(count, 'recording')} left out of a mean. {why}"

@@ -26,7 +26,7 @@ def measure_reliance(cluster: Cluster, setup: Setup, rows: Sequence[StoredRow]) 
     errors = {}
     for row, result in cluster.map_items("Leaving members out", _errors, sample, setup):
         if isinstance(result, Exception):
-            raise result
+            return None  # one plot is no reason to lose a run's scores
         errors[row.index] = result
     whole, *without = np.sum([errors[index] for index in sorted(errors)], axis=0)
     return Reliance(stft.frequencies_hz, whole, dict(zip(pipeline.enhancers, without, strict=True)))

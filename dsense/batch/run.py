@@ -128,6 +128,9 @@ def run(
             cluster, scorer, recordings, pipeline.variants, rows.store, clean, tested.setup, root
         )
         systems = [*_systems(pipeline), *variants.variant_systems(pipeline)]
+        listed = {each.id for each in testing.recordings}
+        for failure in (each for each in enhanced.failures if each.id in listed):
+            scorer.give_up(failure.id, systems, DsenseError(failure.cause))
         members = list(pipeline.enhancers)
         findings = evaluation.findings(scorer, recordings, systems, [STACKER], members)
         studied = None

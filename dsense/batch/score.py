@@ -17,7 +17,7 @@ from dsense.batch.scoring import Scorer
 from dsense.batch.versions import FileVersions
 from dsense.enhancers.folder import require_counterpart
 from dsense.errors import AudioError, DsenseError
-from dsense.manifests.corpus import SIDES, Corpus
+from dsense.manifests.corpus import SIDES, Corpus, Recording
 from dsense.manifests.inputs import read_corpus
 from dsense.manifests.joining import paired
 from dsense.outcome import Outcome
@@ -61,7 +61,7 @@ def score(
     systems = _named(folders, corpus if has_input else None)
     evaluation = Evaluation(
         corpus,
-        has_input=has_input,
+        has_input=has_input or NOISY in systems,
         metrics=metrics,
         asr=asr,
         asr_command=asr_command,
@@ -73,7 +73,9 @@ def score(
     if folder := None if out is None else OutputFolder(as_path(out), overwrite=overwrite):
         folder.check(REPORT_FILES, corpus.files())
 
-    names = [NOISY, *systems] if has_input else list(systems)
+    candidates = [each for each in systems if each != NOISY]
+    names = [NOISY, *candidates] if has_input or NOISY in systems else candidates
+    judged = candidates or [NOISY]
     with Cluster(**where) as cluster, folder.held() if folder else nullcontext():
         scorer = evaluation.scorer(cluster, folder)
         places = _places(scorer, corpus, systems, has_input)
@@ -81,10 +83,10 @@ def score(
         probed = Probed(cluster, locations, folder.probe_cache if folder else None)
         recordings = [x for id, own in places.items() if (x := _matched(scorer, id, own, probed))]
         scorer.measure(recordings, names)
-        findings = evaluation.findings(scorer, recordings, names, list(systems))
+        findings = evaluation.findings(scorer, recordings, names, judged)
         failures = [*corpus.rejected, *corpus.unpaired]
-        outcome = evaluation.outcome(scorer, findings, systems, failures, folder)
-        if not has_input:
+        outcome = evaluation.outcome(scorer, findings, judged, failures, folder)
+        if NOISY not in names:
             note = "To compare with the untouched audio, give it with --input."
             outcome = replace(outcome, notes=[*outcome.notes, note])
         if folder:
@@ -119,8 +121,6 @@ def _corpus(
     folders: Sequence[AudioFolder],
     allow_commands: bool,
 ) -> Corpus:
-    """With neither, the first folder says which recordings there are."""
-
     def read(given: PathLike, side: Literal["noisy", "clean"]) -> Corpus:
         source = as_path(given)
         within = (x for x in folders if is_within(x.root, source) and x.root.name not in SIDES)
@@ -128,7 +128,7 @@ def _corpus(
         return read_corpus(source, side=side, skip=outputs, allow_commands=allow_commands)
 
     if reference is None:
-        return read(folders[0].root if input is None else input, "noisy")
+        return _in_any_of(folders) if input is None else read(input, "noisy")
     try:
         clean = read(reference, "clean")
     except NoHeaderError as error:
@@ -139,8 +139,16 @@ def _corpus(
     return clean if input is None else paired(read(input, "noisy"), clean)
 
 
+def _in_any_of(folders: Sequence[AudioFolder]) -> Corpus:
+    """Single files are one recording, whatever their names."""
+    listed = [each for each in folders if not each.root.is_file()] or folders[:1]
+    files = {id: path for each in listed for id, path in each.files.items()}
+    return Corpus(listed[0].root, [Recording(id, Location(path)) for id, path in files.items()])
+
+
 def _named(folders: Sequence[AudioFolder], untouched: Corpus | None) -> dict[str, AudioFolder]:
-    """Each is named by its folder or, where that is ambiguous, by its whole path."""
+    """Each is named by its folder or, where that is ambiguous, by its whole path. With no
+    `untouched` audio, one named as the input is taken for it."""
     recordings = untouched.recordings if untouched else ()
     inputs = {each.noisy.path.resolve() for each in recordings if each.noisy != each.clean}
     names, systems = [each.root.resolve().name for each in folders], {}
@@ -161,7 +169,10 @@ def _places(
         if corpus.has_clean and not recording.clean:
             continue
         own = places[recording.id] = {CLEAN: recording.clean} if recording.clean else {}
-        if has_input:
+        if has_input and recording.noisy == recording.clean:
+            cause = f"{corpus.source}: mismatched; it has no noisy file for {recording.id}. Add it."
+            scorer.give_up(recording.id, [NOISY], AudioError(cause))
+        elif has_input:
             own[NOISY] = recording.noisy
         for name, folder in systems.items():
             try:

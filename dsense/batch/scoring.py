@@ -6,7 +6,7 @@ Each metric has a step of its own, so one that kills its worker costs that one v
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -120,15 +120,15 @@ class Scorer:
                     self._note(system, id, kept)
                     unsaved.append((f"{name}/{system}/{id}", kept))
                 if time.monotonic() - saved_at > _SAVE_EVERY_SECONDS:
-                    unsaved, saved_at = self._save(unsaved), time.monotonic()
+                    self._save(unsaved)
+                    unsaved, saved_at = [], time.monotonic()
         finally:
             self._save(unsaved)
 
-    def _save(self, entries: list[tuple[str, _Kept]]) -> list[Any]:
+    def _save(self, entries: list[tuple[str, _Kept]]) -> None:
         if self._journal and entries:
             require_held()
             self._journal.add(entries)
-        return []
 
     def _score(self, system: str, id: str) -> Score:
         return self.scores.setdefault((system, id), Score(system, id))

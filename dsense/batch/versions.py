@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from dsense.audio.blocks import Block, blocks_of, join
+from dsense.audio.blocks import OVERLAP_SECONDS, Block, blocks_of, join
 from dsense.audio.files import AudioFile
 from dsense.audio.resampling import fitted
 from dsense.batch.signals import Setup, Signals
@@ -46,9 +46,15 @@ class Versions(ABC):
         """(sample, system, channel)."""
 
     def pieces(self, systems: Sequence[str], setup: Setup | None) -> Iterator[NDArray]:
-        """Consecutive (channel, system, sample)."""
+        """Consecutive (channel, system, sample), of about a minute."""
         blocks = (self.block(systems, x.index, setup) for x in blocks_of(self._shape(systems[0])))
-        return (piece.T for piece in join(blocks, self.rate_hz(systems[0])))
+        rate_hz, waiting = self.rate_hz(systems[0]), list[NDArray]()
+        for piece in join(blocks, rate_hz):
+            if waiting and len(piece) > OVERLAP_SECONDS * rate_hz:  # never a sliver alone
+                yield np.concatenate([each.T for each in waiting], axis=2)
+                waiting = []
+            waiting.append(piece)
+        yield np.concatenate([each.T for each in waiting], axis=2)
 
     def _shape(self, system: str) -> AudioFile:
         """The file whose blocks and channels it has."""

@@ -90,11 +90,10 @@ def _listed(channel: int | list[int]) -> list[int]:
 
 def _columns(cut: Entry) -> dict[str, str]:
     supervisions = cut.get("supervisions") or []
-    speakers = {str(each.get("speaker") or "") for each in supervisions}
-    found = {
-        "text": " ".join(each["text"] for each in supervisions if each.get("text")),
-        "speaker": speakers.pop() if len(speakers) == 1 else "",
-    }
+    found = {"text": " ".join(each["text"] for each in supervisions if each.get("text"))}
+    for key in ("speaker", "language"):
+        if len(named := {str(each.get(key) or "") for each in supervisions}) == 1:
+            found[key] = named.pop()
     return scalars(cut.get("custom") or {}, ["id"]) | {key: x for key, x in found.items() if x}
 
 

@@ -6,7 +6,17 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from dsense.report.drawing import BLUE, GREY, Drawing, finish, new_figure, png, writable
+from dsense.report.drawing import (
+    BLUE,
+    GREEN,
+    GREY,
+    ORANGE,
+    Drawing,
+    finish,
+    new_figure,
+    png,
+    writable,
+)
 from dsense.scores import COLUMNS
 from dsense.scores.findings import Findings
 from dsense.scores.groups import Group
@@ -17,7 +27,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 MOST_GROUPS, _MOST_SYSTEMS = 30, 40
-_OTHERS = ("#d9822b", "#3a9d6e", "#9467bd", "#c44e52", "#8c6d31", "#d67bb8", "#1aa6b7")
+_OTHERS = (ORANGE, GREEN, "#9467bd", "#c44e52", "#8c6d31", "#d67bb8", "#1aa6b7")
 _BANDS = 20
 
 
@@ -73,7 +83,10 @@ def by_group(findings: Findings, name: str, groups: Sequence[tuple[Group, Lines]
             _dots(axes, groups, key + "_gain" * has_input, COLUMNS[key].scale, colours)
             finish(axes, title, "")
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside right upper", frameon=False)
-    return Drawing(png(figure), "Gains over the input, with 95% intervals." if has_input else "")
+    caption = "Gains over the input, with 95% intervals." if has_input else "Means."
+    if 1 < len(placed) < len(groups):
+        caption += " Groups that are not numbers are only in the table."
+    return Drawing(png(figure), caption)
 
 
 def reliance(measured: Reliance) -> Drawing:

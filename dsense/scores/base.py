@@ -49,7 +49,7 @@ class Column:
 
 @dataclass(frozen=True)
 class Take:
-    """One recording, in consecutive (channel, signal, sample) pieces of up to a minute.
+    """One recording, in consecutive (channel, signal, sample) pieces of about a minute.
 
     For a metric that `needs_clean`, the signals are the clean speech and then each system's output.
     For any other there is one system's output alone.

@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import fft, linalg
 
-METRICS = ("sdr", "si_sdr")
 BOUND_DB = 100.0
 _FILTER_TAPS = 512
 _BLOCK_SAMPLES = 8_192

@@ -1,6 +1,6 @@
 """What a set of scores says: the tables, and the verdict on one system."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -29,7 +29,9 @@ class Findings:
         self.headline = next(iter(board.columns), "")
         self.subject = (self.headline and board.best(self.headline, candidates)) or ""
         self.rivals = [x for x in (candidates if members is None else members) if x != self.subject]
-        self.over_input, self.over_rivals = (self._leads(each) for each in ([NOISY], self.rivals))
+        self.over_input, self.over_rivals = (
+            self._leads(each) for each in ({NOISY} - {self.subject}, self.rivals)
+        )
         self.groups: dict[str, list[tuple[Group, Lines]]] = {
             column: [
                 (group, board.lines(group.members))
@@ -59,7 +61,13 @@ class Findings:
             for key, lead in self.over_input.items()
             if key != self.headline and lead.gain < 0
         ]
-        first = f"In {column.title}, {name} is {' and '.join(clauses)}."
+        files, lost = self.lines[self.subject]["files"], self.board.n_left_out
+        scope = (
+            f" on the {files:,} of {files + lost:,} recordings that could be compared"
+            if lost
+            else ""
+        )
+        first = f"In {column.title}{scope}, {name} is {' and '.join(clauses)}."
         return f"{first} But {', and '.join(harms)}." if harms else first
 
     def gains_by_recording(self) -> dict[str, float]:
@@ -83,7 +91,7 @@ class Findings:
         }
         return facts | (margin(self.lines, self.rivals) if self.has_members else {})
 
-    def _leads(self, rivals: Sequence[str]) -> dict[str, Lead]:
+    def _leads(self, rivals: Collection[str]) -> dict[str, Lead]:
         leads = {key: self.board.lead(key, self.subject, rivals) for key in self.board.columns}
         return {key: lead for key, lead in leads.items() if lead}
 

@@ -51,6 +51,6 @@ def _on_a_scale(numbers: NDArray, is_placed: NDArray) -> list[Group]:
 
 def _number(cell: str) -> float:
     try:
-        return float(cell.replace(",", "."))  # some spreadsheets write a decimal comma
+        return float(cell.replace(",", ".").replace("\N{MINUS SIGN}", "-"))  # as spreadsheets may
     except ValueError:
         return math.nan

@@ -90,7 +90,7 @@ class HuggingFace(Recogniser):
 
 class Program(Recogniser):
     """Run in `directory` with no shell. It reads the 16-bit WAV file `{input}`, and prints the
-    text. `code` names the content of the files that its `words` name."""
+    text. `code` names the content of the files and folders that its `words` name."""
 
     words: tuple[str, ...]
     directory: Path
@@ -106,8 +106,7 @@ class Program(Recogniser):
             raise DsenseError('--asr-command needs a place for the audio: "recognise {input}".')
         if not (program := shutil.which(words[0])):
             raise DsenseError(f"{words[0]}: no such program. Install it, or correct the path.")
-        named = filter(os.path.isfile, [program, *(x.rpartition("=")[2] for x in words[1:])])
-        code = digest([file_digest(Path(each)) for each in named])
+        code = digest([_content(x.rpartition("=")[2]) for x in (program, *words[1:])])
         return cls(
             words=(str(Path(program).absolute()), *words[1:]), directory=Path.cwd(), code=code
         )
@@ -130,6 +129,14 @@ class Program(Recogniser):
             except MemberError as error:
                 raise DsenseError(f"{Path(words[0]).name} failed: {error}") from None
             return text.read_text(encoding="utf-8")
+
+
+def _content(word: str) -> object:
+    """Of what it names, unless that is a folder above this one, which would hold the output too."""
+    if os.path.isfile(word):  # noqa: PTH113 (any word is safe)
+        return file_digest(Path(word))
+    is_model = os.path.isdir(word) and not Path.cwd().is_relative_to(Path(word).resolve())  # noqa: PTH112
+    return files_below(Path(word)) if is_model else None
 
 
 @functools.lru_cache(maxsize=1)

@@ -23,6 +23,7 @@ class Requirement:
     def parse(cls, text: str) -> Self:
         """A column's name alone means no worse than the input."""
         key, has_bound, number = (each.strip() for each in text.lower().partition("="))
+        key = key.replace("-", "_")
         if (column := key.removesuffix("_gain")) not in COLUMNS:
             raise DsenseError(
                 f"--require {text}: {unknown('metric', column, COLUMNS)} Write it as wer, for no "

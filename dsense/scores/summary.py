@@ -15,8 +15,6 @@ from dsense.systems import NOISY
 Lines = dict[str, dict[str, float]]
 """By system: "files", and for each column its mean and perhaps its "_gain" and "_gain_ci"."""
 
-_UNITS = ("speaker", "clean recording", "recording")
-
 
 @dataclass(slots=True)
 class Score:
@@ -62,21 +60,17 @@ class Scoreboard:
         self, scores: Iterable[Score], systems: Sequence[str], origins: Mapping[str, Origin]
     ) -> None:
         scored = defaultdict[str, dict[str, Mapping[str, Any]]](dict)
+        met = set()
         for score in scores:
+            met.add(score.id)
             if score.values:
                 scored[score.system][score.id] = score.values
         self.ids = sorted(set.intersection(*map(set, scored.values()))) if scored else []
+        self.n_left_out = len(met) - len(self.ids)
         self.systems = [each for each in systems if each in scored and self.ids]
         rows = {system: [scored[system][id] for id in self.ids] for system in self.systems}
         self._columns = {name: x for name in COLUMNS if (x := _measured(name, rows))}
-        speakers = [origins[id].speaker or f"\n{origins[id].speech or id}" for id in self.ids]
-        speech = [origins[id].speech or f"\n{id}" for id in self.ids]
-        # Which kind of unit to resample, for each that is known of some recording.
-        self._units = {
-            unit: np.unique(np.array(labels, object), return_inverse=True)[1]
-            for unit, labels in zip(_UNITS, (speakers, speech, self.ids), strict=True)
-            if not all(each.startswith("\n") for each in labels) or unit == _UNITS[-1]
-        }
+        self._units = _units(self.ids, [origins[id] for id in self.ids])
 
     @property
     def columns(self) -> list[str]:
@@ -124,10 +118,8 @@ class Scoreboard:
 
     def resampled(self, chosen: NDArray | None = None) -> tuple[str, NDArray]:
         """The largest kind of unit that there are two of, and each recording's."""
-        for unit, labels in self._units.items():  # noqa: B007 (the last one stands)
-            if len(np.unique(own := labels if chosen is None else labels[chosen])) > 1:
-                break
-        return unit, own
+        kinds = [(unit, x if chosen is None else x[chosen]) for unit, x in self._units.items()]
+        return next((each for each in kinds if len(np.unique(each[1])) > 1), kinds[-1])
 
     def _gains(self, column: str, base: str, used: NDArray) -> tuple[NDArray, NDArray | None]:
         """Each (system,)'s, with the half-widths of their intervals."""
@@ -135,6 +127,21 @@ class Scoreboard:
         differences = COLUMNS[column].sign * (values[:, used] - values[systems.index(base), used])
         gains = np.average(differences, axis=1, weights=weights[used]) + 0.0  # never -0
         return gains, half_widths(differences, weights[used], self.resampled(used)[1])
+
+
+def _units(ids: Sequence[str], origins: Sequence[Origin]) -> dict[str, NDArray]:
+    """Each recording's number by each kind of unit that some have, the largest kind first. One that
+    lacks a kind keeps its unit of the next smaller."""
+    units = {"recording": (numbers := np.arange(len(ids)))}
+    for unit, names in [
+        ("clean recording", [each.speech for each in origins]),
+        ("speaker", [each.speaker for each in origins]),
+    ]:
+        if any(names):
+            known = np.unique(np.array(names, object), return_inverse=True)[1] + numbers.max() + 1
+            numbers = np.where(list(map(bool, names)), known, numbers)
+            units = {unit: numbers, **units}
+    return units
 
 
 def _measured(name: str, rows: Mapping[str, Sequence[Mapping[str, Any]]]) -> _Measured | None:

@@ -1,14 +1,16 @@
 """Word error rate: substitutions, deletions and insertions, over the transcripts' words."""
 
 import functools
+import itertools
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dsense.audio.resampling import resample
+from dsense.errors import DsenseError
 from dsense.scores.base import Column, Metric, Take, UndefinedError, Values, is_silent
 from dsense.scores.recognisers import RATE_HZ, Recogniser
 
@@ -18,7 +20,7 @@ _UNSPACED = ("zh", "yue", "ja", "th", "lo", "my", "km")
 
 
 class WordErrors(Metric):
-    """`language` is a code such as "en" or "pt-BR"; with none, text is normalised as English."""
+    """`language` is a code such as "en"; with none, text is normalised as English."""
 
     version: ClassVar[int] = 1
     columns: ClassVar = {"wer": Column("word error rate", "%", 1, sign=-1, weight="words")}
@@ -29,27 +31,37 @@ class WordErrors(Metric):
     language: str = ""
 
     def load(self) -> object:
-        return self.recogniser.load(self._code)
+        return self.recogniser.load(self.language)
 
     def identity(self) -> dict[str, Any]:
-        return super().identity() | {"language": self._code, **self.recogniser.identity()}
+        return super().identity() | {"language": self.language, **self.recogniser.identity()}
 
     def measure(self, take: Take) -> list[Values]:
         import jiwer
 
-        normalise = _normaliser(self._code)
+        normalise = _normaliser(self.language)
         if not (n_words := len((said := normalise(take.transcript)).split())):
             raise UndefinedError("there is no transcript, or it has no words")
         # A recogniser may make words up for silence, and some of them would be right.
         sounding = (each for each in _stretches(take) if not is_silent(each))
-        heard = " ".join(self.recogniser.transcribe(x, self._code).strip() for x in sounding)
+        heard = " ".join(self.recogniser.transcribe(x, self.language).strip() for x in sounding)
         edits = jiwer.process_words(said, normalise(heard))
         errors = edits.substitutions + edits.deletions + edits.insertions
         return [{"wer": errors / n_words, "word_errors": errors, "words": n_words, "heard": heard}]
 
-    @property
-    def _code(self) -> str:
-        return re.split("[-_]", self.language.lower())[0]
+
+def language_of(named: Iterable[str], transcripts: Iterable[str]) -> str:
+    """The code that those `named` share, less any region. Empty if none is, and English will do."""
+    codes = {re.split("[-_]", each.strip().lower())[0] for each in set(named)}
+    codes = {"en" if each in ("eng", "english") else each for each in codes}
+    if len(codes) > 1 or not all(re.fullmatch("[a-z]{2,3}", each) for each in codes):
+        raise DsenseError(
+            f"Give --language one code, such as en, fr or zh; not {', '.join(sorted(codes)[:5])}."
+        )
+    letters = list(filter(str.isalpha, "".join(itertools.islice(transcripts, 1_000))))
+    if not codes and sum(map(str.isascii, letters)) < 0.99 * len(letters):
+        raise DsenseError("The transcripts may not be English. Give --language, such as en or fr.")
+    return min(codes, default="")
 
 
 def _stretches(take: Take) -> Iterator[NDArray]:
