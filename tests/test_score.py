@@ -181,4 +181,4 @@ def test_a_metric_that_kills_its_worker_costs_that_one_value(pairs, monkeypatch)
 )
 def test_what_cannot_be_measured_is_refused_at_once(pairs, options, cause):
     with pytest.raises(dsense.DsenseError, match=cause):
-        dsense.score(pairs.parent / "noisy", **{"reference": pairs, **options})
+        dsense.score(pairs.parent / "clean", **{"reference": pairs, **options})
