@@ -18,7 +18,9 @@ from dsense.report.terminal import failure_lines, printable, result_lines
 SOME_FAILED, COULD_NOT_RUN, INTERRUPTED, TERMINATED = 1, 2, 130, 143
 
 _EVERYWHERE = [
-    click.option("--workers", type=int, help="To start.  [default: one for each core]"),
+    click.option(
+        "--workers", type=int, help="To start.  [default: one for each core, if any are needed]"
+    ),
     click.option("--cluster", metavar="local|slurm", help="Where they start.  [default: local]"),
     click.option("--memory-limit", metavar="SIZE", help="For each of them, such as 4GB."),
     click.option("--scheduler", metavar="ADDRESS", help="Join this Dask cluster instead."),

@@ -11,7 +11,6 @@ from helpers import SMALL_PIPELINE, causes, read, snr_db, write, write_pairs
 import dsense
 from dsense.batch.training_data import CheckpointFile
 from dsense.model import Model
-from dsense.stackers.fusion import training
 
 MEMBERS = SMALL_PIPELINE.partition("[stacker]")[0]
 OWN = "[enhancers.logmmse]\n[enhancers.own]\nfunction = 'members.py:{}'\n"
@@ -141,7 +140,7 @@ def test_a_file_is_still_made_when_a_member_fails(tmp_path, adapted, pairs, on):
 
 
 def test_without_pytorch_a_run_is_refused_before_any_work(tmp_path, tiny, pairs, monkeypatch, on):
-    monkeypatch.setattr(training, "find_spec", lambda name: None)
-    with pytest.raises(dsense.DsenseError, match=r"needs PyTorch.*\[train\]"):
+    monkeypatch.setattr("dsense.extras.find_spec", lambda name: None)
+    with pytest.raises(dsense.DsenseError, match=r"needs torch.*\[train\]"):
         dsense.run(tiny, tmp_path / "out", train=pairs, test=pairs, **on)
     assert not (tmp_path / "out").exists()

@@ -12,10 +12,11 @@ from numpy.typing import NDArray
 
 from dsense.audio.encodings import FFMPEG_FORMATS, Encoding
 from dsense.errors import AudioError
+from dsense.extras import how_to_install
 from dsense.places import is_remote
 from dsense.storage import open_remote
 
-INSTALL = 'install the extra: pip install "dsense[ffmpeg]"'
+INSTALL = how_to_install("ffmpeg")
 Landmark = tuple[int, int]
 """A sample, and the timestamp of the packet whose output starts with it."""
 

@@ -12,16 +12,16 @@ from distributed import Security
 from distributed.core import Status
 
 from dsense.errors import DsenseError
+from dsense.extras import require_extra
 
 _LOOPBACK = "127.0.0.1:0"  # by default, each dashboard would listen on every interface
 _LOOKS_PER_TIMEOUT = 4
 
 
 def slurm_cluster(workers: int | None, memory_bytes: int | None) -> Any:
-    try:
-        from dask_jobqueue import SLURMCluster
-    except ImportError:
-        raise DsenseError('Slurm needs an extra: pip install "dsense[slurm]"') from None
+    require_extra("Slurm", "slurm", "dask_jobqueue")
+    from dask_jobqueue import SLURMCluster
+
     if not shutil.which("sbatch"):
         raise DsenseError("sbatch: no such program. Run this where Slurm's commands are.")
     cluster = SLURMCluster(**slurm_options(workers, memory_bytes))

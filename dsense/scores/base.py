@@ -3,13 +3,12 @@
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from importlib.util import find_spec
 from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dsense.errors import DsenseError
+from dsense.extras import require_extra
 from dsense.settings import Settings
 
 Values = Mapping[str, Any]
@@ -139,11 +138,3 @@ class StretchMetric(Metric):
 def is_silent(samples: NDArray) -> bool:
     """For (sample,) with a full scale of 1."""
     return bool(samples.var(dtype=np.float64) < _SILENT_POWER)
-
-
-def require_extra(purpose: str, extra: str, *packages: str) -> None:
-    if not all(map(find_spec, packages)):
-        raise DsenseError(
-            f"{purpose} needs an extra, on the workers too. In dsense's folder: "
-            f'pip install ".[{extra}]"'
-        )

@@ -16,9 +16,9 @@ from dsense.audio import writing
 from dsense.audio.encodings import Encoding
 from dsense.audio.resampling import fitted, resample
 from dsense.errors import DsenseError, MemberError
+from dsense.extras import require_extra
 from dsense.places import files_below
 from dsense.processes import crashed, run_for
-from dsense.scores.base import require_extra
 from dsense.settings import Settings
 from dsense.storage import digest, file_digest
 

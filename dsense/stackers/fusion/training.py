@@ -10,12 +10,11 @@ with the learning rate, by enough to look like a stall.
 import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
-from importlib.util import find_spec
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dsense.errors import DsenseError
+from dsense.extras import require_extra
 from dsense.stackers.base import Arrays, TrainingData
 from dsense.stackers.fusion.clips import Clips
 from dsense.stackers.fusion.schedule import Schedule
@@ -93,11 +92,7 @@ def train(job: Job, weights: Arrays, data: TrainingData) -> tuple[Arrays, Schedu
 
 
 def require_torch() -> None:
-    if find_spec("torch") is None:
-        raise DsenseError(
-            "Training the fusion needs PyTorch, on the workers too. Install dsense with its extra, "
-            """as in pip install ".[train]", or choose method = "linear-svm" under [stacker]."""
-        )
+    require_extra("Training the fusion", "train", "torch")
 
 
 def _partition_for(draw: int, n_partitions: int, seed: int) -> int:
