@@ -6,7 +6,7 @@ import io
 import itertools
 import re
 import zlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -29,11 +29,12 @@ def is_number(text: str) -> bool:
     return _NUMBER.fullmatch(text) is not None
 
 
-def csv_text(first: Sequence[str], rows: Sequence[Mapping[str, object]]) -> str:
+def csv_text(first: Sequence[str], rows: Iterable[Mapping[str, object]]) -> str:
     """A table of the columns that come `first`, and then any others that the rows have.
 
     Text that a spreadsheet would run as a formula gets a leading quote.
     """
+    rows = list(rows)
     columns = list(dict.fromkeys(itertools.chain(first, *rows)))
     text = io.StringIO()
     table = csv.writer(text)

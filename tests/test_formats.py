@@ -124,6 +124,13 @@ def test_the_decoded_samples_count_and_not_the_headers(tmp_path):
         probe(with_data_size(tmp_path / "stale.wav", 2 * RATE))
 
 
+def test_a_tag_that_is_not_utf_8_does_no_harm(tmp_path):
+    content = encoded(path := tmp_path / "a.m4a", sweep(1), RATE, "aac").read_bytes()
+    assert b"SoundHandler" in content
+    path.write_bytes(content.replace(b"SoundHandler", b"Sound\xe9\xe9\xffdler"))
+    assert probe(path).seconds == pytest.approx(1, abs=0.15)
+
+
 def test_a_large_tag_is_not_taken_for_audio(tmp_path):
     path = write(tmp_path / "a.wav", sweep(1))
     path.write_bytes(path.read_bytes() + b"id3 " + struct.pack("<I", 99_000) + b"x" * 99_000)

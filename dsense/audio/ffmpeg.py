@@ -150,12 +150,14 @@ def _opened(path: Path) -> Iterator[tuple[Any, Any]]:
     import av
 
     options = {"format_whitelist": _CONTAINERS, "protocol_whitelist": "file"}
+    # PyAV 18, the last for Python 3.11, must be told to put up with tags that are not UTF-8.
+    any_tags = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
     try:
         with (
             open_remote(path)
             if is_remote(path)
             else nullcontext(os.fspath(path.absolute())) as raw,
-            av.open(raw, "r", options=options, metadata_errors="ignore") as file,
+            av.open(raw, "r", options=options, **any_tags) as file,
         ):
             if (count := len(file.streams.audio)) != 1:
                 raise AudioError(f"{path}: has {count} sound tracks. Give files with one each.")
