@@ -105,7 +105,8 @@ class GainEnhancer(SpectralEnhancer):
             gain, of_sounding = np.zeros(spectrum.shape, gain.dtype), gain
             gain[sounding] = of_sounding
         masked = spectrum * gain.astype(np.float32, copy=False)
-        return self.stft.synthesise(masked, len(segment.samples)) * peak
+        output = self.stft.synthesise(masked, len(segment.samples))
+        return np.multiply(output, peak, out=output)
 
 
 def _analysed(samples: NDArray, stft: Stft) -> tuple[NDArray, NDArray, NDArray]:

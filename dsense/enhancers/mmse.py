@@ -61,15 +61,17 @@ def _recurse(
 ) -> NDArray:
     n_frames, n_bins = noisy_power.shape
     gain, share = np.zeros_like(noisy_power), np.float32(1 / directions)
+    posterior, prior = np.empty(n_bins, np.float32), np.empty(n_bins, np.float32)
     for backwards in range(directions):
         speech_snr = np.ones(n_bins, np.float32)
         for step in range(n_frames):
             frame = n_frames - 1 - step if backwards else step
             observed, level, total = noisy_power[frame], noise[frame], gain[frame]
+            for k in bins(n_bins):  # apart, since a processor overlaps short loops' turns better
+                posterior[k] = np.minimum(observed[k] / level[k], _MAX_POSTERIOR_SNR)
+                prior[k] = decision_directed(speech_snr[k], posterior[k], memory, floor)
             for k in bins(n_bins):
-                posterior = np.minimum(observed[k] / level[k], _MAX_POSTERIOR_SNR)
-                prior = decision_directed(speech_snr[k], posterior, memory, floor)
-                value = estimator_gain(curve, prior, posterior)
-                speech_snr[k] = value * value * posterior
+                value = estimator_gain(curve, prior[k], posterior[k])
+                speech_snr[k] = value * value * posterior[k]
                 total[k] += share * value
     return gain

@@ -37,13 +37,14 @@ def track_noise(noisy_power: NDArray, hop_seconds: float) -> NDArray:
 @recursion
 def _track(noisy_power: NDArray, start: NDArray, step: np.float32) -> NDArray:
     noise = np.empty_like(noisy_power)
-    level = start.copy()
+    level, odds_against = start.copy(), np.empty_like(start)
     mean_presence = np.full(len(start), 0.5, np.float32)
     for frame in range(len(noisy_power)):
         for k in bins(len(start)):
-            observed = noisy_power[frame, k]
-            evidence = observed / level[k] * (_SPEECH_SNR / (ONE + _SPEECH_SNR))
-            presence = ONE / (ONE + (ONE + _SPEECH_SNR) * decay(evidence))
+            evidence = noisy_power[frame, k] / level[k] * (_SPEECH_SNR / (ONE + _SPEECH_SNR))
+            odds_against[k] = (ONE + _SPEECH_SNR) * decay(evidence)
+        for k in bins(len(start)):
+            observed, presence = noisy_power[frame, k], ONE / (ONE + odds_against[k])
             mean_presence[k] += step * (presence - mean_presence[k])
             # A bin that always seems to hold speech would never follow a rise in the noise.
             is_free = np.float32(mean_presence[k] <= _STUCK)
