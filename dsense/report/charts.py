@@ -75,15 +75,16 @@ def by_group(findings: Findings, name: str, groups: Sequence[tuple[Group, Lines]
     panels = figure.subplots(1, len(keys), sharey=len(placed) < 2, squeeze=False)[0]
     has_input = NOISY in findings.lines
     for axes, key in zip(panels, keys, strict=True):
-        title = f"Gain in {COLUMNS[key].heading}" if has_input else COLUMNS[key].heading
+        column = COLUMNS[key]
+        title = f"{column.gain_word.title()} in {column.heading}" if has_input else column.heading
         if len(placed) > 1:
-            _curves(axes, placed, key + "_gain" * has_input, COLUMNS[key].scale, colours)
+            _curves(axes, placed, key + "_gain" * has_input, column.scale, colours)
             finish(axes, writable(name), title)
         else:
-            _dots(axes, groups, key + "_gain" * has_input, COLUMNS[key].scale, colours)
+            _dots(axes, groups, key + "_gain" * has_input, column.scale, colours)
             finish(axes, title, "")
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside right upper", frameon=False)
-    caption = "Gains over the input, with 95% intervals." if has_input else "Means."
+    caption = "How much better than the input, with 95% intervals." if has_input else "Means."
     if 1 < len(placed) < len(groups):
         caption += " Groups that are not numbers are only in the table."
     return Drawing(png(figure), caption)

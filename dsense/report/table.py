@@ -24,7 +24,7 @@ def tables(lines: Mapping[str, Line], corner: str = "system") -> Iterator[list[l
     ]
     gained = [key for key in shown if f"{key}_gain" in known]
     if gained and set(lines) != {NOISY}:
-        yield [["gain over the input", *(COLUMNS[key].heading for key in gained)]] + [
+        yield [["better than input by", *(COLUMNS[key].heading for key in gained)]] + [
             [
                 name,
                 *(

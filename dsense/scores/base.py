@@ -39,6 +39,11 @@ class Column:
         return f"{self.title} ({self.unit})" if self.unit else self.title
 
     @property
+    def gain_word(self) -> str:
+        """What a change for the better is called."""
+        return "gain" if self.sign > 0 else "fall"
+
+    @property
     def scale(self) -> int:
         return 100 if self.unit == "%" else 1
 

@@ -45,6 +45,6 @@ class Requirement:
         column, key = COLUMNS[self.column], self.column + "_gain" * self.is_gain
         if key in line and (1 if self.is_gain else column.sign) * (line[key] - self.bound) >= 0:
             return None
-        what = f"{system}'s {'gain in ' * self.is_gain}{column.heading}"
+        what = f"{system}'s {f'{column.gain_word} in ' * self.is_gain}{column.heading}"
         found = f"is {column.scale * line[key]:.4g}" if key in line else "could not be measured"
         return Failure(f"--require {self.text}", f"{what} {found}.")
