@@ -33,9 +33,7 @@ class AudioFolder:
         """The file that goes with a recording of another folder or of a manifest."""
         if recording_id in self._by_name:
             return self._by_name[recording_id]
-        found = self._by_stem.get(recording_id)
-        if not found and PurePosixPath(recording_id).suffix.lower() in AUDIO_SUFFIXES:
-            found = self._by_stem.get(_stem(recording_id))
+        found = self._by_stem.get(recording_id) or self._by_stem.get(bare_id(recording_id))
         if not found:
             raise AudioError(f"{self.root}: mismatched; it has no file for {recording_id}. Add it.")
         if len(found) > 1:
@@ -50,6 +48,11 @@ def ids_of(names: Iterable[str]) -> dict[str, str]:
     stems = {name: _stem(name) for name in names}
     counts = Counter(stems.values())
     return {name: name if counts[x] > 1 or x in stems else x for name, x in stems.items()}
+
+
+def bare_id(id: str) -> str:
+    """Less its suffix, if that is an audio file's."""
+    return _stem(id) if PurePosixPath(id).suffix.lower() in AUDIO_SUFFIXES else id
 
 
 def _stem(name: str) -> str:

@@ -3,7 +3,6 @@
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
 
 from dsense.batch.cluster import Cluster
 from dsense.batch.listening import excerpts
@@ -14,6 +13,7 @@ from dsense.errors import DsenseError, Failure
 from dsense.manifests.corpus import Corpus
 from dsense.outcome import Outcome, counted, tally
 from dsense.outputs import OutputFolder
+from dsense.places import as_path
 from dsense.report.files import PAGE, write_reports
 from dsense.report.page import Report, RunDetails
 from dsense.report.reproduction import Reproduction
@@ -160,18 +160,21 @@ class Evaluation:
         findings: Findings,
         recordings: Sequence[Versions],
         words: Sequence[object],
-        options: Mapping[str, Any],
+        paths: Mapping[str, str | os.PathLike[str] | None],
+        allow_commands: bool,
         setup: Setup | None = None,
         details: RunDetails | None = None,
     ) -> None:
-        """`words` and `options` are the command's own."""
+        """`words`, the options that are `paths` and `allow_commands` are the command's own."""
+        options = {name: as_path(x).absolute() for name, x in paths.items() if x is not None}
+        flags = {"--allow-commands": allow_commands}
         report = Report(
             outcome,
             findings,
             scorer.scores,
             excerpts(cluster, findings, recordings, self._clips, setup),
             self._transcripts,
-            Reproduction.of(words, {**options, **self._options}, self._metrics),
+            Reproduction.of(words, {**options, **flags, **self._options}, self._metrics),
             details,
         )
         write_reports(folder, report, self._corpus)

@@ -164,8 +164,7 @@ def run(
             studied,
         )
         paths = {"--train": train, "--test": test, "--speech": speech}
-        options = {k: as_path(x).absolute() for k, x in paths.items() if x is not None}
-        command = ["run", named, reports.root], {**options, "--allow-commands": allow_commands}
+        command = ["run", named, reports.root], paths, allow_commands
         evaluation.report(
             cluster, reports, outcome, scorer, findings, recordings, *command, tested.setup, details
         )

@@ -92,12 +92,8 @@ def score(
         if folder:
             words = ["score", *(each.root for each in folders)]
             paths = {"--reference": reference, "--input": input, "--out": out}
-            options: dict[str, object] = {
-                k: as_path(x).absolute() for k, x in paths.items() if x is not None
-            }
-            options |= {"--allow-commands": allow_commands}
             evaluation.report(
-                cluster, folder, outcome, scorer, findings, recordings, words, options
+                cluster, folder, outcome, scorer, findings, recordings, words, paths, allow_commands
             )
     return outcome
 

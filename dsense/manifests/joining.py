@@ -1,9 +1,8 @@
 """Joining a corpus of noisy audio and one of clean speech, by id."""
 
-import posixpath
 from dataclasses import replace
 
-from dsense.audio.encodings import AUDIO_SUFFIXES
+from dsense.audio.folders import bare_id
 from dsense.errors import DsenseError, Failure
 from dsense.manifests.corpus import Corpus
 
@@ -11,10 +10,10 @@ from dsense.manifests.corpus import Corpus
 def paired(noisy: Corpus, clean: Corpus) -> Corpus:
     """Under the noisy side's ids, with the columns of both. Two single files are a pair."""
     spare = {each.id: each for each in clean.recordings if each.clean}
-    by_stem = {_stem(id): each for id, each in spare.items()} | spare
+    by_stem = {bare_id(id): each for id, each in spare.items()} | spare
     recordings, unpaired = [], []
     for each in noisy.recordings:
-        other = by_stem.get(each.id) or by_stem.get(_stem(each.id))
+        other = by_stem.get(each.id) or by_stem.get(bare_id(each.id))
         if len(noisy.recordings) == len(clean.recordings) == 1:
             other = clean.recordings[0]
         if other:
@@ -28,11 +27,6 @@ def paired(noisy: Corpus, clean: Corpus) -> Corpus:
     unpaired += (_lacking(noisy, id) for id in spare)
     rejected, others = noisy.rejected + clean.rejected, noisy.files() + clean.files()
     return Corpus(noisy.source, recordings, rejected, unpaired, others)
-
-
-def _stem(id: str) -> str:
-    stem, suffix = posixpath.splitext(id)
-    return stem if suffix.lower() in AUDIO_SUFFIXES else id
 
 
 def _lacking(corpus: Corpus, id: str) -> Failure:

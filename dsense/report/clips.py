@@ -8,7 +8,7 @@ import numpy as np
 import soundfile
 from numpy.typing import NDArray
 
-from dsense.audio.resampling import resample
+from dsense.audio.resampling import fitted, resample
 from dsense.report.drawing import RANGE_DB, levels_db
 from dsense.stft import Stft
 
@@ -66,7 +66,7 @@ def _clip(excerpt: Excerpt) -> Clip:
     signals = [resample(each.samples, each.rate_hz, rate_hz) for each in excerpt.sounds]
     gain = _PEAK / (max(float(np.abs(each).max(initial=0)) for each in signals) or 1)
     length = max(map(len, signals))
-    signals = [np.pad(each, (0, length - len(each))) * gain for each in signals]
+    signals = [fitted(each, length) * gain for each in signals]
     stft = Stft(
         sample_rate_hz=rate_hz, frame_samples=2 * _BINS, hop_samples=_BINS // 2, window="hann"
     )
