@@ -49,17 +49,17 @@ class Stft(Settings):
         ends = (np.arange(n_frames) + 1) * self.hop_samples
         return (ends - self.frame_samples / 2) / self.sample_rate_hz
 
-    def analyse(self, samples: NDArray) -> NDArray:
-        """Map (sample,) to an unscaled complex (frame, frequency), in the same precision."""
+    def analyse(self, samples: NDArray, unit: float = 1) -> NDArray:
+        """Map (sample,) over `unit` to an unscaled complex (frame, frequency), as precisely."""
         length = (self.count_frames(len(samples)) - 1) * self.hop_samples + self.frame_samples
         padded = np.zeros(length, samples.dtype)
-        padded[self._lead_samples : self._lead_samples + len(samples)] = samples
+        np.divide(samples, unit, out=padded[self._lead_samples :][: len(samples)])
         frames = sliding_window_view(padded, self.frame_samples)[:: self.hop_samples]
         return fft.rfft(frames * _taper(self.window, self.frame_samples).astype(samples.dtype))
 
-    def synthesise(self, spectrum: NDArray, n_samples: int) -> NDArray:
-        """Map (frame, frequency) to (sample,) by least-squares overlap-add."""
-        taper = self.synthesis_taper
+    def synthesise(self, spectrum: NDArray, n_samples: int, unit: float = 1) -> NDArray:
+        """Map (frame, frequency) to (sample,) times `unit`, by least-squares overlap-add."""
+        taper = self.synthesis_taper * unit
         pieces = fft.irfft(spectrum, self.frame_samples).reshape(len(spectrum), *taper.shape)
         pieces *= taper.astype(pieces.dtype)
         hops = np.zeros((len(spectrum) + len(taper) - 1, self.hop_samples), pieces.dtype)

@@ -94,24 +94,24 @@ class GainEnhancer(SpectralEnhancer):
         return [self._enhance_one(segment) for segment in segments]
 
     def _enhance_one(self, segment: Segment) -> NDArray:
-        peak = float(np.abs(segment.samples).max(initial=0))
+        samples = segment.samples.astype(np.float32, copy=False)
+        peak = float(max(samples.max(initial=0), -samples.min(initial=0)))
         if peak == 0:
             return segment.samples.copy()
         spectrum, sounding, cells = segment.shared(
-            (_analysed, self.stft), lambda: _analysed(segment.samples / peak, self.stft)
+            (_analysed, self.stft), lambda: _analysed(samples, peak, self.stft)
         )
         gain = self.gain(cells, segment)
         if len(gain) < len(spectrum):
             gain, of_sounding = np.zeros(spectrum.shape, gain.dtype), gain
             gain[sounding] = of_sounding
         masked = spectrum * gain.astype(np.float32, copy=False)
-        output = self.stft.synthesise(masked, len(segment.samples))
-        return np.multiply(output, peak, out=output)
+        return self.stft.synthesise(masked, len(samples), peak)
 
 
-def _analysed(samples: NDArray, stft: Stft) -> tuple[NDArray, NDArray, NDArray]:
+def _analysed(samples: NDArray, peak: float, stft: Stft) -> tuple[NDArray, NDArray, NDArray]:
     """The spectrum, which of its frames have sound, and their power as a share of its mean."""
-    spectrum = stft.analyse(samples.astype(np.float32, copy=False))
+    spectrum = stft.analyse(samples, peak)
     cells = power(spectrum)
     frame_powers = np.einsum("tf->t", cells)  # twice as quick as `sum`
     sounding = frame_powers > 0
