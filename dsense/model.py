@@ -18,11 +18,10 @@ from dsense.places import as_path, remove
 from dsense.settings import unknown
 from dsense.speech_prior import Mixture
 from dsense.stackers.base import Arrays
-from dsense.storage import UNREADABLE, read_arrays, write_bytes, write_text
+from dsense.storage import MODEL_DESCRIPTION, UNREADABLE, read_arrays, write_bytes, write_text
 
 FORMAT_VERSION = 1
 DEFAULT_MODEL = "fast"
-DESCRIPTION = "model.json"
 _SPEECH = "speech_"
 _BUNDLED = Path(__file__).parent / "data" / "models"
 
@@ -76,7 +75,7 @@ class Model:
             "files": sorted(files),
             "training": self.training,
         }
-        write_text(folder / DESCRIPTION, json.dumps(description, indent=2) + "\n")
+        write_text(folder / MODEL_DESCRIPTION, json.dumps(description, indent=2) + "\n")
         for name in older - files:
             remove(folder / name)
 
@@ -91,7 +90,7 @@ class Model:
             tables = description["pipeline"]
             members = {name: tables["enhancers"][name] for name, _ in description["members"]}
             pipeline = Pipeline.from_tables(
-                description["name"], tables | {"enhancers": members}, folder / DESCRIPTION
+                description["name"], tables | {"enhancers": members}, folder / MODEL_DESCRIPTION
             )
             named = [path for each in pipeline.enhancers.values() for path in each.files().values()]
             if any(path.parent != folder for path in named):
@@ -108,7 +107,7 @@ class Model:
 
 def check_destination(folder: Path) -> None:
     """Refuse, before any training, a place that holds something other than a model."""
-    if (folder / DESCRIPTION).exists():
+    if (folder / MODEL_DESCRIPTION).exists():
         _describe(folder)
         return
     ours = (".", "arrays-")  # what an interrupted save leaves
@@ -127,7 +126,7 @@ def _find(name_or_path: str | os.PathLike[str]) -> Path:
     """A folder that is no model, such as an output called "best", does not hide a bundled one."""
     given, names = as_path(name_or_path), sorted(path.name for path in _BUNDLED.iterdir())
     is_name = isinstance(name_or_path, str) and name_or_path.lower() in names
-    if is_name and not (given / DESCRIPTION).exists():
+    if is_name and not (given / MODEL_DESCRIPTION).exists():
         return bundled(str(given))
     if not given.exists():
         raise DsenseError(f"{given}: no such folder, and {unknown('model', str(given), names)}")
@@ -136,13 +135,13 @@ def _find(name_or_path: str | os.PathLike[str]) -> Path:
 
 def _describe(folder: Path) -> dict[str, Any]:
     try:
-        description = json.loads((folder / DESCRIPTION).read_text(encoding="utf-8"))
+        description = json.loads((folder / MODEL_DESCRIPTION).read_text(encoding="utf-8"))
         if description["format"] != "dsense-model":
             raise ValueError
         newer = description["format_version"] > FORMAT_VERSION
     except (OSError, KeyError, TypeError, ValueError):
         raise DsenseError(
-            f"{folder}: not a model; it has no {DESCRIPTION} of dsense's. "
+            f"{folder}: not a model; it has no {MODEL_DESCRIPTION} of dsense's. "
             f"Give a folder that `dsense train` wrote, or a new one to train into."
         ) from None
     if newer:
@@ -161,7 +160,7 @@ def _take_speech(arrays: dict[str, NDArray], pipeline: Pipeline) -> Mixture | No
 
 
 def _listed_files(folder: Path) -> set[str]:
-    listed = _describe(folder).get("files", []) if (folder / DESCRIPTION).exists() else []
+    listed = _describe(folder).get("files", []) if (folder / MODEL_DESCRIPTION).exists() else []
     return {path.name for path in folder.glob("*") if path.name in listed}
 
 

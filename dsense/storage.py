@@ -19,6 +19,8 @@ from dsense.places import file_system, is_remote, make_folder, size_in, stamp
 UNREADABLE = (OSError, EOFError, KeyError, TypeError, ValueError, zipfile.BadZipFile)
 """What reading an archive of arrays or its JSON raises, if it is not what it should be."""
 
+MODEL_DESCRIPTION = "model.json"
+
 _BYTES_AT_ONCE = 8 << 20
 _ENCODER = json.JSONEncoder(sort_keys=True)
 

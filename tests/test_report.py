@@ -98,6 +98,14 @@ def test_the_worst_clip_comes_first_and_plays_where_it_went_wrong(tmp_path, on):
     assert not sounds_in(tmp_path / "out")
 
 
+def test_the_input_alone_has_one_player(tmp_path, on):
+    write(tmp_path / "pairs/clean/a.wav", sentence(0) / 2)
+    write(tmp_path / "pairs/noisy/a.wav", with_noise(sentence(0) / 2))
+    options = {"reference": tmp_path / "pairs", "out": tmp_path / "out", "metrics": "sdr", **on}
+    dsense.score(tmp_path / "pairs/noisy", **options)
+    assert len(sounds_in(tmp_path / "out")) == 2
+
+
 def test_it_stays_under_20_mb_with_audio_that_does_not_compress(tmp_path, on):
     for side in ("clean", "noisy", "cleaned"):
         noise = np.random.default_rng(len(side)).uniform(-1, 1, 10 * 48_000)

@@ -14,6 +14,7 @@ from dsense.errors import DsenseError
 from dsense.outcome import Outcome, counted
 from dsense.places import as_path
 from dsense.report.files import SUMMARY
+from dsense.storage import MODEL_DESCRIPTION
 from dsense.store.catalogue import Store
 from dsense.store.description import describe
 
@@ -44,7 +45,7 @@ def inspect(
         raise DsenseError(f"{folder}: not a store. --verify and --utterance are for those.")
     if (folder / SUMMARY).is_file():
         return _run(folder)
-    if (folder / model.DESCRIPTION).is_file() or not folder.exists():
+    if (folder / MODEL_DESCRIPTION).is_file() or not folder.exists():
         return _model(path)
     if describe(folder / "train.zarr"):
         raise DsenseError(f"{folder}: an unfinished run. Repeat its command to finish it.")

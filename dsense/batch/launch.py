@@ -5,10 +5,10 @@ from contextlib import ExitStack
 
 import dask
 from dask.system import CPU_COUNT
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, SpecCluster
 
-from dsense.batch.slurm import slurm_cluster
 from dsense.errors import DsenseError
+from dsense.extras import require_extra
 
 _CONNECT_SECONDS = 10
 
@@ -49,4 +49,11 @@ def _local(workers: int | None, memory_bytes: int | None) -> LocalCluster:
         ) from None
 
 
-_KINDS = {"local": _local, "slurm": slurm_cluster}
+def _slurm(workers: int | None, memory_bytes: int | None) -> SpecCluster:
+    require_extra("Slurm", "slurm", "dask_jobqueue")
+    from dsense.batch.slurm import slurm_cluster
+
+    return slurm_cluster(workers, memory_bytes)
+
+
+_KINDS = {"local": _local, "slurm": _slurm}

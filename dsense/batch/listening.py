@@ -45,7 +45,7 @@ def _chosen(findings: Findings, count: int) -> Mapping[str, bool]:
 
 def _cut(task: tuple[Versions, bool], subject: str, setup: Setup | None) -> Excerpt:
     versions, is_worst = task
-    systems = [each for each in (NOISY, subject, CLEAN) if versions.key(each)]
+    systems = [each for each in dict.fromkeys((NOISY, subject, CLEAN)) if versions.key(each)]
     guides = [CLEAN, subject] if is_worst and CLEAN in systems else systems[:1]
     channel, start = _telling_place(versions, guides, setup)
     index, offset, sounds = *divmod(start, BLOCK_SECONDS), []

@@ -73,7 +73,7 @@ class Scorer:
         for metric in self._metrics:
             name = digest(metric.identity())
             tasks = [x for each in recordings for x in self._due(metric, name, each, systems)]
-            if tasks and (metric.package or metric.needs_transcript):
+            if tasks and metric.packages():
                 self._try_loading(metric)
             self._carry_out(metric, name, tasks, setup)
 

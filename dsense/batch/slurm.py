@@ -3,28 +3,44 @@
 import asyncio
 import shutil
 import time
-from contextlib import suppress
 from typing import Any
 
 import dask
 from dask.utils import parse_timedelta
+from dask_jobqueue.slurm import SLURMCluster, SLURMJob
 from distributed import Security
 from distributed.core import Status
 
 from dsense.errors import DsenseError
-from dsense.extras import require_extra
 
 _LOOPBACK = "127.0.0.1:0"  # by default, each dashboard would listen on every interface
-_LOOKS_PER_TIMEOUT = 4
+_LOOKS_PER_TIMEOUT, _TIMEOUTS_PER_RETRY = 4, 4
 
 
-def slurm_cluster(workers: int | None, memory_bytes: int | None) -> Any:
-    require_extra("Slurm", "slurm", "dask_jobqueue")
-    from dask_jobqueue import SLURMCluster
+class _Job(SLURMJob):
+    """Keeps sbatch's `refusal`. Raised, it would be lost, and the cluster could not close."""
 
+    refusal = ""
+
+    async def start(self) -> None:
+        try:
+            await super().start()
+        except RuntimeError as error:
+            self.refusal = " ".join(str(error).rpartition("stderr:")[2].split()) or "no reason"
+            self.status = Status.running
+
+
+def slurm_cluster(workers: int | None, memory_bytes: int | None) -> SLURMCluster:
     if not shutil.which("sbatch"):
         raise DsenseError("sbatch: no such program. Run this where Slurm's commands are.")
-    cluster = SLURMCluster(**slurm_options(workers, memory_bytes))
+    cluster = SLURMCluster(job_cls=_Job, **slurm_options(workers, memory_bytes))
+    cluster.sync(lambda: cluster)  # awaiting it waits for the submissions
+    if refusal := _refusal_of_all(cluster):
+        cluster.close()
+        raise DsenseError(
+            f"Slurm refused the workers' jobs ({refusal}). Correct jobqueue.slurm in Dask's "
+            f"configuration."
+        )
     cluster.loop.add_callback(_replace_ended_jobs, cluster)
     return cluster
 
@@ -57,8 +73,14 @@ def _own(name: str) -> Any:
     return None if any(value is each for each in defaults) else value
 
 
-async def _replace_ended_jobs(cluster: Any) -> None:
-    """Those whose workers have all gone, as they do at the walltime.
+def _refusal_of_all(cluster: SLURMCluster) -> str:
+    """Empty if any job was accepted."""
+    return min((job.refusal for job in cluster.workers.values()), default="")
+
+
+async def _replace_ended_jobs(cluster: SLURMCluster) -> None:
+    """Those whose workers have all gone, as they do at the walltime. Refused ones are tried again
+    with them, since a quota may have freed, or once there are no others.
 
     Dask's `adapt` counts workers, not jobs. It misses the end of a job of several, and keeps
     cancelling and resubmitting jobs if the count wanted is not a multiple of theirs.
@@ -70,9 +92,11 @@ async def _replace_ended_jobs(cluster: Any) -> None:
         for worker in map(str, cluster.observed):  # named as its job, perhaps with "-3" added
             names = {worker, worker.rpartition("-")[0]}
             seen_at |= dict.fromkeys(names & cluster.worker_spec.keys(), now)
-        if ended := [job for job, then in seen_at.items() if now - then > timeout]:
+        ended = [job for job, then in seen_at.items() if now - then > timeout]
+        if ended or _refusal_of_all(cluster):
             seen_at = {job: then for job, then in seen_at.items() if job not in ended}
-            with suppress(RuntimeError):  # sbatch refused an earlier job again
-                await cluster.scale_down(ended)
+            refused = [name for name, job in cluster.workers.items() if job.refusal]
+            await cluster.scale_down([*ended, *refused])
             cluster.scale(jobs=n_jobs)
+            await asyncio.sleep(0 if ended else timeout * _TIMEOUTS_PER_RETRY)
         await asyncio.sleep(timeout / _LOOKS_PER_TIMEOUT)

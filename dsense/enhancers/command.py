@@ -2,14 +2,13 @@
 
 import os
 import shutil
-import tempfile
 from pathlib import Path
 
 from numpy.typing import NDArray
 from pydantic import field_validator
 
-from dsense.audio import files, writing
-from dsense.audio.encodings import Encoding
+from dsense.audio import files
+from dsense.audio.handover import handed_over
 from dsense.audio.resampling import resample
 from dsense.enhancers.outside import BlackBox
 from dsense.errors import AudioError, DsenseError, MemberError
@@ -47,13 +46,9 @@ class Command(BlackBox):
         return [*words, *(word.partition("=")[2] for word in words)]
 
     def call(self, samples: NDArray) -> NDArray:
-        with tempfile.TemporaryDirectory(prefix="dsense-") as scratch:
-            given, made, log = (Path(scratch, name) for name in ("input.wav", "output.wav", "log"))
-            writing.write(given, Encoding(self.rate_hz, 1, "WAV", "PCM_16"), [samples[:, None]])
-            words = [
-                word.replace("{input}", str(given)).replace("{output}", str(made))
-                for word in self.command[1:]
-            ]
+        with handed_over(samples, self.rate_hz, self.command[1:]) as (words, scratch):
+            made, log = scratch / "output.wav", scratch / "log"
+            words = [word.replace("{output}", str(made)) for word in words]
             self._run([self._program() or self.command[0], *words], log)
             if not made.exists():
                 raise MemberError(f"it wrote no {{output}}{last_words(log)}")

@@ -17,9 +17,7 @@ from dsense.errors import DsenseError
 from dsense.kernel_machines.bank import Bank
 from dsense.places import PathSetting, stamp
 from dsense.stft import Stft
-from dsense.storage import UNREADABLE, file_digest, read_arrays
-
-_DESCRIPTION = "model.json"
+from dsense.storage import MODEL_DESCRIPTION, UNREADABLE, file_digest, read_arrays
 
 
 class _Refiltering(SpectralEnhancer):
@@ -79,7 +77,7 @@ class TrainedRvm(_Refiltering):
 
     def _loaded(self) -> tuple[Bank, str]:
         # A description names its arrays by their content, so it changes whenever they do.
-        watched = self.model / _DESCRIPTION if self.model.is_dir() else self.model
+        watched = self.model / MODEL_DESCRIPTION if self.model.is_dir() else self.model
         try:
             bank, content = _load_bank(self.model, stamp(watched))
         except UNREADABLE as error:
@@ -101,4 +99,4 @@ def _load_bank(model: Path, _stamp: str) -> tuple[Bank, str]:
 def _arrays_file(model: Path) -> Path:
     if not model.is_dir():
         return model
-    return model / json.loads((model / _DESCRIPTION).read_text(encoding="utf-8"))["arrays"]
+    return model / json.loads((model / MODEL_DESCRIPTION).read_text(encoding="utf-8"))["arrays"]

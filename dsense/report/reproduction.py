@@ -9,8 +9,6 @@ from typing import Any, NamedTuple
 from dsense import build
 from dsense.scores import Metric
 
-_FOR_WORDS = ("jiwer", "whisper-normalizer", "transformers", "torch")
-
 
 class Reproduction(NamedTuple):
     command: str
@@ -27,10 +25,7 @@ class Reproduction(NamedTuple):
             for each in value if isinstance(value, list) else [value]:
                 if each is not None and each is not False:
                     command += [name] if each is True else [name, each]
-        for metric in metrics:
-            for package in (
-                _FOR_WORDS if metric.needs_transcript else filter(None, [metric.package])
-            ):
-                with suppress(PackageNotFoundError):
-                    versions[package] = version(package)
+        for package in (name for metric in metrics for name in metric.packages()):
+            with suppress(PackageNotFoundError):  # installed under another name
+                versions[package] = version(package)
         return cls(shlex.join(map(str, command)), [x.identity() for x in metrics], versions)

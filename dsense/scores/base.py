@@ -81,13 +81,17 @@ class Metric(Settings):
     def title(self) -> str:
         return next(iter(self.columns.values())).title
 
+    def packages(self) -> Sequence[str]:
+        """Those that work out its values, whose versions a report gives."""
+        return [self.package] if self.package else []
+
     def check(self) -> None:
         """Raise `DsenseError`, before any work, if something that it needs is missing."""
         if self.package:
             require_extra(self.title, self.extra, self.package)
 
     def load(self) -> object:
-        """Tried on one worker before the corpus is, so that a model that is broken fails once."""
+        """If it has `packages`, tried on one worker first, so that a broken one fails once."""
         return None
 
     def identity(self) -> dict[str, Any]:

@@ -4,16 +4,14 @@ import functools
 import os
 import shlex
 import shutil
-import tempfile
 from abc import abstractmethod
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dsense.audio import writing
-from dsense.audio.encodings import Encoding
+from dsense.audio.handover import handed_over
 from dsense.audio.resampling import fitted, resample
 from dsense.errors import DsenseError, MemberError
 from dsense.extras import require_extra
@@ -30,6 +28,8 @@ _TOKENS_PER_SECOND, _SPARE_TOKENS = 14, 16
 
 
 class Recogniser(Settings):
+    packages: ClassVar[tuple[str, ...]] = ()
+
     @abstractmethod
     def identity(self) -> dict[str, Any]:
         """All that its text depends on, as JSON values that can be published."""
@@ -45,12 +45,14 @@ class Recogniser(Settings):
 class HuggingFace(Recogniser):
     """`revision` is the hub's commit, or names what a local folder holds."""
 
+    packages: ClassVar = ("transformers", "torch")
+
     name: str
     revision: str
 
     @classmethod
     def found(cls, name: str) -> Self:
-        require_extra("--asr", "asr", "transformers", "torch")
+        require_extra("--asr", "asr", *cls.packages)
         if (folder := Path(name).absolute()).is_dir():
             return cls(name=str(folder), revision=digest(files_below(folder)))
         from huggingface_hub import hf_hub_download
@@ -116,10 +118,8 @@ class Program(Recogniser):
         return {"program": Path(self.words[0]).name, "recipe": digest(self.words, self.code)}
 
     def transcribe(self, samples: NDArray, language: str) -> str:
-        with tempfile.TemporaryDirectory(prefix="dsense-") as scratch:
-            audio, text = Path(scratch, "input.wav"), Path(scratch, "text")
-            writing.write(audio, Encoding(RATE_HZ, 1, "WAV", "PCM_16"), [samples[:, None]])
-            words = [word.replace("{input}", str(audio)) for word in self.words]
+        with handed_over(samples, RATE_HZ, self.words) as (words, scratch):
+            text = scratch / "text"
             try:
                 with text.open("wb") as output:  # its complaints go to the log, not to a report
                     if status := run_for(

@@ -3,7 +3,7 @@
 import functools
 import itertools
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -29,6 +29,9 @@ class WordErrors(Metric):
 
     recogniser: Recogniser
     language: str = ""
+
+    def packages(self) -> Sequence[str]:
+        return ["jiwer", "whisper-normalizer", *self.recogniser.packages]
 
     def load(self) -> object:
         return self.recogniser.load(self.language)
