@@ -1,6 +1,7 @@
 """Workers as Slurm jobs, with stand-ins for Slurm's commands."""
 
 import os
+import re
 import subprocess
 import sys
 import time
@@ -87,12 +88,16 @@ def test_a_job_of_several_workers_is_replaced_once_slurm_takes_jobs_again(queue)
         time.sleep(0.2)
         (queue / "shut").unlink()
         wait_until(lambda: len(list(queue.glob("*.sh"))) == 2, 20)
+    names = {re.search(r"--name (\S+)", each.read_text())[1] for each in queue.glob("*.sh")}
+    assert len(names) == 2
 
 
-def test_the_jobs_that_fit_a_quota_go_ahead_and_close_cleanly(queue):
-    with slurm.slurm_cluster(6, None):
+def test_the_jobs_that_fit_a_quota_go_ahead_and_leave_no_keys(queue):
+    with slurm.slurm_cluster(6, None) as cluster:
+        assert len(list(queue.glob(".dask-jobqueue.*"))) == 3
         assert (queue / "asked").read_text() == "\n" * 3 and len(list(queue.glob("*.sh"))) == 1
-    assert not (queue / "place").exists()
+    assert cluster.status.name == "closed" and not (queue / "place").exists()
+    assert not list(queue.glob(".dask-jobqueue.*"))
 
 
 def test_a_refusal_of_every_job_is_told_at_once_in_slurms_words(queue, pairs):

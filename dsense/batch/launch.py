@@ -1,7 +1,8 @@
 """Starting a Dask cluster, locally or through Slurm, or joining one."""
 
 import logging
-from contextlib import ExitStack
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack
 
 import dask
 from dask.system import CPU_COUNT
@@ -49,11 +50,11 @@ def _local(workers: int | None, memory_bytes: int | None) -> LocalCluster:
         ) from None
 
 
-def _slurm(workers: int | None, memory_bytes: int | None) -> SpecCluster:
+def _slurm(workers: int | None, memory_bytes: int | None) -> AbstractContextManager[SpecCluster]:
     require_extra("Slurm", "slurm", "dask_jobqueue")
     from dsense.batch.slurm import slurm_cluster
 
     return slurm_cluster(workers, memory_bytes)
 
 
-_KINDS = {"local": _local, "slurm": _slurm}
+_KINDS: dict[str, Callable[..., AbstractContextManager]] = {"local": _local, "slurm": _slurm}

@@ -3,6 +3,9 @@
 import asyncio
 import shutil
 import time
+import uuid
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import dask
@@ -15,6 +18,8 @@ from dsense.errors import DsenseError
 
 _LOOPBACK = "127.0.0.1:0"  # by default, each dashboard would listen on every interface
 _LOOKS_PER_TIMEOUT, _TIMEOUTS_PER_RETRY = 4, 4
+# Temporary files, which dask-jobqueue leaves to a garbage collection that may never come.
+_KEY_FILES = {"_job_ca_file", "_job_cert", "_job_key"}
 
 
 class _Job(SLURMJob):
@@ -30,19 +35,30 @@ class _Job(SLURMJob):
             self.status = Status.running
 
 
-def slurm_cluster(workers: int | None, memory_bytes: int | None) -> SLURMCluster:
+class _Cluster(SLURMCluster):
+    job_cls = _Job
+
+    def _new_worker_name(self, worker_number: int) -> str:
+        """Dask would reuse an ended job's name, and then cancel its replacement as lost."""
+        return f"dsense-{uuid.uuid4().hex[:12]}"
+
+
+@contextmanager
+def slurm_cluster(workers: int | None, memory_bytes: int | None) -> Iterator[SLURMCluster]:
     if not shutil.which("sbatch"):
         raise DsenseError("sbatch: no such program. Run this where Slurm's commands are.")
-    cluster = SLURMCluster(job_cls=_Job, **slurm_options(workers, memory_bytes))
-    cluster.sync(lambda: cluster)  # awaiting it waits for the submissions
-    if refusal := _refusal_of_all(cluster):
-        cluster.close()
-        raise DsenseError(
-            f"Slurm refused the workers' jobs ({refusal}). Correct jobqueue.slurm in Dask's "
-            f"configuration."
-        )
-    cluster.loop.add_callback(_replace_ended_jobs, cluster)
-    return cluster
+    options = slurm_options(workers, memory_bytes)
+    with ExitStack() as key_files, _Cluster(**options) as cluster:
+        for name in _KEY_FILES & vars(cluster).keys():
+            key_files.enter_context(getattr(cluster, name))
+        cluster.sync(lambda: cluster)  # awaiting it waits for the submissions
+        if refusal := _refusal_of_all(cluster):
+            raise DsenseError(
+                f"Slurm refused the workers' jobs ({refusal}). Correct jobqueue.slurm in Dask's "
+                f"configuration."
+            )
+        cluster.loop.add_callback(_replace_ended_jobs, cluster)
+        yield cluster
 
 
 def slurm_options(workers: int | None, memory_bytes: int | None) -> dict[str, Any]:
