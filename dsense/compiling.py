@@ -1,9 +1,11 @@
 """Decorators for loops that numba compiles at first use."""
 
 import functools
+import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from pathlib import Path
 from typing import Any
 
 _is_uncompiled = ContextVar("is_uncompiled", default=False)
@@ -14,17 +16,30 @@ class _Kernel:
 
     def __init__(self, function: Callable[..., Any], **options: object) -> None:
         functools.update_wrapper(self, function)
+        self._name = function.__qualname__
         self.py_func, self.targetoptions = function, options  # by these names numba inlines it
 
     def __call__(self, *args: Any, **named: Any) -> Any:
         return self.dispatcher(*args, **named)
 
     def __reduce__(self) -> str:
-        return self.py_func.__qualname__
+        return self._name
 
     @functools.cached_property
     def dispatcher(self) -> Any:
-        return _numba().njit(self.py_func, cache=True, **self.targetoptions)
+        # numba's cache watches a kernel's own file, but not those of the steps that it calls.
+        sources = (Path(each).read_bytes() for each in sorted(self._files()))
+        self.py_func.__qualname__ = f"{self._name}_{zlib.crc32(b''.join(sources)):08x}"
+        try:
+            return _numba().njit(self.py_func, cache=True, **self.targetoptions)
+        except RuntimeError:  # there is no folder that it may write to
+            return _numba().njit(self.py_func, **self.targetoptions)
+
+    def _files(self) -> set[str]:
+        """Of the kernels that its module imports, and so on."""
+        own, names = self.py_func.__module__, self.py_func.__globals__.values()
+        steps = [x for x in names if isinstance(x, _Kernel) and x.py_func.__module__ != own]
+        return {file for x in steps for file in (x.py_func.__code__.co_filename, *x._files())}
 
     @property
     def _numba_type_(self) -> Any:

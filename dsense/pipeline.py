@@ -148,7 +148,8 @@ def _find(given: Path) -> Path:
         return given.absolute()
     folder = next(folder for folder in _BUNDLED if folder.is_dir())
     bundled = {path.stem: path for path in sorted(folder.glob("*.toml"))}
-    name = given.as_posix().removeprefix("pipelines/").removesuffix(".toml")
+    # A missing best.toml is the user's own file, looked for in the wrong place.
+    name = given.stem if given.parent == Path("pipelines") else given.as_posix()
     if name not in bundled:
         raise DsenseError(f"{given}: no such file, and {unknown('pipeline', name, bundled)}")
     return bundled[name]

@@ -80,6 +80,7 @@ class Table:
         """The header is the first line with the columns of one of the `kinds`, whichever the
         separator."""
         lines = io.StringIO(text).readlines()
+        csv.field_size_limit(max(csv.field_size_limit(), len(text)))  # for hours of transcript
         n_titles, separator, header = _find_header(path, lines, kinds)
         names = list(map(column_name, header))
         if repeated := {name for name in names if name and names.count(name) > 1}:
@@ -140,7 +141,7 @@ def _has_quoting(lines: list[str], names: list[str]) -> bool:
     mark there is only text."""
     if '"' in lines[0]:
         return True
-    if "sentence" in names or not any(re.search(r'(^|\t)"', line) for line in lines):
+    if {"path", "sentence"} <= set(names) or not any(re.search(r'(^|\t)"', line) for line in lines):
         return False
     try:
         return bool(list(csv.reader(lines, delimiter="\t", strict=True)))

@@ -101,3 +101,39 @@ def test_formulas_are_written_as_text_and_read_back(tmp_path):
     text = csv_text(["id"], ({"id": cell} for cell in cells))
     assert text.split() == ["id", "'=1+1", "'-x", "'@a", "'+1", "''=a", "-3.5", "'tis"]
     assert [row.cells["id"] for row in Table.parse(tmp_path, text, [["id"]]).rows] == cells
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "id,noisy,speaker\nx,noisy/s/a.wav,ann",
+        "id,noisy,speaker\nx,D:\\noisy\\moved\\Noisy\\s\\a.wav,ann",
+        "noisy,speaker\ns/a.wav,ann",
+        "Speakers\nID;Speaker\ns/a;ann\ngone;bob",
+    ],
+)
+def test_a_paired_folders_manifest_finds_its_files(tmp_path, text):
+    touch(tmp_path, "noisy/s/a.wav", "clean/s/a.wav", "noisy/a.wav", "clean/a.wav")
+    (tmp_path / "manifest.csv").write_text(text)
+    assert [each.columns for each in read_corpus(tmp_path).recordings] == [{}, {"speaker": "ann"}]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [("id,speaker\nb,ann", "none of its rows"), ("id,text\na,one\na,two", "line 3: a second row")],
+)
+def test_a_paired_folders_manifest_that_does_not_fit_is_refused(tmp_path, text, cause):
+    touch(tmp_path, "noisy/a.wav", "clean/a.wav")
+    (tmp_path / "manifest.csv").write_text(text)
+    with pytest.raises(DsenseError, match=cause):
+        read_corpus(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("cell", "text"),
+    [('"He said ""no"""', 'He said "no"'), ("la" * 99_000, "la" * 99_000)],
+    ids=["quoted", "long"],
+)
+def test_a_sentence_is_read_as_it_was_typed(tmp_path, cell, text):
+    corpus = manifest(tmp_path, f"id\tnoisy\tsentence\na\ta.wav\t{cell}\n")
+    assert corpus.recordings[0].columns == {"sentence": text}

@@ -188,3 +188,24 @@ def test_a_hole_is_refused_but_a_cut_off_ending_is_read(tmp_path):
     path = encoded(tmp_path / "a.aac", sweep(5), RATE, "aac")
     path.write_bytes(path.read_bytes()[:-50])
     assert probe(path).seconds == pytest.approx(5, abs=0.2)
+
+
+def test_opus_saved_from_the_middle_of_a_stream_stays_in_step(tmp_path):
+    pages = encoded(tmp_path / "a.opus", sweep(24), 48_000, "libopus").read_bytes().split(b"OggS")
+    (tmp_path / "a.opus").write_bytes(b"OggS".join(pages[:3] + pages[5:]))
+    audio = probe(tmp_path / "a.opus")
+    whole = audio.read(0, audio.n_samples)
+    assert snr_db(whole[100_000:105_000], audio.read(100_000, 105_000)) > 45
+
+
+def test_a_copyright_after_the_audio_is_not_taken_for_more(tmp_path):
+    path = write(tmp_path / "a.aiff", sweep(1))
+    path.write_bytes(path.read_bytes() + b"(c) " + struct.pack(">I", 500) + b"x" * 500)
+    assert probe(path).n_samples == RATE
+
+
+def test_videos_in_a_folder_are_not_passed_over(tmp_path, on):
+    for name, codec in {"a.avi": "mp2", "b.m4v": "aac", "c.mpg": "mp2", "d.ts": "aac"}.items():
+        encoded(tmp_path / "in" / name, sweep(3), RATE, codec)
+    outcome = dsense.enhance(tmp_path / "in", tmp_path / "out", enhancer="logmmse", **on)
+    assert (outcome.done, outcome.failures) == (4, [])

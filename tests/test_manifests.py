@@ -272,3 +272,31 @@ def test_times_under_another_name_are_not_passed_over(tmp_path, name):
     (tmp_path / "m.csv").write_text(f"id,noisy,{name}\na,talk.wav,0\nb,talk.wav,2\n")
     with pytest.raises(dsense.DsenseError, match=f"'{name}' selects no segment"):
         read_corpus(tmp_path / "m.csv")
+
+
+def test_what_is_timed_in_a_cut_stays_in_step_or_goes(tmp_path, talk, copying, lhotse):
+    from lhotse.supervision import AlignmentItem
+
+    recording = lhotse.Recording.from_file(tmp_path / "audio/talk.wav")
+    words = lhotse.SupervisionSegment(
+        "s", "talk", 0, 1, alignment={"word": [AlignmentItem("a", 1.75, 0.5)]}
+    )
+    with lhotse.NumpyFilesWriter(tmp_path / "arrays") as writer:
+        labels = writer.store_array("labels", np.arange(400), frame_shift=0.01, temporal_dim=0)
+    custom = {"labels": labels, "target": recording, "voice": recording, "voice_unaligned": True}
+    cut = lhotse.MonoCut("c", 1.5, 1, 0, [words], recording=recording, custom=custom)
+    lhotse.CutSet([cut]).to_file(tmp_path / "cuts.jsonl")
+    dsense.enhance(tmp_path / "cuts.jsonl", tmp_path / "out", **copying)
+    [new] = lhotse.load_manifest(tmp_path / "out/cuts.jsonl")
+    [word] = new.trim_to_alignments("word")
+    np.testing.assert_array_equal(word.load_audio()[0], talk[28_000:36_000])
+    np.testing.assert_array_equal(new.load_labels(), np.arange(150, 250))
+    assert new.voice == recording and not new.has_custom("target")
+
+
+def test_a_chosen_channel_still_pairs_up(tmp_path, talk, copying, on):
+    write(tmp_path / "two.wav", np.c_[talk, talk[::-1]])
+    (tmp_path / "m.csv").write_text("id,noisy,clean,use_channels\na,two.wav,two.wav,1\n")
+    dsense.enhance(tmp_path / "m.csv", tmp_path / "out", **copying)
+    scored = dsense.score(tmp_path / "out", reference=tmp_path / "out/m.csv", metrics="sdr", **on)
+    assert not scored.failures and scored.systems["noisy"]["sdr"] > 90

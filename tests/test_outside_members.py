@@ -313,3 +313,18 @@ def test_no_member_outlives_the_command(tmp_path, declare):
         assert "interrupted" in driver.communicate(timeout=50)[1]
     assert driver.returncode == 130
     assert not psutil.pid_exists(int((tmp_path / "pid").read_text()))
+
+
+def test_a_functions_file_is_a_module_that_a_process_pool_can_find(tmp_path, declare, on):
+    (tmp_path / "pooled.py").write_text(
+        "from multiprocessing import Pool\n"
+        "def same(samples): return samples\n"
+        "def spread(samples, rate_hz):\n"
+        "    with Pool(1) as pool: return pool.apply(same, [samples])\n"
+    )
+    pipeline = declare("[enhancers.own]\nfunction = 'pooled.py:spread'\n")
+    given = write(tmp_path / "a.wav", sentence(0) / 2)
+    assert not dsense.enhance(
+        given, tmp_path / "o", enhancer="own", pipeline=pipeline, **on
+    ).failures
+    assert snr_db(read(given), read(tmp_path / "o/a.wav")) > 60

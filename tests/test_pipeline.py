@@ -43,3 +43,8 @@ def test_a_mistake_is_refused_with_its_place_and_fix(tmp_path, text, cause):
     (tmp_path / "own.toml").write_text(text)
     with pytest.raises(DsenseError, match=rf"own\.toml.*{cause}"):
         Pipeline.load(tmp_path / "own.toml")
+
+
+def test_a_missing_file_is_not_taken_for_a_bundled_pipeline():
+    with pytest.raises(DsenseError, match=r"best\.toml: no such file"):
+        Pipeline.load("best.toml")

@@ -84,6 +84,7 @@ def test_groups_as_people_type_them():
     assert labels(["Rain", "", "rain", "dog"]) == {"dog": 1, "Rain": 2, "(blank)": 1}
     typed = ["10", "-5", "2,5", "2.50", "inf", "", "10.0"]
     assert list(labels(typed)) == ["-5", "2.5", "10", "inf", "(blank)"]
+    assert labels(["1_12", "11_2"]) == {"11_2": 1, "1_12": 1}
     ranges = labels(list(map(str, range(80))))
     assert list(ranges)[:2] == ["0 to 9", "10 to 19"] and set(ranges.values()) == {10}
     assert len(labels(list(map(str, range(80))), may_be_scale=False)) == 80

@@ -11,8 +11,9 @@ LOSSLESS_SUFFIXES = {
 }
 AUDIO_SUFFIXES = LOSSLESS_SUFFIXES | {
     *(".mp2", ".mp3", ".oga", ".ogg", ".opus", ".gsm"),
-    *(".3gp", ".aac", ".ac3", ".amr", ".ape", ".m4a", ".m4b", ".mka", ".mkv", ".mov", ".mp4"),
-    *(".spx", ".webm", ".wma"),
+    *(".aac", ".ac3", ".amr", ".ape", ".eac3", ".m4a", ".m4b", ".mka", ".shn", ".spx", ".wma"),
+    *(".3g2", ".3gp", ".asf", ".avi", ".flv", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg"),
+    *(".mpg", ".mts", ".ogv", ".ts", ".webm", ".wmv"),
 }
 FLOAT_SUBTYPES = ("FLOAT", "DOUBLE")
 FFMPEG_FORMATS = {"M4A": ("ipod", "alac"), "WV": ("wv", "wavpack"), "TTA": ("tta", "tta")}

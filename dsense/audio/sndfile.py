@@ -21,7 +21,7 @@ SAMPLES_AT_ONCE = 1 << 16
 _SLACK_BYTES = {"MP3": 400, "OGG": 400, "WAV": 400, "WAVEX": 400, "AIFF": 400, "FLAC": 4_096}
 _TAG = re.compile(rb"APETAGEX|LYRICS")
 _LONGEST_OGG_PAGE = 1 << 19  # samples
-_CHUNK = re.compile(rb"\0?(?P<name>[\w ]{4})(?P<size>.{4})", re.DOTALL)
+_CHUNK = re.compile(rb"\0?(?P<name>[\w ()]{4})(?P<size>.{4})", re.DOTALL)
 
 
 class UnknownFormatError(AudioError):
@@ -47,7 +47,8 @@ class Decoder(soundfile.SoundFile):
         position = max(start - run_up, 0) if super().seekable() else 0
         if self.subtype == "VORBIS":  # a seek into the last page misses
             position = max(min(position, self.frames - _LONGEST_OGG_PAGE), 0)
-        if position:
+        # Read with no seek, Opus whose times start late is out of step with any read after one.
+        if position or (self.subtype == "OPUS" and self.frames and super().seekable()):
             self.seek(position)
         count = max(SAMPLES_AT_ONCE // self.channels, 1)
         # It would give no more than `frames` anyway, but would read on past them.

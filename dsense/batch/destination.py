@@ -12,7 +12,7 @@ from dsense.audio.encodings import AUDIO_SUFFIXES, LOSSLESS_SUFFIXES
 from dsense.audio.files import AudioFile
 from dsense.errors import DsenseError, Failure
 from dsense.manifests.corpus import Corpus, Enhanced, Recording
-from dsense.manifests.spreadsheet import FAILURES_NAME, failures_text
+from dsense.manifests.failures import FAILURES_NAME, failures_text
 from dsense.outputs import OutputFolder
 from dsense.places import is_within
 

@@ -17,7 +17,7 @@ from dsense.batch.sources import Sources, member_folders, read_input
 from dsense.enhancers.runner import Source
 from dsense.errors import AudioError, DsenseError, Failure
 from dsense.manifests.corpus import Corpus, Recording
-from dsense.manifests.spreadsheet import FAILURES_NAME, failures_text
+from dsense.manifests.failures import FAILURES_NAME, failures_text
 from dsense.model import Model
 from dsense.outcome import Outcome, counted, failures_note, tally
 from dsense.pipeline import DEFAULT_PIPELINE, Pipeline

@@ -18,7 +18,8 @@ from dsense.batch.pairing import Clip, Ingredients, Pair, crossed_pairs, drawn_p
 from dsense.batch.probing import Probed
 from dsense.errors import AudioError, DsenseError, Failure
 from dsense.manifests.corpus import SIDES, Corpus
-from dsense.manifests.inputs import MANIFEST_NAME, read_corpus
+from dsense.manifests.inputs import read_corpus
+from dsense.manifests.pair_folders import MANIFEST_NAME
 from dsense.outcome import Outcome, tally
 from dsense.outputs import Draft, OutputFolder, drafted
 from dsense.places import as_path

@@ -26,8 +26,8 @@ from dsense.batch.train import (
 from dsense.batch.training_rows import TrainingRows
 from dsense.batch.versions import StoredVersions
 from dsense.errors import DsenseError
+from dsense.manifests.failures import FAILURES_NAME
 from dsense.manifests.inputs import read_corpus
-from dsense.manifests.spreadsheet import FAILURES_NAME
 from dsense.outcome import Outcome, counted
 from dsense.outputs import OutputFolder
 from dsense.pipeline import Pipeline

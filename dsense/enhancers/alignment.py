@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import fft
 
+from dsense.audio.mixing import rms
 from dsense.audio.pairs import whitened_correlation
 from dsense.audio.resampling import fitted
 from dsense.errors import MemberError
@@ -65,8 +66,7 @@ def gain_to_level(samples: NDArray, level_dbfs: float) -> float:
     """What brings the RMS to `level_dbfs`, or as near as it can come without clipping."""
     if not samples.any():
         return 1.0
-    rms = np.sqrt(np.mean(np.square(samples, dtype=np.float64)))
-    return float(min(10 ** (level_dbfs / 20) / rms, 0.95 / np.abs(samples).max()))
+    return float(min(10 ** (level_dbfs / 20) / rms(samples), 0.95 / np.abs(samples).max()))
 
 
 def _measured_offset(

@@ -7,10 +7,11 @@ of float32 samples as its "bytes" says.
 import importlib
 import json
 import os
-import runpy
 import sys
 from collections.abc import Callable
+from operator import attrgetter
 from pathlib import Path
+from types import ModuleType
 from typing import IO, Any
 
 import numpy as np
@@ -33,16 +34,19 @@ def receive(pipe: IO[bytes]) -> tuple[dict[str, Any], NDArray]:
 
 def _load(name: str) -> Callable:
     place, _, attribute = name.rpartition(":")
-    first, *rest = attribute.split(".")
-    if place.endswith(".py"):
-        sys.path.insert(0, str(Path(place).absolute().parent))
-        found = runpy.run_path(place)[first]
-    else:
-        sys.path.insert(0, str(Path.cwd()))
-        found = getattr(importlib.import_module(place), first)
-    for part in rest:
-        found = getattr(found, part)
-    return found
+    is_file = place.endswith(".py")
+    sys.path.insert(0, str(Path(place).absolute().parent if is_file else Path.cwd()))
+    module = _run(Path(place).absolute()) if is_file else importlib.import_module(place)
+    return attrgetter(attribute)(module)
+
+
+def _run(path: Path) -> ModuleType:
+    """Under its own name, by which a process pool and numba's cache look it up."""
+    module = ModuleType(path.stem)
+    module.__file__ = str(path)
+    sys.modules.setdefault(path.stem, module)
+    exec(compile(path.read_bytes(), path, "exec"), vars(module))
+    return module
 
 
 def _serve(name: str) -> None:

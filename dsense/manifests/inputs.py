@@ -1,7 +1,6 @@
 """Telling what an INPUT is: a file, a folder, a folder of pairs, or one kind of manifest."""
 
 from collections.abc import Container
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal
@@ -9,14 +8,12 @@ from typing import Literal
 from dsense.audio.encodings import AUDIO_SUFFIXES
 from dsense.audio.folders import AudioFolder
 from dsense.audio.locations import Location
-from dsense.errors import AudioError, DsenseError, Failure
-from dsense.manifests import common_voice, kaldi, lhotse, nemo, spreadsheet
-from dsense.manifests.corpus import SIDES, Corpus, Entries, Recording
+from dsense.errors import DsenseError, Failure
+from dsense.manifests import common_voice, kaldi, lhotse, nemo, pair_folders, spreadsheet
+from dsense.manifests.corpus import Corpus, Entries, Recording
 from dsense.manifests.json_lines import JsonFile
-from dsense.tables import NoHeaderError, Table, read_text
+from dsense.tables import Table, read_text
 
-MANIFEST_NAME = "manifest.csv"
-_EITHER_SIDE = "[NnCc][OoLl][IiEe][SsAa][YyNn]"  # far quicker than a path for every file
 _JSON_SUFFIXES = {".json", ".jsonl", ".ndjson"}
 
 
@@ -37,8 +34,8 @@ def read_corpus(
         raise DsenseError(f"{source}: no such file or folder. Correct the path.")
     if source.is_file() and source.suffix.lower() not in AUDIO_SUFFIXES:
         corpus = _read_manifest(source, side)
-    elif halves := _paired_halves(source):
-        corpus = _read_pairs(source, *(AudioFolder(half, skip) for half in halves))
+    elif halves := pair_folders.halves(source):
+        corpus = pair_folders.read(source, *(AudioFolder(half, skip) for half in halves))
     elif kaldi.is_data_folder(source) or (
         not (files := AudioFolder(source, skip).files) and (source / kaldi.NAME).is_file()
     ):
@@ -95,33 +92,3 @@ def _without_commands(corpus: Corpus) -> Corpus:
             kept.append(each)
     rejected = corpus.rejected + [Failure(each.id, cause) for each in refused]
     return replace(corpus, recordings=kept, rejected=rejected, refused=refused)
-
-
-def _paired_halves(source: Path) -> list[Path]:
-    folders = [
-        path for path in source.glob(_EITHER_SIDE) if path.name.lower() in SIDES and path.is_dir()
-    ]
-    halves = {folder.name.lower(): folder for folder in folders}
-    return [halves[side] for side in SIDES] if len(halves) == len(SIDES) else []
-
-
-def _read_pairs(source: Path, noisy: AudioFolder, clean: AudioFolder) -> Corpus:
-    manifest, columns = source / MANIFEST_NAME, {}
-    with suppress(NoHeaderError):  # it is some other tool's
-        described = _read_manifest(manifest, "noisy").recordings if manifest.is_file() else []
-        columns = {recording.noisy.path.resolve(): recording.columns for recording in described}
-    recordings, unpaired = [], []
-    for id, path in noisy.files.items():
-        recording = Recording(id, Location(path), None, columns.get(path.resolve(), {}))
-        try:
-            recording = replace(recording, clean=Location(clean.counterpart(id)))
-        except AudioError as error:
-            unpaired.append(Failure.of(id, error))
-        recordings.append(recording)
-    used = {recording.clean.path for recording in recordings if recording.clean}
-    spare = {id: path for id, path in clean.files.items() if path not in used}
-    unpaired += [
-        Failure(id, f"{path}: mismatched; {noisy.root} has no file for it. Add it.")
-        for id, path in spare.items()
-    ]
-    return Corpus(source, recordings, [], unpaired, [manifest, *spare.values()])

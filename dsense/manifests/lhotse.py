@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from dsense.audio.locations import Location, Span
 from dsense.manifests.corpus import (
@@ -114,12 +115,38 @@ def _entry(entry: Entry, output: Enhanced) -> Entry:
     channels = _listed(entry["channel"])
     new = _pointing(old, channels, output)
     is_whole = new["num_samples"] == old.get("num_samples") and channels == _channels_of(old)
-    new["id"] = (
-        old["id"] if is_whole else entry["id"]
-    )  # two different recordings must not share one
+    new["id"] = (old if is_whole else entry)["id"]  # two different recordings must not share one
+    start = float(entry["start"])
     if cut.get("supervisions"):
-        cut["supervisions"] = [each | {"recording_id": new["id"]} for each in cut["supervisions"]]
+        cut["supervisions"] = [_supervision(x, new["id"], start) for x in cut["supervisions"]]
+    if start and cut.get("custom"):
+        cut["custom"] = dict(_custom(cut["custom"], start))
     return cut | {"start": 0, "duration": output.seconds, "recording": new}
+
+
+def _supervision(old: Entry, recording_id: str, start: float) -> Entry:
+    """Its own times count from the cut's `start`, but its alignments' from the recording's."""
+    new = old | {"recording_id": recording_id}
+    if start and old.get("alignment"):
+        kinds = old["alignment"].items()
+        new["alignment"] = {kind: [_earlier(x, start) for x in items] for kind, items in kinds}
+    return new
+
+
+def _custom(fields: Entry, start: float) -> Iterator[tuple[str, object]]:
+    """lhotse reads another recording from the cut's `start`, and has no offset for one. So it is
+    left out, or it would be read from the wrong place."""
+    for name, value in fields.items():
+        keys = value.keys() if isinstance(value, dict) else ()
+        if "sources" not in keys or fields.get(f"{name}_unaligned"):
+            yield name, _earlier(value, start) if "temporal_dim" in keys else value
+
+
+def _earlier(timed: Any, seconds: float) -> Any:
+    """An array in time, or an alignment's item, which may be a list with its start second."""
+    moved, key = timed.copy(), 1 if isinstance(timed, list) else "start"
+    moved[key] = round(moved[key] - seconds, 8)
+    return moved
 
 
 def _pointing(recording: Entry, channels: list[int], output: Enhanced) -> Entry:

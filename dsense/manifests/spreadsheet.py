@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -20,10 +20,9 @@ from dsense.manifests.corpus import (
     locate,
     seconds_in,
 )
-from dsense.tables import Table, csv_text
+from dsense.tables import Table
 
-FAILURES_NAME = "failures.csv"
-_CAUSE, _CHANNELS = "failure", "use_channels"
+CAUSE, CHANNELS, CLEAN_CHANNELS = "failure", "use_channels", "clean_channels"
 
 
 def read(table: Table, side: str) -> Corpus:
@@ -42,32 +41,23 @@ def read(table: Table, side: str) -> Corpus:
         if "clean" not in sides:
             cause = f"{path}, {place}: mismatched; the clean cell is empty. Fill it in."
             unpaired.append(Failure(cells["id"], cause))
-        columns = {key: cell for key, cell in cells.items() if key not in ("id", *SIDES, _CAUSE)}
         noisy = sides.get("noisy", sides[side])
-        entries.add(place, Recording(cells["id"], noisy, sides.get("clean"), columns))
+        entries.add(place, Recording(cells["id"], noisy, sides.get("clean"), columns_in(cells)))
     _refuse_unread_times(table, side)
-    is_retry = _CAUSE in table.names
+    is_retry = CAUSE in table.names
     rewriter = None if is_retry else Rewriter([path.name], partial(_rewritten, table))
     corpus = Corpus(path, entries.recordings, entries.rejected, unpaired, spare, rewriter, is_retry)
     return corpus if corpus.has_clean else replace(corpus, unpaired=[])
 
 
-def failures_text(corpus: Corpus, failures: Iterable[Failure]) -> str:
-    """A manifest of what failed, with the causes."""
-    recordings = {each.id: each for each in corpus.recordings + corpus.refused}
-    causes: dict[str, list[str]] = {}
-    for failure in failures:
-        causes.setdefault(failure.id, []).append(failure.cause)
-    rows = [
-        {"id": id, "noisy": "", _CAUSE: " ".join(found), **_cells(recordings.get(id))}
-        for id, found in causes.items()
-    ]
-    return csv_text([], rows)
+def columns_in(cells: Mapping[str, str]) -> dict[str, str]:
+    """Those of a row that ride along with its recording."""
+    return {key: cell for key, cell in cells.items() if key not in ("id", *SIDES, CAUSE)}
 
 
 def riding(columns: Mapping[str, str]) -> dict[str, str]:
     """Those that can ride along into another manifest, and not be taken for its own."""
-    own = ("id", *SIDES, "offset", "duration", "clean_offset", _CHANNELS, _CAUSE)
+    own = ("id", *SIDES, "offset", "duration", "clean_offset", CHANNELS, CLEAN_CHANNELS, CAUSE)
     return {name: cell for name, cell in columns.items() if name not in own}
 
 
@@ -103,32 +93,14 @@ def _location(table: Table, cells: Mapping[str, str], side: str) -> Location:
     start = seconds_of(
         "clean_offset" if side == "clean" and cells.get("clean_offset") else "offset"
     )
-    if not re.fullmatch(r"[0-9 ]*", channels := cells.get(_CHANNELS, "")):
-        raise EntryError(f"{_CHANNELS}, {channels!r}, is not numbers such as 0 1.")
+    picks = CLEAN_CHANNELS if side == "clean" and cells.get(CLEAN_CHANNELS) else CHANNELS
+    if not re.fullmatch(r"[0-9 ]*", channels := cells.get(picks, "")):
+        raise EntryError(f"{picks}, {channels!r}, is not numbers such as 0 1.")
     span = Span(start, seconds, tuple(map(int, channels.split())))
     chosen = None if span == Span() else span
     if cells[side].endswith("|"):
         return Location(manifest, chosen, (cells[side].removesuffix("|").strip(),))
     return Location(locate(cells[side], manifest.parent), chosen)
-
-
-def _cells(recording: Recording | None) -> dict[str, object]:
-    """Those that `read` turns back into it. They cannot say a file for each channel."""
-    if recording is None or len(recording.noisy.feeds) > 1:
-        return {}
-    span, clean = recording.noisy.span or Span(), recording.clean
-    cells: dict[str, object] = {"noisy": _cell(recording.noisy), **riding(recording.columns)}
-    if span.start_seconds is not None or span.seconds is not None:
-        cells |= {"offset": span.start_seconds, "duration": span.seconds}
-    if clean and clean.span and clean.span != span:
-        cells["clean_offset"] = clean.span.start_seconds
-    if span.channels:
-        cells[_CHANNELS] = " ".join(map(str, span.channels))
-    return cells | ({"clean": _cell(clean)} if clean else {})
-
-
-def _cell(location: Location) -> str:
-    return f"{location.feeds[0]}|" if location.feeds else str(location.path)
 
 
 def _rewritten(table: Table, outputs: Mapping[str, Enhanced]) -> list[bytes]:
@@ -145,6 +117,10 @@ def _rewritten(table: Table, outputs: Mapping[str, Enhanced]) -> list[bytes]:
             new["offset"] = "0"
             if clean:
                 new["clean_offset"] = cells.get("clean_offset") or cells["offset"]
-        return new | ({_CHANNELS: ""} if cells.get(_CHANNELS) else {})
+        if cells.get(CHANNELS):
+            new[CHANNELS] = ""
+            if clean:
+                new[CLEAN_CHANNELS] = cells.get(CLEAN_CHANNELS) or cells[CHANNELS]
+        return new
 
     return [table.rewritten(changes).encode(errors="surrogateescape")]

@@ -50,6 +50,8 @@ def _on_a_scale(numbers: NDArray, is_placed: NDArray) -> list[Group]:
 
 
 def _number(cell: str) -> float:
+    if "_" in cell:  # Python would read 1_12 as 112
+        return math.nan
     try:
         return float(cell.replace(",", ".").replace("\N{MINUS SIGN}", "-"))  # as spreadsheets may
     except ValueError:

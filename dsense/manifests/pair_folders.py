@@ -1,0 +1,68 @@
+"""A folder that holds noisy/ and clean/, and perhaps a manifest that describes them."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+
+from dsense.audio.folders import AudioFolder
+from dsense.audio.locations import Location
+from dsense.errors import AudioError, DsenseError, Failure
+from dsense.manifests.corpus import SIDES, Corpus, Recording
+from dsense.manifests.spreadsheet import columns_in
+from dsense.tables import NoHeaderError, Table, read_text
+
+MANIFEST_NAME = "manifest.csv"
+_EITHER_SIDE = "[NnCc][OoLl][IiEe][SsAa][YyNn]"  # far quicker than a path for every file
+
+
+def halves(source: Path) -> list[Path]:
+    folders = [
+        path for path in source.glob(_EITHER_SIDE) if path.name.lower() in SIDES and path.is_dir()
+    ]
+    found = {folder.name.lower(): folder for folder in folders}
+    return [found[side] for side in SIDES] if len(found) == len(SIDES) else []
+
+
+def read(source: Path, noisy: AudioFolder, clean: AudioFolder) -> Corpus:
+    manifest = source / MANIFEST_NAME
+    columns = _columns(manifest, noisy) if manifest.is_file() else {}
+    recordings, unpaired = [], []
+    for id, path in noisy.files.items():
+        recording = Recording(id, Location(path), None, columns.get(id, {}))
+        try:
+            recording = replace(recording, clean=Location(clean.counterpart(id)))
+        except AudioError as error:
+            unpaired.append(Failure.of(id, error))
+        recordings.append(recording)
+    used = {recording.clean.path for recording in recordings if recording.clean}
+    spare = {id: path for id, path in clean.files.items() if path not in used}
+    unpaired += [
+        Failure(id, f"{path}: mismatched; {noisy.root} has no file for it. Add it.")
+        for id, path in spare.items()
+    ]
+    return Corpus(source, recordings, [], unpaired, [manifest, *spare.values()])
+
+
+def _columns(manifest: Path, noisy: AudioFolder) -> dict[str, dict[str, str]]:
+    """By id. A row names a file by its place below noisy/, which outlasts a move, or by its id."""
+    try:
+        table = Table.parse(manifest, read_text(manifest), [("id",), ("noisy",)])
+    except NoHeaderError:  # it is some other tool's
+        return {}
+    names = {path.relative_to(noisy.root).as_posix(): id for id, path in noisy.files.items()}
+    ids, found = names | {id: id for id in noisy.files}, dict[str, dict[str, str]]()
+    for row in table.rows:
+        path = row.cells.get("noisy", "").replace("\\", "/")
+        tails = [path[each.end() :] for each in re.finditer("(?i)(?<![^/])noisy/", path)]
+        id = next(filter(None, map(ids.get, [*tails, path, row.cells.get("id", "")])), None)
+        if id and found.setdefault(id, own := columns_in(row.cells)) != own:
+            raise DsenseError(
+                f"{manifest}, line {row.line}: a second row for {noisy.files[id]}. Remove one or, "
+                f"if they are segments, give this file in place of its folder."
+            )
+    if table.rows and noisy.files and not found:
+        raise DsenseError(
+            f"{manifest}: none of its rows names a file of {noisy.root}. Give ids such as "
+            f"{min(noisy.files)!r}, or rename it if it describes something else."
+        )
+    return found
