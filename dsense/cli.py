@@ -15,7 +15,8 @@ from dsense.errors import DsenseError, is_fatal
 from dsense.outcome import Outcome
 from dsense.report.terminal import failure_lines, printable, result_lines
 
-SOME_FAILED, COULD_NOT_RUN, INTERRUPTED, TERMINATED = 1, 2, 130, 143
+SOME_FAILED, COULD_NOT_RUN, SIGNALLED = 1, 2, 128
+_ENDINGS = [each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP")]
 
 _EVERYWHERE = [
     click.option(
@@ -84,18 +85,18 @@ def _command(verb: str, summary: str, *parameters: Callable, with_facts: bool = 
         status, result = _carry_out(verb, given)
         facts = result.as_json() if isinstance(result, Outcome) else {"error": result}
         summary = record.summary(status, facts) if as_json or summary_dir else {}
+        try:  # first, since the terminal may have gone
+            if summary_dir:
+                record.leave(summary_dir, summary)
+        except (DsenseError, OSError) as error:
+            click.echo(printable(f"dsense: the summary was not written: {error}"), err=True)
+            status = status or SOME_FAILED
         if as_json:
             click.echo(json.dumps(summary, indent=2))
         if isinstance(result, Outcome) and not as_json:
             click.echo("\n".join(map(printable, result_lines(result, with_facts=with_facts))))
         for line in failure_lines(result) if isinstance(result, Outcome) else [f"dsense: {result}"]:
             click.echo(printable(line), err=True)
-        try:
-            if summary_dir:
-                record.leave(summary_dir, summary)
-        except (DsenseError, OSError) as error:
-            click.echo(printable(f"dsense: the summary was not written: {error}"), err=True)
-            status = status or SOME_FAILED
         gc.freeze()  # or Python would search every object for garbage as it exits
         sys.exit(status)
 
@@ -112,11 +113,14 @@ def collect_less_often() -> None:
 def _carry_out(verb: str, arguments: dict[str, Any]) -> tuple[int, Outcome | str]:
     """The exit status, with the outcome or why there is none."""
 
-    def terminate(*_: object) -> None:
-        signal.signal(signal.SIGTERM, signal.SIG_IGN)  # a second would cut the clearing up short
-        raise KeyboardInterrupt(TERMINATED)
+    def terminate(number: int, _: object) -> None:
+        for each in _ENDINGS:  # a second would cut the clearing up short
+            signal.signal(each, signal.SIG_IGN)
+        raise KeyboardInterrupt(number)
 
-    signal.signal(signal.SIGTERM, terminate)
+    for each in _ENDINGS:
+        if signal.getsignal(each) != signal.SIG_IGN:  # as under nohup
+            signal.signal(each, terminate)
     collect_less_often()
     try:
         outcome = getattr(dsense, verb)(**arguments)
@@ -127,7 +131,7 @@ def _carry_out(verb: str, arguments: dict[str, Any]) -> tuple[int, Outcome | str
         traceback.print_exc()
         return COULD_NOT_RUN, f"stopped by an unexpected {type(error).__name__}."
     except KeyboardInterrupt as stop:
-        status = TERMINATED if stop.args == (TERMINATED,) else INTERRUPTED
+        status = SIGNALLED + next(iter(stop.args), signal.SIGINT)
         return status, "interrupted. Run the same command to resume."
     return SOME_FAILED if outcome.failures else 0, outcome
 
@@ -162,7 +166,9 @@ _command(
     "Run a pipeline's enhancers over INPUT and keep their masks in STORE.",
     click.argument("input"),
     click.argument("store"),
-    click.option("--pipeline", metavar="NAME|PATH", help="[default: ensemble-2013]"),
+    click.option(
+        "--pipeline", metavar="NAME|PATH", help="[default: the store's, or ensemble-2013]"
+    ),
     click.option("--keep-waveforms", is_flag=True, help="Even where there is no clean speech."),
     click.option("--verify", is_flag=True, help="Read every cell, and recompute the damaged."),
     _DRY_RUN,

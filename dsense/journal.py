@@ -12,8 +12,8 @@ Entry = TypeVar("Entry", bound=tuple)
 
 
 class Receipt(NamedTuple):
-    """A finished file; `key` names all that it was made from. A manifest's output also has an
-    `owner`: that manifest's path, and the digest of its audio."""
+    """A finished file; `key` names all that it was made from. One of `enhance` has an `owner`:
+    the path of the manifest or else the file that it came from, and the digest of its audio."""
 
     key: str
     stamp: str

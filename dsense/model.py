@@ -3,7 +3,6 @@
 import hashlib
 import io
 import json
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
@@ -14,7 +13,7 @@ from numpy.typing import NDArray
 
 from dsense.errors import DsenseError
 from dsense.pipeline import Pipeline
-from dsense.places import as_path, remove
+from dsense.places import PathLike, as_path, remove
 from dsense.settings import unknown
 from dsense.speech_prior import Mixture
 from dsense.stackers.base import Arrays
@@ -80,7 +79,7 @@ class Model:
             remove(folder / name)
 
     @classmethod
-    def load(cls, name_or_path: str | os.PathLike[str] | None = None) -> "Model":
+    def load(cls, name_or_path: PathLike | None = None) -> "Model":
         """Open a model's folder, or a bundled model by name; by default, the default one."""
         folder = bundled(DEFAULT_MODEL) if name_or_path is None else _find(name_or_path)
         description = _describe(folder)
@@ -122,7 +121,7 @@ def bundled(name: str) -> Path:
     return folders[name.lower()]
 
 
-def _find(name_or_path: str | os.PathLike[str]) -> Path:
+def _find(name_or_path: PathLike) -> Path:
     """A folder that is no model, such as an output called "best", does not hide a bundled one."""
     given, names = as_path(name_or_path), sorted(path.name for path in _BUNDLED.iterdir())
     is_name = isinstance(name_or_path, str) and name_or_path.lower() in names

@@ -66,7 +66,7 @@ class OutputFolder:
         self.probe_cache = self.root / _STATE / "inputs.json"
         self.kept_scores = self.root / _STATE / "scores.jsonl"
         self.lock = self.root / _LOCK
-        self._overwrite = overwrite
+        self.overwrite = overwrite
         self._journal = Journal(self.root / _STATE / "outputs.jsonl", Receipt)
 
     def written_within(self, source: Path) -> set[Path]:
@@ -114,14 +114,9 @@ class OutputFolder:
         found = self._present(name for name in names if name in self._journal.entries)
         return {name: x for name, each in found.items() if (x := self._receipt(name, *each))}
 
-    def check_owner(self, name: str, old: Receipt, manifest: str, audio_digest: str) -> None:
-        """Refuse to put other audio where another manifest's copy says that its own is."""
-        theirs, their_audio = old.owner or (manifest, "")
-        if theirs != manifest and their_audio != audio_digest and not self._overwrite:
-            raise DsenseError(
-                f"{self.root / name}: this is another recording's output, from {theirs}. Choose "
-                f"another output folder, or pass --overwrite."
-            )
+    def owned_by(self, source: str) -> set[str]:
+        """The files that are as we wrote them, and came from `source`."""
+        return {k for k, x in self.receipts(self._journal.entries).items() if source in x.owner[:1]}
 
     def publish(self, drafts: Mapping[str, Draft]) -> dict[str, Exception]:
         """Returns why each one that is not now in its place is not."""
@@ -140,9 +135,9 @@ class OutputFolder:
     def write_text(self, name: str, text: str) -> None:
         self.write_bytes(name, encoded(text))
 
-    def write_bytes(self, name: str, content: bytes) -> None:
+    def write_bytes(self, name: str, content: bytes, owner: Sequence[str] = ()) -> None:
         draft, _ = drafted(self.root, lambda path: path.write_bytes(content))
-        for error in self.publish({name: draft}).values():
+        for error in self.publish({name: draft.under("", owner)}).values():
             raise error
 
     def remove_all_but(self, names: Iterable[str], inputs: Iterable[Path], among: str) -> None:
@@ -176,7 +171,7 @@ class OutputFolder:
         return {paths[path]: (path, each) for path, each in stamps(paths).items()}
 
     def _foreign(self, present: Mapping[str, tuple[Path, str]]) -> list[str]:
-        return [] if self._overwrite else [x for x in present if not self._receipt(x, *present[x])]
+        return [] if self.overwrite else [x for x in present if not self._receipt(x, *present[x])]
 
     def _refusal(self, foreign: list[str]) -> DsenseError:
         others = f" (and {len(foreign) - 1} more)" if len(foreign) > 1 else ""

@@ -1,6 +1,5 @@
 """Pipelines: an STFT, some enhancers, a stacker and a synthesis, from a TOML file."""
 
-import os
 import re
 import tomllib
 from collections.abc import Callable, Mapping, Sequence
@@ -12,6 +11,7 @@ from dsense.audio.blocks import BLOCK_SECONDS
 from dsense.enhancers import Enhancer, declarations
 from dsense.enhancers.outside import Absent
 from dsense.errors import DsenseError
+from dsense.places import PathLike
 from dsense.settings import ANY_CASE, Settings, unknown
 from dsense.stackers import STACKERS, Stacker
 from dsense.stft import Stft
@@ -51,7 +51,7 @@ class Pipeline:
     figures: Figures | None = None
 
     @classmethod
-    def load(cls, name_or_path: "str | os.PathLike[str] | Pipeline") -> "Pipeline":
+    def load(cls, name_or_path: "PathLike | Pipeline") -> "Pipeline":
         if isinstance(name_or_path, Pipeline):
             return name_or_path
         if "://" in str(name_or_path):

@@ -20,6 +20,8 @@ from pydantic import PlainSerializer, PlainValidator
 
 from dsense.errors import DsenseError
 
+PathLike = str | os.PathLike[str]
+
 _URL = re.compile(r"(?P<protocol>[A-Za-z][\w+.-]+)://(?P<host>[^/]*)")
 _MOST_ASKED_SINGLY = 8  # a listing takes a request for each thousand files that are there
 _SECRET = re.compile(r"://[^/]*:[^/]*@|://[^/]*:[^/@]*[^/@\d][^@]*@|\?.*=")

@@ -2,24 +2,31 @@
 
 import difflib
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 
 from dsense.errors import DsenseError
 
+Words = str | Sequence[str]
+"""An option that can be repeated."""
+
 ANY_CASE = BeforeValidator(lambda word: word.lower() if isinstance(word, str) else word)
 
 
-def _listed(value: object) -> list[object]:
+def _one_or_more(value: object) -> list[object]:
     items = value if isinstance(value, list | tuple) else [value]
     if not items:
         raise ValueError("give one or more")
     return [each.lower() if isinstance(each, str) else each for each in items]
 
 
-ONE_OR_MORE = BeforeValidator(_listed)
+ONE_OR_MORE = BeforeValidator(_one_or_more)
+
+
+def listed(words: Words) -> list[str]:
+    return [words] if isinstance(words, str) else list(words)
 
 
 def unknown(kind: str, name: object, known: Iterable[str]) -> str:

@@ -7,7 +7,7 @@ import tempfile
 import uuid
 import zipfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -64,6 +64,14 @@ def encoded(text: str) -> bytes:
 
 def write_text(path: Path, text: str) -> None:
     write_bytes(path, encoded(text))
+
+
+def read_cache(path: Path) -> dict[str, Any]:
+    """A JSON object that we can do without: empty if it is lost or damaged."""
+    with suppress(OSError, ValueError):
+        if isinstance(found := json.loads(path.read_text(encoding="utf-8")), dict):
+            return found
+    return {}
 
 
 def read_arrays(path: Path) -> dict[str, NDArray]:

@@ -7,7 +7,7 @@ import pytest
 import soundfile
 import soxr
 import xarray as xr
-from helpers import RATE, causes, load, read, sentence, snr_db, with_noise, write
+from helpers import RATE, SMALL_PIPELINE, causes, load, read, sentence, snr_db, with_noise, write
 from scipy import signal
 
 import dsense
@@ -199,3 +199,40 @@ def test_a_run_killed_before_a_rename_still_knows_its_own_files(tmp_path, monkey
     assert reopened.receipts(["old"])["old"].key != "key"
     with pytest.raises(dsense.DsenseError, match="did not write"):
         reopened.check(["new"], [])
+
+
+def test_a_store_loses_no_masks_or_pairs_to_what_is_added(
+    tmp_path, own_store, store, own_pairs, model, on
+):
+    (tuned := tmp_path / "tuned.toml").write_text(
+        SMALL_PIPELINE.replace("[enhancers.logmmse]", "[enhancers.logmmse]\nsmoothing = 0.9")
+    )
+    options = {"enhancer": "logmmse", "pipeline": tuned, **on}
+    new = write(tmp_path / "new.wav", sentence(50))
+    with pytest.raises(dsense.DsenseError, match=r"masks of logmmse.*would be lost"):
+        dsense.enhance(new, tmp_path / "out", store=own_store, **options)
+    write(changed := own_pairs.parent / "noisy/u02.wav", read(changed) / 2)
+    with pytest.raises(dsense.DsenseError, match="u02 is other audio"):
+        dsense.enhance(own_pairs, tmp_path / "out", model=model, store=own_store, **on)
+    xr.testing.assert_identical(load(own_store), load(store))
+
+    for each in (options, options | {"pipeline": tuned.with_name("plain.toml")}):
+        tuned.with_name("plain.toml").write_text(SMALL_PIPELINE)
+        assert dsense.enhance(new, tmp_path / "out", store=tmp_path / "unpaired", **each).done
+
+
+def test_one_input_does_not_replace_anothers_outputs(tmp_path, on):
+    options, out = {"enhancer": "logmmse", **on}, tmp_path / "out"
+    for number, name in enumerate("ab"):
+        write(tmp_path / f"{name}/x.wav", sentence(number) / 2)
+        (tmp_path / f"{name}/list.csv").write_text(f"id,noisy\n{name},x.wav\n")
+    for given, cause in {"": "another recording's output", "list.csv": "list of other"}.items():
+        dsense.enhance(tmp_path / "a" / given, out, **options)
+        before = {path: path.read_bytes() for path in out.glob("[!.]*")}
+        with pytest.raises(dsense.DsenseError, match=cause):
+            dsense.enhance(tmp_path / "b" / given, out, **options)
+        assert {path: path.read_bytes() for path in out.glob("[!.]*")} == before
+    (tmp_path / "a").rename(tmp_path / "moved")
+    assert dsense.enhance(tmp_path / "moved/list.csv", out, **options).reused == 1
+    assert dsense.enhance(tmp_path / "b", out, overwrite=True, **options).done == 1
+    assert dsense.enhance(tmp_path / "moved/x.wav", out / "x.wav", **options).done == 1

@@ -185,7 +185,8 @@ def test_long_and_stereo_recordings_take_a_row_per_block_and_channel(tmp_path, s
 def test_manifest_columns_keep_their_values_whatever_their_names(tmp_path, small, on):
     write(tmp_path / "a.wav", sentence(0)[:2_000])
     (tmp_path / "list.csv").write_text(
-        "id,noisy,channel,Age (years),code,note/x\n1,a.wav,left,31,007,\n2,a.wav,right,,12,é\n",
+        "id,noisy,channel,Age (years),code,note/x,snr_db\n"
+        "1,a.wav,left,31,007,,inf\n2,a.wav,right,,12,é,5\n",
         encoding="utf-8",
     )
     for _ in range(2):
@@ -194,6 +195,7 @@ def test_manifest_columns_keep_their_values_whatever_their_names(tmp_path, small
     assert set(rows.data_vars) == {"mask", "delay_seconds", "gain"}
     assert rows.manifest_channel.values.tolist() == ["left", "right"]
     np.testing.assert_array_equal(rows.age_years, [31, np.nan])
+    assert rows.snr_db.values.tolist() == [np.inf, 5]
     assert rows.code.values.tolist() == ["007", "12"]
     assert rows.note_x.values.tolist() == ["", "é"]
 
@@ -202,7 +204,7 @@ def test_a_wrong_destination_is_refused_and_left_alone(own_store, pairs, small, 
     with pytest.raises(dsense.DsenseError, match="exists and is not a store"):
         dsense.extract(pairs, pairs.parent, pipeline=small, **on)
     with pytest.raises(dsense.DsenseError, match="another store for each STFT"):
-        dsense.extract(pairs, own_store, **on)
+        dsense.extract(pairs, own_store, pipeline="ensemble-2013", **on)
     with (
         Store.writing(own_store, Stft(frame_samples=256, hop_samples=128)),
         pytest.raises(dsense.DsenseError, match="another dsense run"),
@@ -229,3 +231,9 @@ def test_damaged_bookkeeping_is_reported(own_store, name, pairs, small, on):
     (own_store / name).write_bytes(b"")
     with pytest.raises(dsense.DsenseError, match="bookkeeping is damaged"):
         dsense.extract(pairs, own_store, pipeline=small, **on)
+
+
+def test_a_repair_keeps_to_the_stores_own_pipeline(own_store, store, pairs, on):
+    (own_store / "mask/c/0/0/0/0").unlink()
+    dsense.extract(pairs, own_store, verify=True, **on)
+    xr.testing.assert_identical(load(own_store), load(store))

@@ -158,3 +158,11 @@ def test_inspect_draws_every_mask_and_replaces_only_its_own_plot(tmp_path, store
     for _ in range(2):
         dsense.inspect(store, utterance="u07", plot=mine, overwrite=mine.stat().st_size < 20)
     assert mine.read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_report_deletes_no_audio_that_is_called_figures(tmp_path, on):
+    write(tmp_path / "pairs/clean/figures/a.wav", sentence(0) / 2)
+    write(tmp_path / "pairs/noisy/figures/a.wav", with_noise(sentence(0) / 2))
+    out = dsense.enhance(tmp_path / "pairs", tmp_path / "out", enhancer="logmmse", **on).output
+    dsense.score(out, reference=tmp_path / "pairs", out=out, metrics="sdr", **on)
+    assert (out / "figures/a.wav").exists()

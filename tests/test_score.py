@@ -182,3 +182,12 @@ def test_a_metric_that_kills_its_worker_costs_that_one_value(pairs, monkeypatch)
 def test_what_cannot_be_measured_is_refused_at_once(pairs, options, cause):
     with pytest.raises(dsense.DsenseError, match=cause):
         dsense.score(pairs.parent / "clean", **{"reference": pairs, **options})
+
+
+def test_a_run_replaces_its_earlier_test_set(tmp_path, pairs, on):
+    (tmp_path / "p.toml").write_text('[enhancers.logmmse]\n[stacker]\nmethod = "mean"\n')
+    for name in ("u01", "u02"):
+        sides = (pairs.parent / side / f"{name}.wav" for side in ("noisy", "clean"))
+        (test := tmp_path / f"{name}.csv").write_text("id,noisy,clean\nx,{},{}\n".format(*sides))
+        options = {"train": test, "test": test, "metrics": "sdr", "clips": 0, **on}
+        assert dsense.run(tmp_path / "p.toml", tmp_path / "out", **options).done == 1

@@ -144,7 +144,8 @@ def test_workers_leave_and_others_join(job, calm, by_hand):
 
 
 @pytest.mark.parametrize(
-    ("sent", "status"), [(signal.SIGTERM, 143), (signal.SIGINT, 130), (signal.SIGKILL, -9)]
+    ("sent", "status"),
+    [(signal.SIGTERM, 143), (signal.SIGHUP, 129), (signal.SIGINT, 130), (signal.SIGKILL, -9)],
 )
 def test_a_signal_leaves_no_process_behind(job, calm, sent, status, on):
     words = [*job.words("extract"), "--workers", 1, "--summary-dir", job.root / "log"]

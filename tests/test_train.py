@@ -174,6 +174,9 @@ def test_a_model_is_checked_when_opened_and_runs_no_code(tmp_path, model):
 
 def test_workers_that_stay_out_of_memory_stop_the_command(monkeypatch):
     monkeypatch.setattr(waiting, "_PATIENCE_SECONDS", 1)
+    with pytest.raises(dsense.DsenseError, match="cannot start in 4 bytes"):
+        Cluster(memory_limit="4")
+    monkeypatch.setattr("dsense.batch.cluster._LEAST_BYTES", 0)
     never_killed = {"distributed.worker.memory.terminate": False}
     with dask.config.set(never_killed), Cluster(workers=1, memory_limit="10MB") as cluster:
         client = cluster.client

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 _KINDS = ("local", "slurm")
 _SCRATCH = "dsense-scratch-"
 _ITEMS_PER_TASK = 16
+_LEAST_BYTES = 200e6
 
 
 class ClusterOptions(TypedDict, total=False):
@@ -89,8 +90,8 @@ class Cluster:
         return self
 
     def __exit__(self, error_type: object, *_: object) -> None:
-        self.progress.end(finished=error_type is None)
-        self._resources.close()
+        with self._resources:
+            self.progress.end(finished=error_type is None)
 
     @cached_property
     def client(self) -> "Client":
@@ -217,9 +218,12 @@ def _bytes_in(size: str) -> int:
     from dask.utils import parse_bytes
 
     try:
-        return parse_bytes(size)
+        n_bytes = parse_bytes(size)
     except ValueError:
         raise DsenseError(f"{size!r} is not a size. Give one such as 4GB.") from None
+    if n_bytes < _LEAST_BYTES:  # Dask would restart them for ever
+        raise DsenseError(f"A worker cannot start in {n_bytes:,} bytes. Give a size such as 4GB.")
+    return n_bytes
 
 
 def _unchanged(value: Item) -> Item:

@@ -38,24 +38,10 @@ def write_outputs(
         cluster.require_visible(folder.lock)
         stored = extraction.rows if extraction else {}
         destination, orders, unwritten = _orders(cluster, destination, setup, stored, floor)
-        manifest = str(destination.corpus.source.resolve()) if destination.manifest_names else ""
-        receipts, due = folder.receipts(order.name for order in orders), []
-        for order in orders:
-            if not (old := receipts.get(order.name)) or old.key != order.key:
-                due.append(order)
-                if old and manifest:
-                    folder.check_owner(order.name, old, manifest, order.audio.digest)
+        due = _due(orders, destination)
         results = _render_all(cluster, due, extraction.setup if extraction else setup, destination)
         while batch := list(islice(results, _REMOTE_BATCH if is_remote(folder.root) else 1)):
-            errors = folder.publish(
-                {
-                    order.name: x.draft.under(
-                        x.draft.receipt.key, (manifest, order.audio.digest) if manifest else ()
-                    )
-                    for order, x in batch
-                    if isinstance(x, Rendered)
-                }
-            )
+            errors = folder.publish({k.name: x.draft for k, x in batch if isinstance(x, Rendered)})
             for order, result in batch:
                 if isinstance(end := errors.get(order.name, result), Exception):
                     unwritten.append(Failure.of(order.id, end))
@@ -121,6 +107,16 @@ def _orders(
         key = digest(_VERSION, recipe, audio.digest, vars(audio.encoding), premade, floor)
         orders.append(Order(id, audio, by_block(rows), destination.names[id], floor, key))
     return destination, orders, failures
+
+
+def _due(orders: Sequence[Order], destination: Destination) -> list[Order]:
+    """Those that are not up to date, with their owners. Refuses to replace another INPUT's."""
+    receipts, due = destination.folder.receipts(order.name for order in orders), []
+    destination.check_manifest_owner()
+    for order in orders:
+        if not (old := receipts.get(order.name)) or old.key != order.key:
+            due.append(replace(order, owner=destination.claim(order.name, order.audio, old)))
+    return due
 
 
 def _render_all(

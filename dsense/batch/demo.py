@@ -1,6 +1,5 @@
 """`demo`: the whole job on bundled, synthetic audio."""
 
-import os
 from dataclasses import replace
 from pathlib import Path
 from typing import Unpack
@@ -16,7 +15,7 @@ from dsense.batch.run import run
 from dsense.outcome import Outcome
 from dsense.outputs import OutputFolder, draft_path
 from dsense.pipeline import DEFAULT_PIPELINE
-from dsense.places import as_path
+from dsense.places import PathLike, as_path
 from dsense.storage import write_text, written_whole
 from dsense.tables import csv_text
 
@@ -26,7 +25,7 @@ _TEST_SENTENCE_EVERY = 5
 _NOISE_RATE_HZ, _NOISE_SECONDS, _TAKES = 16_000, 8, 4
 
 
-def demo(out: str | os.PathLike[str] = "dsense-demo", **where: Unpack[ClusterOptions]) -> Outcome:
+def demo(out: PathLike = "dsense-demo", **where: Unpack[ClusterOptions]) -> Outcome:
     """Mix a small corpus into `out`/data, and `run` the default pipeline on it in `out`.
 
     The test set has the training set's voices and kinds of noise, but other sentences and takes.

@@ -11,6 +11,7 @@ from pathlib import Path
 from dsense.audio.encodings import AUDIO_SUFFIXES, LOSSLESS_SUFFIXES
 from dsense.audio.files import AudioFile
 from dsense.errors import DsenseError, Failure
+from dsense.journal import Receipt
 from dsense.manifests.corpus import Corpus, Enhanced, Recording
 from dsense.manifests.failures import FAILURES_NAME, failures_text
 from dsense.outputs import OutputFolder
@@ -25,7 +26,7 @@ class Destination:
     """Each recording's file in `folder`, by id, and the recordings that can have none.
 
     Until it is `settled`, the names go by the inputs' suffixes, which do not always tell.
-    `only_name` is the user's for a single file.
+    `only_name` is the user's for a single file. If it `takes_over`, other INPUTs' outputs may go.
     """
 
     folder: OutputFolder
@@ -34,6 +35,7 @@ class Destination:
     only_name: str | None
     names: Mapping[str, str]
     failures: Sequence[Failure]
+    takes_over: bool = False
 
     @classmethod
     def plan(
@@ -59,7 +61,7 @@ class Destination:
                     f"{corpus.source}: this id cannot name a file inside {folder.root}. Change it."
                 )
                 failures.append(Failure(recording.id, cause))
-        destination = cls(folder, corpus, inputs, only_name, names, failures)
+        destination = cls(folder, corpus, inputs, only_name, names, failures, bool(only_name))
         destination._refuse_collisions(ignore_case=False)
         folder.check([*names.values(), *destination.manifest_names], inputs)
         return destination
@@ -85,6 +87,35 @@ class Destination:
         settled._refuse_collisions(ignore_case=self.folder.ignores_case())
         return settled
 
+    def claim(self, name: str, audio: AudioFile, old: Receipt | None) -> Sequence[str]:
+        """The owner of a new output. Refuses to put other audio where another INPUT's is."""
+        theirs, their_audio = (old and old.owner) or ("", audio.digest)
+        ours = self._manifest or str(audio.path.resolve())
+        if self.corpus.is_retry:  # it stands for whichever INPUT failed
+            return (theirs, audio.digest) if theirs else ()
+        if theirs != ours and their_audio != audio.digest:
+            self._refuse(name, f"another recording's output, from {theirs}")
+        return ours, audio.digest
+
+    def check_manifest_owner(self) -> None:
+        """Refuse to replace another manifest's copy, unless ours lists all that it did."""
+        for name, old in self.folder.receipts(self.manifest_names).items():
+            if old.owner and (theirs := old.owner[0]) != self._manifest:
+                listed = self.folder.owned_by(theirs) - set(self.manifest_names)
+                if listed - set(self.names.values()):
+                    self._refuse(name, f"the list of other outputs, from {theirs}")
+
+    @functools.cached_property
+    def _manifest(self) -> str:
+        return str(self.corpus.source.resolve()) if self.manifest_names else ""
+
+    def _refuse(self, name: str, what: str) -> None:
+        if not (self.takes_over or self.folder.overwrite):
+            raise DsenseError(
+                f"{self.folder.root / name}: this is {what}. Choose another output folder, or "
+                f"pass --overwrite."
+            )
+
     def write_manifest(self, finished: Mapping[str, AudioFile]) -> None:
         """Of the input's kind, for those that have an output. With none, an older one stays."""
         if finished and (rewriter := self.corpus.rewriter):
@@ -95,7 +126,7 @@ class Destination:
                 for id, x in finished.items()
             }
             for name, content in zip(rewriter.names, rewriter.contents(outputs), strict=True):
-                self.folder.write_bytes(name, content)
+                self.folder.write_bytes(name, content, (self._manifest, ""))
 
     def write_failures(self, failures: Sequence[Failure]) -> Path | None:
         """Not where that file is the input, or is not ours."""

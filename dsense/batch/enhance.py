@@ -1,6 +1,5 @@
 """`enhance`: write a cleaner copy of each recording."""
 
-import os
 from dataclasses import replace
 from pathlib import Path
 from typing import Unpack
@@ -18,17 +17,17 @@ from dsense.model import Model
 from dsense.outcome import Outcome
 from dsense.outputs import OutputFolder
 from dsense.pipeline import DEFAULT_PIPELINE, Pipeline
-from dsense.places import as_path
+from dsense.places import PathLike, as_path
 
 
 def enhance(
-    input: str | os.PathLike[str],
-    out: str | os.PathLike[str],
+    input: PathLike,
+    out: PathLike,
     *,
-    model: str | os.PathLike[str] | None = None,
+    model: PathLike | None = None,
     enhancer: str | None = None,
-    pipeline: str | os.PathLike[str] | Pipeline | None = None,
-    store: str | os.PathLike[str] | None = None,
+    pipeline: PathLike | Pipeline | None = None,
+    store: PathLike | None = None,
     max_attenuation_db: float | None = None,
     overwrite: bool = False,
     allow_commands: bool = False,
@@ -83,9 +82,9 @@ def enhance(
 
 
 def _setup(
-    model: str | os.PathLike[str] | None,
+    model: PathLike | None,
     enhancer: str | None,
-    pipeline: str | os.PathLike[str] | Pipeline | None,
+    pipeline: PathLike | Pipeline | None,
 ) -> tuple[Setup, list[str]]:
     if model is not None and enhancer is not None:
         raise DsenseError("Give a model or an enhancer, not both.")

@@ -13,7 +13,7 @@ from dsense.errors import DsenseError, Failure
 from dsense.manifests.corpus import Corpus
 from dsense.outcome import Outcome, counted, tally
 from dsense.outputs import OutputFolder
-from dsense.places import as_path
+from dsense.places import PathLike, as_path
 from dsense.report.files import PAGE, write_reports
 from dsense.report.page import Report, RunDetails
 from dsense.report.reproduction import Reproduction
@@ -22,11 +22,10 @@ from dsense.scores.findings import Findings
 from dsense.scores.requirements import Requirement
 from dsense.scores.summary import Origin, Scoreboard
 from dsense.scores.word_errors import language_of
-from dsense.settings import unknown
+from dsense.settings import Words, listed, unknown
 from dsense.tables import column_name
 
 DEFAULT_CLIPS, _MOST_CLIPS = 10, 40
-Words = str | Sequence[str]
 
 _USUAL_GROUPS = ("snr_db", "snr", "noise_type")
 _TRANSCRIPTS = ("transcript", "transcription", "text", "sentence")
@@ -42,7 +41,7 @@ class Evaluation:
         *,
         has_input: bool,
         metrics: Words,
-        asr: str | os.PathLike[str] | None,
+        asr: PathLike | None,
         asr_command: str | None,
         language: str | None,
         by: Words,
@@ -54,13 +53,13 @@ class Evaluation:
             raise DsenseError(f"--clips must be from 0 to {_MOST_CLIPS}, not {clips}.")
         self._columns = {each.id: each.columns for each in corpus.recordings}
         known = list(dict.fromkeys(name for each in self._columns.values() for name in each))
-        self._asked_groups = [column_name(each) for each in _listed(by)]
+        self._asked_groups = [column_name(each) for each in listed(by)]
         if strangers := [each for each in self._asked_groups if each not in known]:
             why = unknown("column", strangers[0], known) if known else "it has no columns."
             raise DsenseError(f"--by {strangers[0]}: in {corpus.source}, {why}")
         self._groups = [*self._asked_groups, *(each for each in _USUAL_GROUPS if each in known)]
 
-        self._requirements = [Requirement.parse(each) for each in _listed(require)]
+        self._requirements = [Requirement.parse(each) for each in listed(require)]
         if not has_input and (relative := [x.text for x in self._requirements if x.is_gain]):
             raise DsenseError(f"--require {relative[0]}: give the untouched audio with --input.")
         self._transcripts = self._first_of(_TRANSCRIPTS)
@@ -73,16 +72,14 @@ class Evaluation:
         code = self._language(language) if has_recogniser else ""
         words = word_errors(os.fspath(asr or ""), asr_command, code)
         required = [each.column for each in self._requirements]
-        self._metrics = chosen_metrics(
-            _listed(metrics), required, words, has_clean=corpus.has_clean
-        )
+        self._metrics = chosen_metrics(listed(metrics), required, words, has_clean=corpus.has_clean)
         self._options = {
-            "--metric": _listed(metrics),
+            "--metric": listed(metrics),
             "--asr": asr,
             "--asr-command": asr_command and "COMMAND",  # it may hold a secret
             "--language": language,
-            "--by": _listed(by),
-            "--require": _listed(require),
+            "--by": listed(by),
+            "--require": listed(require),
             "--clips": None if clips == DEFAULT_CLIPS else clips,
         }
 
@@ -151,6 +148,14 @@ class Evaluation:
             | {"grouped_by": self._asked_groups, "metrics": [x.identity() for x in self._metrics]},
         )
 
+    def reproduction(
+        self, words: Sequence[object], paths: Mapping[str, PathLike | None], allow_commands: bool
+    ) -> Reproduction:
+        """Of a command with those `words`, options that are `paths`, and our own options."""
+        options = {name: as_path(x).absolute() for name, x in paths.items() if x is not None}
+        flags = {"--allow-commands": allow_commands}
+        return Reproduction.of(words, {**options, **flags, **self._options}, self._metrics)
+
     def report(
         self,
         cluster: Cluster,
@@ -159,22 +164,17 @@ class Evaluation:
         scorer: Scorer,
         findings: Findings,
         recordings: Sequence[Versions],
-        words: Sequence[object],
-        paths: Mapping[str, str | os.PathLike[str] | None],
-        allow_commands: bool,
+        reproduction: Reproduction,
         setup: Setup | None = None,
         details: RunDetails | None = None,
     ) -> None:
-        """`words`, the options that are `paths` and `allow_commands` are the command's own."""
-        options = {name: as_path(x).absolute() for name, x in paths.items() if x is not None}
-        flags = {"--allow-commands": allow_commands}
         report = Report(
             outcome,
             findings,
             scorer.scores,
             excerpts(cluster, findings, recordings, self._clips, setup),
             self._transcripts,
-            Reproduction.of(words, {**options, **flags, **self._options}, self._metrics),
+            reproduction,
             details,
         )
         write_reports(folder, report, self._corpus)
@@ -187,10 +187,6 @@ class Evaluation:
     def _language(self, given: str | None) -> str:
         named = [given] if given else self._first_of(_LANGUAGES).values()
         return language_of(named, self._transcripts.values())
-
-
-def _listed(words: Words) -> list[str]:
-    return [words] if isinstance(words, str) else list(words)
 
 
 def _gap_notes(scorer: Scorer, failed: set[str]) -> Iterator[str]:

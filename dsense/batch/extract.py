@@ -1,6 +1,5 @@
 """`extract`: run the enhancers over a corpus, into a store."""
 
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -21,11 +20,12 @@ from dsense.manifests.failures import FAILURES_NAME, failures_text
 from dsense.model import Model
 from dsense.outcome import Outcome, counted, failures_note, tally
 from dsense.pipeline import DEFAULT_PIPELINE, Pipeline
-from dsense.places import as_path, remove
+from dsense.places import PathLike, as_path, remove
 from dsense.storage import write_text
+from dsense.store.additions import refuse_losses
 from dsense.store.catalogue import LOCK, Store
 from dsense.store.cells import StoredRow
-from dsense.store.description import LEDGER, check_destination
+from dsense.store.description import LEDGER, check_destination, describe
 from dsense.store.layout import (
     CLEAN_WAVEFORM,
     NOISY_WAVEFORM,
@@ -57,10 +57,10 @@ class Extraction:
 
 
 def extract(
-    input: str | os.PathLike[str],
-    store: str | os.PathLike[str],
+    input: PathLike,
+    store: PathLike,
     *,
-    pipeline: str | os.PathLike[str] | Pipeline = DEFAULT_PIPELINE,
+    pipeline: PathLike | Pipeline | None = None,
     keep_waveforms: bool = False,
     allow_commands: bool = False,
     verify: bool = False,
@@ -69,11 +69,14 @@ def extract(
 ) -> Outcome:
     """Write each enhancer's mask for each recording, and the oracle's where there is clean speech.
 
-    Only cells that are missing, damaged or out of date are computed. Paired data always keeps its
-    waveforms; `keep_waveforms` keeps them for the rest. `verify` also reads the cells in files
-    that seem untouched. `dry_run` only estimates the job.
+    `pipeline` is by default the store's own, or `ensemble-2013` for a new one. Only cells that are
+    missing, damaged or out of date are computed. Paired data always keeps its waveforms;
+    `keep_waveforms` keeps them for the rest. `verify` also reads the cells in files that seem
+    untouched. `dry_run` only estimates the job.
     """
-    setup = Setup(Pipeline.load(pipeline))
+    if pipeline is None and (found := describe(as_path(store))) and found.pipeline:
+        pipeline = found.own_pipeline(as_path(store))
+    setup = Setup(Pipeline.load(pipeline or DEFAULT_PIPELINE))
     corpus = read_input(as_path(input), setup.pipeline, allow_commands)
     setup.pipeline.check()
     with Cluster(**where) as cluster:
@@ -113,6 +116,8 @@ def fill_store(
         cluster.require_visible(store.path / LOCK)
         rows, sources, failures = _plan(cluster, corpus, folders, store)
         work = ShardWork()
+        if only_add:
+            refuse_losses(store, rows, recipes, is_retry=corpus.is_retry)
         if rows:
             store.update(rows, layers, recipes, pipeline, only_add=only_add)
         setup = Setup(pipeline, setup.model, store.cells())
@@ -142,7 +147,7 @@ def fill_store(
 def unlisted_notes(store: Store) -> list[str]:
     count = sum(not row.listed for row in store.rows)
     note = (
-        f"{counted(count, 'row')} in {store.path} had failed or gone at the last extraction. "
+        f"{counted(count, 'row')} in {store.path} were unreadable or gone at the last extraction. "
         f"They are kept, but not trained on."
     )
     return [note] if count else []

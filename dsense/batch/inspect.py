@@ -1,7 +1,6 @@
 """`inspect`: say what a store, a model or a run holds."""
 
 import json
-import os
 from dataclasses import replace
 from pathlib import Path
 from typing import Unpack
@@ -12,7 +11,7 @@ from dsense.batch.inspect_row import describe_row
 from dsense.batch.shard_work import damaged_cells
 from dsense.errors import DsenseError
 from dsense.outcome import Outcome, counted
-from dsense.places import as_path
+from dsense.places import PathLike, as_path
 from dsense.report.files import SUMMARY
 from dsense.storage import MODEL_DESCRIPTION
 from dsense.store.catalogue import Store
@@ -20,11 +19,11 @@ from dsense.store.description import describe
 
 
 def inspect(
-    path: str | os.PathLike[str],
+    path: PathLike,
     *,
     verify: bool = False,
     utterance: str | None = None,
-    plot: str | os.PathLike[str] | None = None,
+    plot: PathLike | None = None,
     overwrite: bool = False,
     **where: Unpack[ClusterOptions],
 ) -> Outcome:
@@ -89,7 +88,7 @@ def _store(store: Store) -> Outcome:
     return Outcome(message=f"{store.path} is a mask store.", facts=facts)
 
 
-def _model(folder: str | os.PathLike[str]) -> Outcome:
+def _model(folder: PathLike) -> Outcome:
     loaded = model.Model.load(folder)
     facts = {
         "kind": "model",

@@ -7,11 +7,13 @@ from contextlib import AbstractContextManager, ExitStack
 import dask
 from dask.system import CPU_COUNT
 from distributed import Client, LocalCluster, SpecCluster
+from distributed.system import MEMORY_LIMIT
 
 from dsense.errors import DsenseError
 from dsense.extras import require_extra
 
 _CONNECT_SECONDS = 10
+_BYTES_FOR_A_WORKER = 10**9
 
 
 def start(kind: str, workers: int | None, memory_bytes: int | None, resources: ExitStack) -> Client:
@@ -34,7 +36,7 @@ def _local(workers: int | None, memory_bytes: int | None) -> LocalCluster:
     is_encrypted = dask.config.get("distributed.comm.require-encryption", False)
     try:
         return LocalCluster(
-            n_workers=workers or CPU_COUNT,
+            n_workers=workers or max(min(CPU_COUNT, MEMORY_LIMIT // _BYTES_FOR_A_WORKER), 1),
             threads_per_worker=1,
             memory_limit=memory_bytes or "auto",
             host="127.0.0.1",

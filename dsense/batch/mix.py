@@ -1,7 +1,6 @@
 """`mix`: make paired data from clean speech and noise."""
 
 import math
-import os
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -22,8 +21,8 @@ from dsense.manifests.inputs import read_corpus
 from dsense.manifests.pair_folders import MANIFEST_NAME
 from dsense.outcome import Outcome, tally
 from dsense.outputs import Draft, OutputFolder, drafted
-from dsense.places import as_path
-from dsense.settings import unknown
+from dsense.places import PathLike, as_path
+from dsense.settings import listed, unknown
 from dsense.tables import csv_text
 
 PAPER_SNRS_DB = (-6.0, -3.0, 0.0, 3.0, 6.0, 9.0)
@@ -33,14 +32,14 @@ _RATES_HZ = range(4_000, 192_001)
 
 
 def mix(
-    speech: str | os.PathLike[str],
-    noise: str | os.PathLike[str],
-    out: str | os.PathLike[str],
+    speech: PathLike,
+    noise: PathLike,
+    out: PathLike,
     *,
     count: int | None = None,
     snrs_db: Sequence[float] | None = None,
     synthetic: Sequence[str] = (),
-    rooms: str | os.PathLike[str] | None = None,
+    rooms: PathLike | None = None,
     rate_hz: int | None = None,
     crossed: bool = False,
     augment: bool = False,
@@ -122,7 +121,7 @@ def mix(
 
 
 def _steady_noises(given: Sequence[str]) -> list[str]:
-    names = [name.lower() for name in ([given] if isinstance(given, str) else given)]
+    names = [name.lower() for name in listed(given)]
     if strangers := [name for name in names if name not in STEADY]:
         raise DsenseError(unknown("synthetic noise", strangers[0], STEADY))
     return list(dict.fromkeys(names))

@@ -75,7 +75,7 @@ class Partitions:
         """For each task, `function(task, *args, *partitions)`."""
         parts = [(task, *args) for task in tasks]
         finished = Partitions.load(self.cluster, title, function, parts, self.futures)
-        return self.cluster.client.gather(finished.futures)
+        return [result_of(self.cluster.client, each) for each in finished.futures]
 
     def sum(self, function: Callable[..., tuple], /, *args: object) -> tuple:
         """Add up `function(partition, *args)` in a fixed tree; the driver gets only the total."""

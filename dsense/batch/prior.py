@@ -1,6 +1,5 @@
 """`prior`: fit the clean-speech mixture that VTS needs, by map-reduce EM."""
 
-import os
 from typing import Unpack
 
 from dsense.batch.clean_speech import CleanSpeech
@@ -8,14 +7,14 @@ from dsense.batch.cluster import Cluster, ClusterOptions
 from dsense.errors import DsenseError
 from dsense.manifests.inputs import read_corpus
 from dsense.outcome import Outcome, counted
-from dsense.places import as_path
+from dsense.places import PathLike, as_path
 from dsense.speech_prior import SpeechPrior
 from dsense.stft import Stft
 
 
 def prior(
-    speech: str | os.PathLike[str],
-    out: str | os.PathLike[str],
+    speech: PathLike,
+    out: PathLike,
     *,
     components: int = 256,
     passes: int = 30,

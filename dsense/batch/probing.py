@@ -2,8 +2,7 @@
 
 import functools
 import json
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,7 @@ from dsense.audio.files import AudioFile, probe
 from dsense.audio.locations import Location, Span
 from dsense.batch.cluster import Cluster
 from dsense.places import stamps
-from dsense.storage import write_text
+from dsense.storage import read_cache, write_text
 
 
 class Probed:
@@ -29,7 +28,7 @@ class Probed:
         touched = stamps((each.path for each in wholes if not each.feeds), with_ctime=True)
         if touched:
             cluster.require_visible(next(iter(touched)))
-        remembered, unknown = _load(cache) if cache else {}, []
+        remembered, unknown = read_cache(cache) if cache else {}, []
         for each in wholes | wanted:
             if when := not each.feeds and touched.get(each.path):
                 if audio := _recalled(each.path, when, remembered.get(_key(each))):
@@ -37,20 +36,26 @@ class Probed:
                 else:
                     unknown.append(each)
 
+        try:
+            self._read(wholes, wanted, cache)
+        finally:  # so that an interrupted run does not decode them all again
+            news = {
+                _key(each): [touched[each.path], *_fields(found)]
+                for each in unknown
+                if isinstance(found := self._found.get(each), AudioFile)
+            }
+            if cache and news:
+                write_text(cache, json.dumps(remembered | news))
+
+    def _read(
+        self, wholes: Collection[Location], wanted: Iterable[Location], cache: Path | None
+    ) -> None:
         self._find("Checking files", probe, {each: each.path for each in wholes if not each.feeds})
         if fed := {each: each for each in wholes if each.feeds and each not in self._found}:
-            scratch = cluster.scratch(cache and cache.parent)
+            scratch = self._cluster.scratch(cache and cache.parent)
             self._find("Gathering audio", gathered, fed, scratch, Path.cwd())
         cuts = {each: (self._found[each.whole], each.span) for each in wanted if each.span}
         self._find("Checking segments", _excerpt, cuts)
-
-        news = {
-            _key(each): [touched[each.path], *_fields(found)]
-            for each in unknown
-            if isinstance(found := self._found[each], AudioFile)
-        }
-        if cache and news:
-            write_text(cache, json.dumps(remembered | news))
 
     def __getitem__(self, location: Location) -> AudioFile:
         """Raises whatever reading it did."""
@@ -100,10 +105,3 @@ def _recalled(path: Path, when: str, entry: Any) -> AudioFile | None:
 
 
 _encoding = functools.cache(Encoding)
-
-
-def _load(cache: Path) -> dict[str, list]:
-    with suppress(OSError, ValueError):
-        if isinstance(remembered := json.loads(cache.read_text(encoding="utf-8")), dict):
-            return remembered
-    return {}

@@ -45,7 +45,8 @@ class Part:
 
 @dataclass(frozen=True)
 class Order:
-    """A file to make, with `floor` of its input mixed back in. `key` names all that it needs."""
+    """A file to make, with `floor` of its input mixed back in. `key` and `owner` are for its
+    `Receipt`."""
 
     id: str
     audio: AudioFile
@@ -53,6 +54,7 @@ class Order:
     name: str
     floor: float
     key: str
+    owner: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -83,7 +85,8 @@ def render(order: Order, setup: Setup, root: Path) -> Rendered:
         root, lambda path: write(path, encoding, join(blocks(), encoding.rate_hz))
     )
     # With no key, the next run tries the missing members again.
-    return Rendered(draft.under("" if remarks.failures else order.key), clipped, remarks)
+    key = "" if remarks.failures else order.key
+    return Rendered(draft.under(key, order.owner), clipped, remarks)
 
 
 def render_part(task: tuple[Rows, float], setup: Setup, root: Path) -> Part:

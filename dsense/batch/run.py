@@ -1,6 +1,5 @@
 """`run`: extract, train, enhance, score and report."""
 
-import os
 from dataclasses import replace
 from typing import Unpack
 
@@ -11,7 +10,7 @@ from dsense.batch.clean_speech import CleanSpeech
 from dsense.batch.cluster import Cluster, ClusterOptions
 from dsense.batch.delivery import write_outputs
 from dsense.batch.destination import Destination
-from dsense.batch.evaluation import DEFAULT_CLIPS, Evaluation, Words
+from dsense.batch.evaluation import DEFAULT_CLIPS, Evaluation
 from dsense.batch.extract import Extraction, fill_store
 from dsense.batch.probing import Probed
 from dsense.batch.reliance import measure_reliance
@@ -31,23 +30,24 @@ from dsense.manifests.inputs import read_corpus
 from dsense.outcome import Outcome, counted
 from dsense.outputs import OutputFolder
 from dsense.pipeline import Pipeline
-from dsense.places import as_path
+from dsense.places import PathLike, as_path
 from dsense.report.files import REPORT_FILES, STUDY_FILES
 from dsense.report.page import RunDetails
+from dsense.settings import Words
 from dsense.store import description
 from dsense.store.costs import read_costs
 from dsense.systems import NOISY, ORACLE, STACKER
 
 
 def run(
-    pipeline: str | os.PathLike[str] | Pipeline,
-    out: str | os.PathLike[str],
+    pipeline: PathLike | Pipeline,
+    out: PathLike,
     *,
-    train: str | os.PathLike[str],
-    test: str | os.PathLike[str],
-    speech: str | os.PathLike[str] | None = None,
+    train: PathLike,
+    test: PathLike,
+    speech: PathLike | None = None,
     metrics: Words = (),
-    asr: str | os.PathLike[str] | None = None,
+    asr: PathLike | None = None,
     asr_command: str | None = None,
     language: str | None = None,
     by: Words = (),
@@ -98,6 +98,7 @@ def run(
     destination = Destination.plan(
         testing, OutputFolder(root / "enhanced", overwrite=overwrite), inputs
     )
+    destination = replace(destination, takes_over=True)
     check_model_folder(root / "model", pipeline)
     description.check_destination(root / "test.zarr", pipeline.stft)
 
@@ -164,9 +165,9 @@ def run(
             studied,
         )
         paths = {"--train": train, "--test": test, "--speech": speech}
-        command = ["run", named, reports.root], paths, allow_commands
+        command = evaluation.reproduction(["run", named, reports.root], paths, allow_commands)
         evaluation.report(
-            cluster, reports, outcome, scorer, findings, recordings, *command, tested.setup, details
+            cluster, reports, outcome, scorer, findings, recordings, command, tested.setup, details
         )
     return outcome
 

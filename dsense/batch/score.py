@@ -11,7 +11,7 @@ from dsense.audio.files import AudioFile
 from dsense.audio.folders import AudioFolder
 from dsense.audio.locations import Location
 from dsense.batch.cluster import Cluster, ClusterOptions
-from dsense.batch.evaluation import DEFAULT_CLIPS, Evaluation, Words
+from dsense.batch.evaluation import DEFAULT_CLIPS, Evaluation
 from dsense.batch.probing import Probed
 from dsense.batch.scoring import Scorer
 from dsense.batch.versions import FileVersions
@@ -22,12 +22,11 @@ from dsense.manifests.inputs import read_corpus
 from dsense.manifests.joining import paired
 from dsense.outcome import Outcome
 from dsense.outputs import OutputFolder
-from dsense.places import as_path, is_within
+from dsense.places import PathLike, as_path, is_within
 from dsense.report.files import REPORT_FILES
+from dsense.settings import Words
 from dsense.systems import CLEAN, NOISY
 from dsense.tables import NoHeaderError
-
-PathLike = str | os.PathLike[str]
 
 
 def score(
@@ -92,9 +91,8 @@ def score(
         if folder:
             words = ["score", *(each.root for each in folders)]
             paths = {"--reference": reference, "--input": input, "--out": out}
-            evaluation.report(
-                cluster, folder, outcome, scorer, findings, recordings, words, paths, allow_commands
-            )
+            command = evaluation.reproduction(words, paths, allow_commands)
+            evaluation.report(cluster, folder, outcome, scorer, findings, recordings, command)
     return outcome
 
 

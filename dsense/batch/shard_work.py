@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from dsense.batch.cluster import Cluster
 from dsense.batch.signals import Setup, Signals
-from dsense.batch.tasks import WorkerDiedError
+from dsense.batch.tasks import WorkerDiedError, succeeded
 from dsense.enhancers.alignment import Misalignment
 from dsense.enhancers.runner import Source
 from dsense.errors import Failure, StoreError
@@ -101,9 +101,7 @@ def damaged_cells(cluster: Cluster, store: Store) -> list[Failure]:
         failures += [
             Failure(x.row.label, f"{store.path}: has no mask of {name}. {fix}") for x in lacking
         ]
-    for _, result in cluster.map_tasks("Checking cells", _check, shards, store.cells()):
-        if isinstance(result, Exception):
-            raise result
+    for _, result in succeeded(cluster.map_tasks("Checking cells", _check, shards, store.cells())):
         failures += result
     return sorted(failures)
 

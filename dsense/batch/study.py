@@ -10,6 +10,7 @@ from dsense.audio.mixing import rms
 from dsense.batch.cluster import Cluster
 from dsense.batch.extract import Extraction
 from dsense.batch.signals import Setup, Signals
+from dsense.batch.tasks import succeeded
 from dsense.batch.training_rows import TrainingRows
 from dsense.errors import DsenseError
 from dsense.manifests.corpus import Corpus
@@ -45,9 +46,8 @@ def study_masks(
     rows = [stored for each in tested.rows.values() for _, stored in each]
     errors: dict[Condition, dict[str, MaskErrors]] = {}
     ranks = []
-    for row, result in cluster.map_items("Measuring masks", _measure, rows, tested.setup, models):
-        if isinstance(result, Exception):
-            raise result
+    results = cluster.map_items("Measuring masks", _measure, rows, tested.setup, models)
+    for row, result in succeeded(results):
         if result:
             snr_db, measured = result
             kind = _noise_type(row)
@@ -64,9 +64,8 @@ def study_masks(
             _add(errors, each._replace(snr_db=coarse), measured)
     _, shown = min(ranks, key=lambda each: each[0])
     drawn = {name: models[name] for name in (STACKER, figures.rival) if name}
-    [(_, example)] = cluster.map_tasks("Drawing an example", _example, [shown], tested.setup, drawn)
-    if isinstance(example, Exception):
-        raise example
+    examples = cluster.map_tasks("Drawing an example", _example, [shown], tested.setup, drawn)
+    [(_, example)] = succeeded(examples)
     training = {name: model.training for name, model in models.items()}
     stft = tested.setup.pipeline.stft
     return Study(stft, errors, training, figures.classifier, figures.rival, example)

@@ -1,6 +1,5 @@
 """Finding the clean speech that a reconstruction learns from, and refusing too little."""
 
-import os
 from collections.abc import Sequence
 
 from dsense.batch.clean_speech import CleanSpeech
@@ -10,14 +9,14 @@ from dsense.errors import DsenseError
 from dsense.manifests.corpus import Corpus
 from dsense.manifests.inputs import read_corpus
 from dsense.pipeline import Pipeline
-from dsense.places import as_path
+from dsense.places import PathLike, as_path
 
 _MORE_SPEECH = "Give more with --speech, or set fewer components in [synthesis]."
 
 
 def given_speech(
     cluster: Cluster,
-    speech: str | os.PathLike[str] | None,
+    speech: PathLike | None,
     pipelines: Sequence[Pipeline],
     allow_commands: bool,
 ) -> CleanSpeech | None:

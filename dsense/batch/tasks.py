@@ -1,7 +1,7 @@
 """What a task is, whether a worker runs it or the command's own process does."""
 
 import pickle
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 from dsense.errors import DsenseError, Failure, is_fatal
@@ -35,6 +35,14 @@ def attempt(function: Callable[..., Result], item: object, *shared: object) -> R
         if is_fatal(error):
             raise
         return error
+
+
+def succeeded(results: Iterable[tuple[Item, Result | Exception]]) -> Iterator[tuple[Item, Result]]:
+    """For work in which no item may fail: raises the first error."""
+    for item, result in results:
+        if isinstance(result, Exception):
+            raise result
+        yield item, result
 
 
 def attempt_each(

@@ -1,6 +1,5 @@
 """`train`: fit a pipeline's stacker to a store, on the workers."""
 
-import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -19,7 +18,7 @@ from dsense.locks import require_held, sole_writer
 from dsense.model import Model, bundled, check_destination
 from dsense.outcome import Outcome, counted
 from dsense.pipeline import Pipeline
-from dsense.places import as_path, is_path, remove
+from dsense.places import PathLike, as_path, is_path, remove
 from dsense.scores.findings import margin
 from dsense.stackers.base import Parent
 from dsense.storage import digest
@@ -29,11 +28,11 @@ from dsense.store.costs import read_costs
 
 
 def train(
-    store: str | os.PathLike[str],
-    model: str | os.PathLike[str],
+    store: PathLike,
+    model: PathLike,
     *,
-    pipeline: str | os.PathLike[str] | Pipeline | None = None,
-    speech: str | os.PathLike[str] | None = None,
+    pipeline: PathLike | Pipeline | None = None,
+    speech: PathLike | None = None,
     allow_commands: bool = False,
     **where: Unpack[ClusterOptions],
 ) -> Outcome:
@@ -45,10 +44,7 @@ def train(
     chosen = None if pipeline is None else Pipeline.load(pipeline)
     opened = Store(as_path(store))
     _require_pairs(opened)
-    described = opened.description
-    chosen = chosen or Pipeline.from_tables(
-        described.pipeline_name, described.pipeline, opened.path
-    )
+    chosen = chosen or opened.description.own_pipeline(opened.path)
     check_model_folder(as_path(model), chosen)
     with Cluster(**where) as cluster, sole_writer(as_path(model), ".lock"):
         cluster.require_visible(opened.path)

@@ -11,7 +11,7 @@ from distributed import Future
 from dsense.batch.cluster import Cluster
 from dsense.batch.partitions import Partitions, add_up, frames_per_partition
 from dsense.batch.signals import Setup, Signals
-from dsense.batch.tasks import batched
+from dsense.batch.tasks import batched, succeeded
 from dsense.batch.validation import Validation
 from dsense.stackers.base import Arrays, Checkpoint, Parent, Split, SumOver
 from dsense.storage import UNREADABLE, digest, read_arrays, written_whole
@@ -82,11 +82,8 @@ class StoreData:
     def scan(self, title: str, function: Callable[..., tuple], /, *args: object) -> tuple:
         tasks = list(enumerate(self._batches[: self._n_fitted]))
         total, early, due = None, {}, 0
-        for (number, _), result in self._cluster.map_tasks(
-            title, _scan, tasks, self._setup, function, args
-        ):
-            if isinstance(result, Exception):
-                raise result
+        results = self._cluster.map_tasks(title, _scan, tasks, self._setup, function, args)
+        for (number, _), result in succeeded(results):
             early[number] = result
             while due in early:  # in order, so that rounding does not depend on the cluster
                 total = add_up(total, early.pop(due)) if total else early.pop(due)

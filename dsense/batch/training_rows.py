@@ -56,7 +56,7 @@ def _usable_rows(store: Store, pipeline: Pipeline) -> tuple[list[StoredRow], lis
             names = ", ".join(dict.fromkeys(layer.label or layer.variable for layer in missing))
             cause = (
                 f"{store.path}: {names} not yet extracted with these settings, or failed. "
-                f"Run `dsense extract` with this pipeline."
+                f"Run `dsense extract` with this pipeline, and mend what it lists."
             )
             failures.append(Failure(each.row.label, cause))
         else:

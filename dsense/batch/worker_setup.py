@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import logging
 import platform
 import signal
 import sys
@@ -23,6 +24,7 @@ class WorkerSetup(WorkerPlugin):
     def setup(self, worker: Worker) -> None:
         if self._is_ours:  # Ctrl-C reaches the whole process group, but the driver stops them
             signal.signal(signal.SIGINT, signal.SIG_IGN)
+            logging.getLogger("distributed.worker").addFilter(_is_news)
         # On 3.11, Dask's sampling profiler can deadlock a worker that starts threads, as Zarr
         # does (python/cpython#106883).
         if sys.version_info < (3, 12) and (
@@ -36,6 +38,11 @@ class WorkerSetup(WorkerPlugin):
         processes.kill_all()
         if self._is_ours:  # the command waits for this process, which need not collect as it exits
             gc.freeze()
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """The command reports a task's error itself, and it is what closes the scheduler."""
+    return not str(record.msg).startswith(("Compute Failed", "Failed to communicate with sched"))
 
 
 def keep_freed_memory(most_bytes: int = 64 << 20) -> None:

@@ -136,7 +136,7 @@ class Store:
         for label in () if only_add else known.keys() - given:
             known[label] = replace(known[label], listed=False)
         for row in rows:
-            known[row.label] = self._succeeding(known.get(row.label), row, only_add)
+            known[row.label] = _succeeding(known.get(row.label), row)
         old_rows, self.rows, old = self.rows, list(known.values()), self.description
         names = dict.fromkeys(name for row in self.rows for name in row.columns)
         keeps_pipeline = only_add and old.pipeline
@@ -198,27 +198,6 @@ class Store:
                 damaged.append(name)
         return damaged
 
-    def _succeeding(self, old: Row | None, new: Row, only_add: bool) -> Row:
-        """An input that says nothing of a row's clean side or columns does not take them away."""
-        if old is None or old == new:
-            return old or new
-        if old.noisy_digest == new.noisy_digest:
-            clean = new if new.clean_digest else old
-            columns = new.columns or old.columns
-            return replace(
-                new,
-                clean_digest=clean.clean_digest,
-                speech=clean.speech,
-                columns=columns,
-                premade={**old.premade, **new.premade},
-            )
-        if only_add and old.clean_digest and not new.clean_digest:
-            raise StoreError(
-                f"{self.path}: its {old.label} is other audio, paired with clean speech that would "
-                f"be lost. Use another store."
-            )
-        return new
-
     def save_records(self) -> None:
         require_held()
         # The ledger goes last: a cell that it calls finished has everything else saved.
@@ -263,6 +242,22 @@ class Store:
         for name, (dimension, array, attributes) in derived.items():
             self._arrays.put(name, dimension, array, **attributes)
         return [*_ROW_COORDINATES, *(name for name, each in derived.items() if name != each[0])]
+
+
+def _succeeding(old: Row | None, new: Row) -> Row:
+    """An input that says nothing of a row's clean side or columns does not take them away."""
+    if old is None or old == new:
+        return old or new
+    if old.noisy_digest != new.noisy_digest:
+        return new
+    clean = new if new.clean_digest else old
+    return replace(
+        new,
+        clean_digest=clean.clean_digest,
+        speech=clean.speech,
+        columns=new.columns or old.columns,
+        premade={**old.premade, **new.premade},
+    )
 
 
 def _merged(older: Recipes, newer: Recipes) -> dict[str, dict]:

@@ -23,7 +23,7 @@ def coordinate_names(columns: Iterable[str], taken: Container[str]) -> dict[str,
 def typed(cells: Sequence[str]) -> NDArray:
     """(utterance,) numbers, with NaN for blanks, if every filled cell is one; otherwise text."""
     filled = set(cells) - {""}
-    if not filled or not all(map(is_number, filled)):
+    if not filled or not all(map(is_number, filled - {"inf", "-inf"})):
         return text_array(cells)
     if all(cell.lstrip("-").isdigit() for cell in cells):
         return np.array([int(cell) for cell in cells], np.int64)

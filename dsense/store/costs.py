@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from dsense.storage import write_text
+from dsense.storage import read_cache, write_text
 from dsense.store.description import LEDGER
 
 _FILE = f"{LEDGER}/costs.json"
@@ -31,7 +31,7 @@ def record_costs(store: Path, timings: Sequence[tuple[str, float]]) -> None:
 
 
 def _read(store: Path) -> dict[str, list[float]]:
-    with suppress(OSError, AttributeError, TypeError, ValueError):  # losing it costs one column
-        listed = json.loads((store / _FILE).read_text(encoding="utf-8"))
+    with suppress(TypeError, ValueError):  # losing it costs one column
+        listed = read_cache(store / _FILE)
         return {name: list(map(float, timings)) for name, timings in listed.items()}
     return {}

@@ -8,6 +8,7 @@ from pydantic import BaseModel, ValidationError
 
 from dsense.audio.blocks import BLOCK_SECONDS, OVERLAP_SECONDS
 from dsense.errors import StoreError
+from dsense.pipeline import Pipeline
 from dsense.stft import Stft
 from dsense.store import layout
 
@@ -35,6 +36,9 @@ class Description(BaseModel):
     pipeline_name: str = ""
     pipeline: dict[str, Any] = {}
     """The tables of the pipeline that last wrote here."""
+
+    def own_pipeline(self, path: Path) -> Pipeline:
+        return Pipeline.from_tables(self.pipeline_name, self.pipeline, path.absolute())
 
 
 def describe(path: Path) -> Description | None:

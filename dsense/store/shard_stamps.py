@@ -2,10 +2,9 @@
 
 import json
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 
 from dsense.places import files_below, remove
-from dsense.storage import write_text
+from dsense.storage import read_cache, write_text
 from dsense.store.cells import Cells
 from dsense.store.description import LEDGER
 
@@ -17,9 +16,7 @@ class ShardStamps:
 
     def __init__(self, cells: Cells) -> None:
         self._cells, self._is_saved = cells, True
-        self._known: dict[str, str] = {}
-        with suppress(OSError, TypeError, ValueError):
-            self._known = dict(json.loads((cells.path / _FILE).read_text(encoding="utf-8")))
+        self._known: dict[str, str] = read_cache(cells.path / _FILE)
         self._present = {
             f"{variable}/{name}": stamp
             for variable in {layer.variable for layer in cells.places}
