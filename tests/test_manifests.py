@@ -296,7 +296,7 @@ def test_what_is_timed_in_a_cut_stays_in_step_or_goes(tmp_path, talk, copying, l
 
 def test_a_chosen_channel_still_pairs_up(tmp_path, talk, copying, on):
     write(tmp_path / "two.wav", np.c_[talk, talk[::-1]])
-    (tmp_path / "m.csv").write_text("id,noisy,clean,use_channels\na,two.wav,two.wav,1\n")
+    (tmp_path / "m.csv").write_text("id,noisy,clean,use_channels\na,two.wav,two.wav,1.0\n")
     dsense.enhance(tmp_path / "m.csv", tmp_path / "out", **copying)
     scored = dsense.score(tmp_path / "out", reference=tmp_path / "out/m.csv", metrics="sdr", **on)
     assert not scored.failures and scored.systems["noisy"]["sdr"] > 90

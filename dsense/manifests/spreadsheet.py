@@ -94,7 +94,7 @@ def _location(table: Table, cells: Mapping[str, str], side: str) -> Location:
         "clean_offset" if side == "clean" and cells.get("clean_offset") else "offset"
     )
     picks = CLEAN_CHANNELS if side == "clean" and cells.get(CLEAN_CHANNELS) else CHANNELS
-    if not re.fullmatch(r"[0-9 ]*", channels := cells.get(picks, "")):
+    if not re.fullmatch(r"[0-9 ]*", channels := cells.get(picks, "").removesuffix(".0")):
         raise EntryError(f"{picks}, {channels!r}, is not numbers such as 0 1.")
     span = Span(start, seconds, tuple(map(int, channels.split())))
     chosen = None if span == Span() else span
