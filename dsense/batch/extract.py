@@ -147,8 +147,8 @@ def fill_store(
 def unlisted_notes(store: Store) -> list[str]:
     count = sum(not row.listed for row in store.rows)
     note = (
-        f"{counted(count, 'row')} in {store.path} were unreadable or gone at the last extraction. "
-        f"They are kept, but not trained on."
+        f"{counted(count, 'row')} in {store.path} had gone or become unusable by the last "
+        f"extraction. They are kept, but not trained on."
     )
     return [note] if count else []
 
