@@ -12,6 +12,8 @@ import numpy as np
 import pytest
 from helpers import COMMAND, RATE, command, read, sentence, snr_db, with_noise, write
 
+from dsense.pipeline import Pipeline
+
 DOCS = Path(__file__).parents[1] / "docs"
 
 
@@ -36,6 +38,11 @@ def test_from_your_enhancer_to_a_model(tmp_path, client, torch):
         ["bash", "-ec", dsense + "".join(examples(page, "sh"))], cwd=tmp_path, check=True
     )
     assert snr_db(speech, read(tmp_path / "cleaned/a.wav")) > 7
+
+
+def test_the_pipelines_tables_make_one_file(tmp_path):
+    (tmp_path / "own.toml").write_text("".join(examples("pipelines.md", "toml")))
+    assert list(Pipeline.load(tmp_path / "own.toml").variants) == ["median", "pair"]
 
 
 def test_the_query_recipes(demo, client, tmp_path, monkeypatch):

@@ -68,6 +68,11 @@ def test_word_errors_are_summed_and_the_verdict_owns_up_to_more_of_them():
     assert "But in word error rate it is 15.0 points worse than the input" in findings.verdict
 
 
+def test_a_tie_is_not_called_worse():
+    board = board_of({"noisy": sdrs([1, 2]), "a": sdrs([2, 1])})
+    assert "a is level with the input (95% interval -" in Findings(board, ["a"], None, {}).verdict
+
+
 def test_a_value_that_one_system_lacks_counts_for_none():
     whole = [{"sdr": 1.0, "pesq": 1.0}, {"sdr": 3.0, "pesq": 4.0}]
     lines = board_of({"noisy": whole, "a": [{"sdr": 1.0}, whole[1]]}).lines()

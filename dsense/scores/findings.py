@@ -115,4 +115,6 @@ def _clause(key: str, lead: Lead, whom: str) -> str:
     else:
         sureness = f"95% interval {column.text(size - lead.ci)} to {column.text(size + lead.ci)}"
         sureness += ", so perhaps by chance" if lead.ci >= size else ""
+    if not size:
+        return f"level with {whom} ({sureness})"
     return f"{amount} {'better' if lead.gain > 0 else 'worse'} than {whom} ({sureness})"
