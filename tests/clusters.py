@@ -14,6 +14,7 @@ from helpers import wait_until
 def interruptible():
     """For `preexec_fn`: a shell's background jobs ignore SIGINT, and pass that on."""
     signal.signal(signal.SIGINT, signal.SIG_DFL)
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)  # nohup would pass on its deafness
 
 
 def stop(process):
