@@ -27,7 +27,8 @@ class AudioFolder:
         self._by_stem: dict[str, list[Path]] = defaultdict(list)
         for name, path in self._by_name.items():
             self._by_stem[_stem(name)].append(path)
-        self.files = {id: self._by_name[name] for name, id in ids_of(sorted(self._by_name)).items()}
+        self.ids_by_name = ids_of(sorted(self._by_name))
+        self.files = {id: self._by_name[name] for name, id in self.ids_by_name.items()}
 
     def counterpart(self, recording_id: str) -> Path:
         """The file that goes with a recording of another folder or of a manifest."""

@@ -49,8 +49,7 @@ def _columns(manifest: Path, noisy: AudioFolder) -> dict[str, dict[str, str]]:
         table = Table.parse(manifest, read_text(manifest), [("id",), ("noisy",)])
     except NoHeaderError:  # it is some other tool's
         return {}
-    names = {path.relative_to(noisy.root).as_posix(): id for id, path in noisy.files.items()}
-    ids, found = names | {id: id for id in noisy.files}, dict[str, dict[str, str]]()
+    ids, found = noisy.ids_by_name | {id: id for id in noisy.files}, dict[str, dict[str, str]]()
     for row in table.rows:
         path = row.cells.get("noisy", "").replace("\\", "/")
         tails = [path[each.end() :] for each in re.finditer("(?i)(?<![^/])noisy/", path)]

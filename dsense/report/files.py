@@ -19,7 +19,6 @@ STUDY_FILES = (*_FIGURES, _MEASURES, _BANDS)
 def write_reports(folder: OutputFolder, report: Report, corpus: Corpus) -> None:
     summary = {"dsense": version("dsense"), **report.outcome.as_json()}
     study = report.run and report.run.study
-    inputs = corpus.files()
     with folder.writing():
         folder.write_text(SCORES, _scores_csv(report, corpus))
         folder.write_text(SUMMARY, json.dumps(summary, indent=2) + "\n")
@@ -30,6 +29,7 @@ def write_reports(folder: OutputFolder, report: Report, corpus: Corpus) -> None:
             folder.write_text(_MEASURES, csv_text([], study.by_condition()))
             folder.write_text(_BANDS, csv_text([], study.by_frequency()))
         else:
+            inputs = corpus.files()
             for name in STUDY_FILES:
                 folder.remove_all_but([], inputs, name)
         folder.write_text(PAGE, page(report, figures))
