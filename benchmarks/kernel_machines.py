@@ -13,12 +13,13 @@ from fastrvm import RVC
 from sklearn.mixture import GaussianMixture
 from threadpoolctl import threadpool_limits
 
-from dsense.batch.signals import Setup, Signals
-from dsense.kernel_machines.kernels import kernel_matrix, median_distance
-from dsense.kernel_machines.rvm import fit_rvm
+from dsense.dsp.gmm import VARIANCE_FLOOR, expectation, log_spectra, maximisation, refine
+from dsense.inference.signals import Signals
+from dsense.model import Model
 from dsense.pipeline import Pipeline
-from dsense.speech_prior import VARIANCE_FLOOR, expectation, log_spectra, maximisation, refine
 from dsense.stackers.frame_sample import draw_frames
+from dsense.stats.kernels import kernel_matrix, median_distance
+from dsense.stats.rvm import fit_rvm
 from dsense.store.catalogue import Store
 
 BINS = [8, 36, 64, 92, 120]
@@ -112,7 +113,7 @@ def mixtures(rows):
 def main(path: Path) -> None:
     warnings.filterwarnings("ignore", "Best performing initialization did not converge")
     store, pipeline = Store(path), Pipeline.load("rvm-2006")
-    rows = [Signals(Setup(pipeline, None, store.cells()), None, x) for x in store.stored_rows()]
+    rows = [Signals(Model(pipeline), stored=x) for x in store.stored_blocks()]
     with threadpool_limits(1):
         mixtures(rows)
         rvms(rows, pipeline.stacker)

@@ -14,7 +14,7 @@ import soxr
 from scipy import signal
 
 import dsense
-from dsense.scores.distortion import sdr
+from dsense.metrics.distortion import sdr
 
 RATE_HZ, WIDE_HZ = 16_000, 48_000
 HISS_DBFS = (-60, -45, -30)

@@ -24,12 +24,11 @@ from peak_memory import high_water_bytes
 from threadpoolctl import threadpool_limits
 
 import dsense
-from dsense.batch.cluster import Cluster
-from dsense.batch.train import fit_model
-from dsense.batch.training_rows import TrainingRows
 from dsense.cli import collect_less_often
+from dsense.cluster.cluster import Cluster
+from dsense.dsp.masks import power_ratio
 from dsense.enhancers import Segment
-from dsense.masks import power_ratio
+from dsense.jobs.training import Training
 from dsense.pipeline import Pipeline
 from dsense.stackers.linear_svm import LinearSvm
 from dsense.store.catalogue import Store
@@ -92,10 +91,10 @@ def one_size(name: str, corpus: str, size: str) -> None:
 def plain_loop(paths: list[Path], pipeline: Pipeline) -> float:
     started = time.perf_counter()
     for path in paths:
-        segment = Segment(path.stem, 0, 0, soundfile.read(path, dtype="float32")[0])
+        segment = Segment(soundfile.read(path, dtype="float32")[0])
         noisy = pipeline.stft.analyse(segment.samples)
         for member in pipeline.enhancers.values():
-            power_ratio(pipeline.stft.analyse(member.enhance([segment])[0]), noisy)
+            power_ratio(pipeline.stft.analyse(member.enhance(segment)), noisy)
     return time.perf_counter() - started
 
 
@@ -126,10 +125,10 @@ def overhead(pairs: str, work: str) -> None:
 class Repeated(Store):
     times = 1
 
-    def stored_rows(self, *args):
+    def stored_blocks(self, *args):
         return [
-            replace(each, row=replace(each.row, label=f"{each.row.label}/{copy}"))
-            for each in super().stored_rows(*args)
+            replace(each, info=replace(each.info, label=f"{each.info.label}/{copy}"))
+            for each in super().stored_blocks(*args)
             for copy in range(self.times)
         ]
 
@@ -140,8 +139,8 @@ def training(store: str, work: str, times: str, memory_limit: str) -> None:
     pipeline = replace(Pipeline.load("ensemble-2013"), stacker=LinearSvm(c=1e-4, tolerance=0.1))
     with Cluster(workers=2, memory_limit=memory_limit) as cluster:
         pids, started = cluster.client.run(os.getpid), time.perf_counter()
-        rows = TrainingRows.of(Repeated(Path(store)), pipeline)
-        outcome = fit_model(cluster, rows, Path(work, "model"), pipeline, None)
+        job = Training(Path(store), Path(work, "model"), pipeline, overwrite=True)
+        outcome = job.run(cluster, Repeated(Path(store)), None)
         assert cluster.client.run(os.getpid) == pids, "a worker was restarted"
         peak = max(map(high_water_bytes, pids.values()))
     hours, seconds = outcome.facts["hours"], time.perf_counter() - started

@@ -1,6 +1,7 @@
 """Run speech enhancers over a corpus on Dask, and learn to combine them.
 
-The verbs are those of the command line. Each takes a Dask `client`, and returns an `Outcome`.
+`load` gives a model that works on arrays. The other functions work on files, and are the
+verbs of the command line. Each verb returns an `Outcome`.
 """
 
 import importlib
@@ -10,15 +11,16 @@ from dsense.errors import DsenseError, Failure
 from dsense.outcome import Outcome
 
 if TYPE_CHECKING:
-    from dsense.batch.demo import demo
-    from dsense.batch.enhance import enhance
-    from dsense.batch.extract import extract
-    from dsense.batch.inspect import inspect
-    from dsense.batch.mix import mix
-    from dsense.batch.prior import prior
-    from dsense.batch.run import run
-    from dsense.batch.score import score
-    from dsense.batch.train import train
+    from dsense.commands.demo import demo
+    from dsense.commands.enhance import enhance
+    from dsense.commands.extract import extract
+    from dsense.commands.inspect import inspect
+    from dsense.commands.mix import mix
+    from dsense.commands.prior import prior
+    from dsense.commands.run import run
+    from dsense.commands.score import score
+    from dsense.commands.train import train
+    from dsense.inference.runner import load
 
 __all__ = [
     "DsenseError",
@@ -28,6 +30,7 @@ __all__ = [
     "enhance",
     "extract",
     "inspect",
+    "load",
     "mix",
     "prior",
     "run",
@@ -37,10 +40,11 @@ __all__ = [
 
 
 def __getattr__(verb: str) -> object:
-    """Import a verb at first use: Dask, Zarr and numba take seconds, and `--help` needs none."""
+    """Import a function at first use, because Dask, Zarr and numba take seconds to import."""
     if verb not in __all__:
         raise AttributeError(f"module 'dsense' has no attribute {verb!r}")
-    return getattr(importlib.import_module(f"dsense.batch.{verb}"), verb)
+    module = "inference.runner" if verb == "load" else f"commands.{verb}"
+    return getattr(importlib.import_module(f"dsense.{module}"), verb)
 
 
 def __dir__() -> list[str]:

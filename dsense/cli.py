@@ -79,7 +79,7 @@ def main() -> None:
 
 def _command(verb: str, summary: str, *parameters: Callable, with_facts: bool = False) -> None:
     def call(as_json: bool, summary_dir: str | None, **arguments: Any) -> None:
-        from dsense.report.record import Record  # too slow to import for --help
+        from dsense.report.summary import Record  # too slow to import for --help
 
         record, given = Record(verb), {k: x for k, x in arguments.items() if x not in (None, ())}
         status, result = _carry_out(verb, given)
@@ -157,6 +157,7 @@ _command(
         type=float,
         help="Turn nothing down by more than this.  [default: no limit]",
     ),
+    click.option("--prune", is_flag=True, help="Delete earlier outputs whose input is gone."),
     _DRY_RUN,
     _COMMANDS,
     _OVERWRITE,
@@ -173,6 +174,7 @@ _command(
     click.option("--verify", is_flag=True, help="Read every cell, and recompute the damaged."),
     _DRY_RUN,
     _COMMANDS,
+    _OVERWRITE,
 )
 _command(
     "train",
@@ -182,6 +184,7 @@ _command(
     click.option("--pipeline", metavar="NAME|PATH", help="[default: the one that filled STORE]"),
     _SPEECH,
     _COMMANDS,
+    _OVERWRITE,
     with_facts=True,
 )
 _command(
@@ -247,6 +250,7 @@ _command(
     click.option("--passes", type=int, help="Of EM.  [default: 30]"),
     _SEED,
     _COMMANDS,
+    _OVERWRITE,
 )
 _command(
     "inspect",

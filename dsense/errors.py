@@ -2,6 +2,7 @@
 
 import errno
 from dataclasses import dataclass
+from importlib.util import find_spec
 
 
 class DsenseError(Exception):
@@ -10,6 +11,10 @@ class DsenseError(Exception):
 
 class AudioError(DsenseError):
     """One recording cannot be used; the rest of a corpus can."""
+
+
+class ArrayError(DsenseError, ValueError, TypeError):
+    """An array is not audio as dsense takes it."""
 
 
 class MemberError(DsenseError):
@@ -36,3 +41,12 @@ class Failure:
 def is_fatal(error: BaseException) -> bool:
     """Whether every other item would fail too."""
     return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+
+
+def how_to_install(extra: str) -> str:
+    return f'install the extra, on the workers too: pip install "dsense[{extra}]"'
+
+
+def require_extra(purpose: str, extra: str, *packages: str) -> None:
+    if missing := [each for each in packages if not find_spec(each)]:
+        raise DsenseError(f"{purpose} needs {missing[0]}, so {how_to_install(extra)}")

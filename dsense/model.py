@@ -4,20 +4,27 @@ import hashlib
 import io
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from dsense.dsp.gmm import Gmm
 from dsense.errors import DsenseError
-from dsense.pipeline import Pipeline
-from dsense.places import PathLike, as_path, remove
+from dsense.fs.content import (
+    MODEL_DESCRIPTION,
+    UNREADABLE,
+    encoded,
+    read_arrays,
+    versions,
+)
+from dsense.fs.paths import PathLike, as_path
+from dsense.pipeline import DEFAULT_PIPELINE, Pipeline
 from dsense.settings import unknown
-from dsense.speech_prior import Mixture
 from dsense.stackers.base import Arrays
-from dsense.storage import MODEL_DESCRIPTION, UNREADABLE, read_arrays, write_bytes, write_text
+from dsense.synthesis import Masking
 
 FORMAT_VERSION = 1
 DEFAULT_MODEL = "fast"
@@ -27,43 +34,87 @@ _BUNDLED = Path(__file__).parent / "data" / "models"
 
 @dataclass(frozen=True)
 class Model:
-    """`training` holds JSON facts on how the stacker's `arrays` were learned. `speech` is for a
-    synthesis that reconstructs."""
+    """A pipeline, and the `arrays` that its stacker learned. With none, only its members can run.
+
+    `training` has JSON facts on how they were learned. `speech` is the GMM of a synthesis that
+    reconstructs. `member_versions` are those that a saved model was trained with.
+    """
 
     pipeline: Pipeline
-    arrays: Arrays
-    training: Mapping[str, Any]
-    speech: Mixture | None = None
+    arrays: Arrays | None = None
+    training: Mapping[str, Any] = field(default_factory=dict)
+    speech: Gmm | None = None
+    member_versions: Mapping[str, int] = field(default_factory=dict)
 
-    def recipe(self) -> dict[str, Any]:
+    @classmethod
+    def ready(
+        cls, model: PathLike | None, enhancer: str | None, pipeline: PathLike | Pipeline | None
+    ) -> tuple["Model", list[str]]:
+        """A saved `model` or one `enhancer`, checked that it can run, and notes for the user.
+
+        `pipeline` declares the outside members that either one names.
+        """
+        if model is not None and enhancer is not None:
+            raise DsenseError("Give a model or an enhancer, not both.")
+        if enhancer is not None:
+            saved = ready = cls(Pipeline.load(pipeline or DEFAULT_PIPELINE).with_only(enhancer))
+        elif pipeline is None:
+            saved = ready = cls.load(model)
+        elif model is None:
+            raise DsenseError("A pipeline alone cannot enhance. Also give a model or an enhancer.")
+        else:
+            saved = cls.load(model)
+            ready = saved.with_outside_members_of(declared := Pipeline.load(pipeline))
+            saved.pipeline.require_use_for(declared)
+        for name, version in saved.member_versions.items():
+            if (today := saved.pipeline.enhancers[name].version) != version:
+                raise DsenseError(
+                    f"{model}: it was trained on version {version} of the member {name}, but this "
+                    f"dsense has version {today}, whose output differs. Train the model again."
+                )
+        ready.pipeline.check()
+        then, now = saved.pipeline.recipes(), ready.pipeline.recipes()
+        changed = (name for name in now if now[name] != then[name])
+        return ready, [f"The member {x} has changed since the model was trained." for x in changed]
+
+    def recipe(self) -> Any:
         """All but the audio that the model's output depends on, as JSON values."""
-        arrays = {
-            name: hashlib.sha256(array.tobytes()).hexdigest()
-            for name, array in self._all_arrays().items()
-        }
-        tables, members = self.pipeline.tables(), list(self.pipeline.recipes().values())
+        pipeline = self.pipeline
+        if self.arrays is None:
+            return [pipeline.stft.model_dump(), pipeline.recipes()]
+        arrays = {k: hashlib.sha256(x.tobytes()).hexdigest() for k, x in self._all_arrays().items()}
+        tables, members = pipeline.tables(), list(pipeline.recipes().values())
         recipe = {**tables["stacker"], "stft": tables["stft"], "members": members, "arrays": arrays}
-        return recipe | ({"synthesis": tables["synthesis"]} if self.speech else {})
+        if newer := versions(
+            stacker=pipeline.stacker.version, synthesis=pipeline.synthesis.version
+        ):
+            recipe["versions"] = newer
+        is_masking = type(pipeline.synthesis) is Masking
+        return recipe if is_masking else recipe | {"synthesis": tables["synthesis"]}
 
     def _all_arrays(self) -> Arrays:
         speech = vars(self.speech) if self.speech else {}
-        return {**self.arrays, **{_SPEECH + name: array for name, array in speech.items()}}
+        return {**(self.arrays or {}), **{_SPEECH + name: array for name, array in speech.items()}}
 
     def with_outside_members_of(self, declared: Pipeline) -> "Model":
         return replace(self, pipeline=self.pipeline.with_outside_members_of(declared))
 
-    def save(self, folder: Path) -> None:
-        """Files are named by their content and listed last, so a crash leaves the older model."""
-        older = _listed_files(folder)
-        archive = io.BytesIO()
+    def files(self) -> dict[str, bytes]:
+        """The content of the model's folder, in the order to write it.
+
+        Files are named by their content and listed last, so a crash leaves the older model.
+        """
+        files, tables, archive = dict[str, bytes](), self.pipeline.tables(), io.BytesIO()
+
+        def keep(stem: str, suffix: str, content: bytes) -> str:
+            files[name := f"{stem}-{hashlib.sha256(content).hexdigest()[:12]}{suffix}"] = content
+            return name
+
         np.savez(archive, allow_pickle=False, **self._all_arrays())
-        arrays = _keep(folder, "arrays.npz", archive.getvalue())
-        tables, files = self.pipeline.tables(), {arrays}
+        arrays = keep("arrays", ".npz", archive.getvalue())
         for name, enhancer in self.pipeline.enhancers.items():
             for key, path in enhancer.files().items():
-                copy = _keep(folder, f"{key}{path.suffix}", path.read_bytes())
-                tables["enhancers"][name][key] = copy
-                files.add(copy)
+                tables["enhancers"][name][key] = keep(key, path.suffix, path.read_bytes())
         description = {
             "format": "dsense-model",
             "format_version": FORMAT_VERSION,
@@ -74,9 +125,7 @@ class Model:
             "files": sorted(files),
             "training": self.training,
         }
-        write_text(folder / MODEL_DESCRIPTION, json.dumps(description, indent=2) + "\n")
-        for name in older - files:
-            remove(folder / name)
+        return files | {MODEL_DESCRIPTION: encoded(json.dumps(description, indent=2) + "\n")}
 
     @classmethod
     def load(cls, name_or_path: PathLike | None = None) -> "Model":
@@ -97,21 +146,13 @@ class Model:
             speech = _take_speech(arrays, pipeline)
             if not pipeline.stacker.accepts(arrays, pipeline.stft, len(members)):
                 raise ValueError("its arrays do not fit its settings")
-            return cls(pipeline, arrays, description["training"], speech)
+            return cls(
+                pipeline, arrays, description["training"], speech, dict(description["members"])
+            )
         except UNREADABLE as error:
             raise DsenseError(
                 f"{folder}: the model is damaged ({error}). Copy or train it again."
             ) from None
-
-
-def check_destination(folder: Path) -> None:
-    """Refuse, before any training, a place that holds something other than a model."""
-    if (folder / MODEL_DESCRIPTION).exists():
-        _describe(folder)
-        return
-    ours = (".", "arrays-")  # what an interrupted save leaves
-    if folder.is_file() or any(not path.name.startswith(ours) for path in folder.glob("*")):
-        raise DsenseError(f"{folder}: exists and is not a model. Choose a new or empty folder.")
 
 
 def bundled(name: str) -> Path:
@@ -133,38 +174,31 @@ def _find(name_or_path: PathLike) -> Path:
 
 
 def _describe(folder: Path) -> dict[str, Any]:
-    try:
-        description = json.loads((folder / MODEL_DESCRIPTION).read_text(encoding="utf-8"))
-        if description["format"] != "dsense-model":
-            raise ValueError
-        newer = description["format_version"] > FORMAT_VERSION
-    except (OSError, KeyError, TypeError, ValueError):
+    if not (path := folder / MODEL_DESCRIPTION).is_file():
         raise DsenseError(
-            f"{folder}: not a model; it has no {MODEL_DESCRIPTION} of dsense's. "
-            f"Give a folder that `dsense train` wrote, or a new one to train into."
+            f"{folder}: not a model; it has no {MODEL_DESCRIPTION}. "
+            f"Give a folder that `dsense train` wrote."
+        )
+    try:
+        description = json.loads(path.read_text(encoding="utf-8"))
+        if description["format"] != "dsense-model":
+            raise ValueError("its format is not dsense-model")
+        if description["format_version"] > FORMAT_VERSION:
+            raise DsenseError(
+                f"{folder}: this model was written by a newer dsense. Upgrade dsense."
+            )
+    except UNREADABLE as error:
+        raise DsenseError(
+            f"{path}: damaged, or not a model of dsense's ({error}). Copy or train it again."
         ) from None
-    if newer:
-        raise DsenseError(f"{folder}: this model was written by a newer dsense. Upgrade dsense.")
     return description
 
 
-def _take_speech(arrays: dict[str, NDArray], pipeline: Pipeline) -> Mixture | None:
+def _take_speech(arrays: dict[str, NDArray], pipeline: Pipeline) -> Gmm | None:
     if not (synthesis := pipeline.reconstruction):
         return None
-    speech = Mixture(*(arrays.pop(_SPEECH + each.name) for each in fields(Mixture)))
+    speech = Gmm(*(arrays.pop(_SPEECH + each.name) for each in fields(Gmm)))
     shape = (synthesis.components, len(pipeline.stft.frequencies_hz))
     if [each.shape for each in vars(speech).values()] != [shape[:1], shape, shape]:
         raise ValueError("its mixture does not fit its settings")
     return speech
-
-
-def _listed_files(folder: Path) -> set[str]:
-    listed = _describe(folder).get("files", []) if (folder / MODEL_DESCRIPTION).exists() else []
-    return {path.name for path in folder.glob("*") if path.name in listed}
-
-
-def _keep(folder: Path, name: str, content: bytes) -> str:
-    path = folder / name
-    path = path.with_stem(f"{path.stem}-{hashlib.sha256(content).hexdigest()[:12]}")
-    write_bytes(path, content)
-    return path.name

@@ -47,3 +47,9 @@ def failures_note(path: Path | None) -> list[str]:
     return (
         [f"{path} lists what failed and why. Give it as INPUT to try those again."] if path else []
     )
+
+
+NOISY, AVERAGE, STACKER, ORACLE = "noisy", "average", "stacker", "oracle"
+RATIO_ORACLE = "ratio-oracle"
+CLEAN = ""
+"""Stands for the reference among a recording's signals. No system can have this name."""

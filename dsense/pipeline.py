@@ -8,15 +8,16 @@ from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 from dsense.audio.blocks import BLOCK_SECONDS
+from dsense.dsp.stft import Stft
 from dsense.enhancers import Enhancer, declarations
 from dsense.enhancers.outside import Absent
 from dsense.errors import DsenseError
-from dsense.places import PathLike
+from dsense.fs.paths import PathLike
+from dsense.outcome import AVERAGE, NOISY, ORACLE, RATIO_ORACLE, STACKER
+from dsense.plugins import Registry
 from dsense.settings import ANY_CASE, Settings, unknown
 from dsense.stackers import STACKERS, Stacker
-from dsense.stft import Stft
 from dsense.synthesis import SYNTHESES, Masking, Reconstruction, Synthesis
-from dsense.systems import AVERAGE, NOISY, ORACLE, RATIO_ORACLE, STACKER
 
 Declare = Callable[[str, dict[str, Any], Path, str], Enhancer]
 Part = TypeVar("Part", bound=Settings)
@@ -100,6 +101,11 @@ class Pipeline:
         """Its synthesis, if that needs a model of clean speech."""
         return self.synthesis if isinstance(self.synthesis, Reconstruction) else None
 
+    @property
+    def can_spare_a_member(self) -> bool:
+        """Whether the stacker uses members, and would still have one if another were left out."""
+        return len(self.enhancers) > 1 and self.stacker.needs_members
+
     def with_only(self, name: str) -> "Pipeline":
         """This pipeline's framing with one member: its own of that name, or one at its defaults."""
         name = name.lower()
@@ -115,6 +121,15 @@ class Pipeline:
             for name, member in self.enhancers.items()
         }
         return replace(self, enhancers=members)
+
+    def require_use_for(self, declared: "Pipeline") -> None:
+        """Refuse a pipeline file that a model with this pipeline would ignore."""
+        fills_in = any(isinstance(each, Absent) for each in self.enhancers.values())
+        if not fills_in and declared.recipes() != self.recipes():
+            raise DsenseError(
+                f"The model {self.name} has its own members, so the pipeline {declared.name} would "
+                f"have no effect. Leave the pipeline out, or train a model on it with `dsense run`."
+            )
 
     def check(self) -> None:
         """Refuse, before any work, a member that cannot run."""
@@ -206,7 +221,7 @@ def _check_name(name: str, taken: Sequence[str], where: str) -> None:
         )
 
 
-def _part(kinds: Mapping[str, type[Part]], noun: str, table: object, where: str) -> Part:
+def _part(kinds: Registry[Part], noun: str, table: object, where: str) -> Part:
     """The first of the `kinds` is the default."""
     settings = _table(table, where)
     method = str(settings.pop("method", next(iter(kinds)))).lower()
@@ -215,6 +230,5 @@ def _part(kinds: Mapping[str, type[Part]], noun: str, table: object, where: str)
     return kinds[method].parse(settings, where)
 
 
-def _table_of(part: Settings, kinds: Mapping[str, type[Settings]]) -> dict[str, Any]:
-    method = next(method for method, kind in kinds.items() if kind is type(part))
-    return {"method": method, **part.model_dump(mode="json")}
+def _table_of(part: Settings, kinds: Registry) -> dict[str, Any]:
+    return {"method": kinds.name_of(type(part)), **part.model_dump(mode="json")}

@@ -7,7 +7,7 @@ from clusters import HandStarted
 from helpers import SMALL_PIPELINE, write_pairs
 
 import dsense
-from dsense.batch.cluster import Cluster
+from dsense.cluster.cluster import Cluster
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # for the peers that load ONNX Runtime themselves
 

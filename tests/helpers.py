@@ -9,6 +9,8 @@ import soundfile
 import xarray as xr
 
 import dsense
+from dsense.stats.holdout import hold_out
+from dsense.store.catalogue import Store
 
 RATE = 16_000
 CLASSICAL = ["mmse", "logmmse", "omlsa", "vts", "indirect-vts"]
@@ -102,3 +104,13 @@ def wait_until(condition, seconds=120):
     while not condition():
         assert time.monotonic() < deadline, "waited too long"
         time.sleep(0.02)
+
+
+def held_out(store):
+    """By block, whether training holds it out."""
+    blocks = Store(store).blocks
+    return hold_out([x.columns for x in blocks], [x.clean_recording for x in blocks]).is_held
+
+
+def hold_out_by(columns):
+    return hold_out(columns, [each.get("speech", "") for each in columns])

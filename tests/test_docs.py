@@ -74,7 +74,7 @@ def test_a_new_part_is_one_file_and_one_line(tmp_path, pairs):
     ):
         (file := tmp_path / code.split()[1]).write_text(code)
         index = file.with_name("__init__.py")
-        listed = re.sub(rf"(?m)^{registry}:.*$", rf"\g<0>\n{line},", index.read_text())
+        listed = re.sub(rf"(?ms)^{registry}:.*?[{{\[]$", rf"\g<0>\n{line},", index.read_text())
         index.write_text(f"from .{file.stem} import {name}\n{listed}")
     (tmp_path / "new.toml").write_text(
         '[enhancers.gate]\n[enhancers.wary]\nmethod = "gate"\nmargin_db = 9\n'

@@ -14,7 +14,7 @@ from pathlib import Path
 from race import Result
 from threadpoolctl import threadpool_limits
 
-from dsense.batch.worker_setup import keep_freed_memory
+from dsense.cluster.worker_setup import keep_freed_memory
 
 # Modules beside this one, each with `races(folder: Path) -> Iterator[Result]`.
 GROUPS = ("enhancing", "classical", "scoring", "training", "reconstructing")

@@ -19,11 +19,11 @@ from race import Result, compared, in_turns
 from threadpoolctl import threadpool_limits
 
 import dsense
-from dsense.batch.cluster import Cluster
+from dsense.cluster.cluster import Cluster
+from dsense.dsp.levels import gain_to_level
+from dsense.dsp.onnx_graph import open_session
 from dsense.enhancers import Segment
-from dsense.enhancers.alignment import gain_to_level
 from dsense.enhancers.networks import Dtln, Gtcrn, Network, UlUnas
-from dsense.onnx_session import open_session
 
 Denoiser = Callable[[NDArray], NDArray]
 
@@ -76,7 +76,7 @@ def _files_race(
 def _network_race(network: Network, paths: Sequence[Path]) -> Result:
     """Samples in to samples out. Start-up is loading the graphs."""
     ours, theirs = in_turns(
-        lambda samples: network.enhance([Segment("", 0, 0, samples)])[0],
+        lambda samples: network.enhance(Segment(samples)),
         lambda samples: _frame_by_frame(type(network))(samples),
         [soundfile.read(path, dtype="float32")[0] for path in paths],
     )

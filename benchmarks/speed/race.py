@@ -9,7 +9,7 @@ from typing import Any
 import soundfile
 from numpy.typing import NDArray
 
-from dsense.audio.resampling import resample
+from dsense.dsp.resampling import resample
 
 Work = Callable[[Any], Any]
 

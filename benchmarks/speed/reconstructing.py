@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from race import Result, compared, in_turns, read_pairs
 from scipy.special import log_ndtr, ndtr, softmax
 
+from dsense.dsp.gmm import POWER_FLOOR, Gmm, expectation, log_spectra, refine
+from dsense.dsp.stft import Stft, power
 from dsense.pipeline import Pipeline
-from dsense.speech_prior import POWER_FLOOR, Mixture, expectation, log_spectra, refine
-from dsense.stft import Stft, power
 from dsense.synthesis.reconstruction import hidden_speech
 
 FITTED_UTTERANCES, TIMED_UTTERANCES = 40, 4
@@ -20,7 +20,7 @@ NEGLIGIBLE = 1e-5  # of a frame's posterior
 TOLERANCE_DB = -60
 
 
-def plain_hidden_speech(observed: NDArray, reliability: NDArray, speech: Mixture) -> NDArray:
+def plain_hidden_speech(observed: NDArray, reliability: NDArray, speech: Gmm) -> NDArray:
     """`hidden_speech`, in magnitude. Like it, this skips the negligible components' means.
 
     A frame at a time, since (component, frequency) arrays fit in the cache and larger ones do not.
@@ -40,7 +40,7 @@ def plain_hidden_speech(observed: NDArray, reliability: NDArray, speech: Mixture
     return hidden
 
 
-def fitted_mixture(frames: NDArray, components: int) -> Mixture:
+def fitted_mixture(frames: NDArray, components: int) -> Gmm:
     seeds = np.random.default_rng(0).choice(frames, components)
     passes = refine(seeds, lambda mixture: expectation(frames, mixture))
     return next(itertools.islice(passes, EM_PASSES - 1, None))[0]

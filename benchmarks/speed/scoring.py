@@ -9,7 +9,7 @@ from mir_eval.separation import bss_eval_sources
 from numpy.typing import NDArray
 from race import Result, compared, in_turns, read_pairs
 
-from dsense.scores.distortion import sdr
+from dsense.metrics.distortion import sdr
 
 UTTERANCES = 100
 TOLERANCE_DB = 1e-3

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from race import Result, compared, in_turns, read_pairs, timed
 from sklearn.svm import LinearSVC
 
+from dsense.dsp.masks import PowerRatio, power_ratio, unpack
 from dsense.enhancers import Segment
-from dsense.masks import PowerRatio, power_ratio, unpack
 from dsense.pipeline import Pipeline
 from dsense.stackers.linear_svm import LinearSvm
 from dsense.stackers.svm_solver import Curvature, Examples, hinge, moments, solve
@@ -33,8 +33,8 @@ class Row(NamedTuple):
 
 
 def extracted(pipeline: Pipeline, noisy: NDArray, clean: NDArray) -> Row:
-    segment, analyse = Segment("", 0, 0, noisy), pipeline.stft.analyse
-    outputs = [analyse(each.enhance([segment])[0]) for each in pipeline.enhancers.values()]
+    segment, analyse = Segment(noisy), pipeline.stft.analyse
+    outputs = [analyse(each.enhance(segment)) for each in pipeline.enhancers.values()]
     spectrum = analyse(noisy)
     masks, oracle = (power_ratio(each, spectrum) for each in (np.array(outputs), analyse(clean)))
     return Row(spectrum, np.ones(len(outputs), bool), masks, oracle)

@@ -6,7 +6,7 @@ from dsense.enhancers import ENHANCERS, Segment
 
 
 def honest(samples, rate_hz):
-    return ENHANCERS["dtln"]().enhance([Segment("", 0, 0, samples)])[0]
+    return ENHANCERS["dtln"]().enhance(Segment(samples))
 
 
 def liar(samples, rate_hz):

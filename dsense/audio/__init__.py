@@ -1,1 +1,1 @@
-"""Audio files, the corpora that list them, and the blocks that they are cut into."""
+"""Decoding and encoding audio, and cutting it into blocks."""

@@ -1,28 +1,45 @@
 """Cutting long recordings into overlapping blocks, and joining what was made of them."""
 
-import functools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dsense.audio.files import AudioFile
-from dsense.audio.resampling import resample, resampled_length
+from dsense.dsp.resampling import resample, resampled_length
 
 # Whole seconds, so that a block starts on a sample at every rate. Stores depend on both.
 BLOCK_SECONDS = 60
 OVERLAP_SECONDS = 1
 
+RATES_HZ = (1_000, 384_000)
+MOST_VALUES_A_MINUTE = 1 << 28
 USUAL_LEAD_SECONDS = 3
 """Most enhancers' warm-up. It is always decoded with a block, so that one decoding serves all."""
 
 
+class Audio(Protocol):
+    """The samples of one recording, in a file or in memory."""
+
+    @property
+    def rate_hz(self) -> int: ...
+
+    @property
+    def n_samples(self) -> int: ...
+
+    @property
+    def n_channels(self) -> int: ...
+
+    def shared_read(self, start: int, stop: int) -> NDArray:
+        """Float32 (sample, channel), with a full scale of 1. Callers share it: do not change it."""
+
+
 @dataclass(frozen=True, slots=True)
 class Block:
-    """Up to 61 s of a file, starting at a whole minute."""
+    """Up to 61 s of a recording, starting at a whole minute."""
 
-    audio: AudioFile
+    audio: Audio
     index: int
 
     @property
@@ -31,40 +48,33 @@ class Block:
 
     def count_samples(self, rate_hz: int) -> int:
         start, stop = self._span()
-        return resampled_length(stop - start, self.audio.encoding.rate_hz, rate_hz)
+        return resampled_length(stop - start, self.audio.rate_hz, rate_hz)
 
     def read(self, channel: int, rate_hz: int, lead_seconds: int = 0) -> NDArray:
         """(sample,) at `rate_hz`, from `lead_seconds` before the block, if the file has them."""
         samples = self.samples(lead_seconds)[:, channel].copy()
-        return resample(samples, self.audio.encoding.rate_hz, rate_hz)
+        return resample(samples, self.audio.rate_hz, rate_hz)
 
     def samples(self, lead_seconds: int = 0) -> NDArray:
         """Likewise, but read-only (sample, channel) at the file's own rate."""
-        own_hz, (start, stop) = self.audio.encoding.rate_hz, self._span()
+        own_hz, (start, stop) = self.audio.rate_hz, self._span()
         wanted, read = (
             self.lead_within(x) * own_hz
             for x in (lead_seconds, max(lead_seconds, USUAL_LEAD_SECONDS))
         )
-        return _decoded(self.audio, start - read, stop)[read - wanted :]
+        return self.audio.shared_read(start - read, stop)[read - wanted :]
 
     def lead_within(self, lead_seconds: int) -> int:
         return min(lead_seconds, self.start_seconds)
 
     def _span(self) -> tuple[int, int]:
-        own_hz = self.audio.encoding.rate_hz
+        own_hz = self.audio.rate_hz
         stop = (self.start_seconds + BLOCK_SECONDS + OVERLAP_SECONDS) * own_hz
         return self.start_seconds * own_hz, min(stop, self.audio.n_samples)
 
 
-@functools.lru_cache(maxsize=2)  # a noisy and a clean block, each asked for by channel and by rate
-def _decoded(audio: AudioFile, start: int, stop: int) -> NDArray:
-    samples = audio.read(start, stop)
-    samples.flags.writeable = False
-    return samples
-
-
-def blocks_of(audio: AudioFile) -> list[Block]:
-    rate_hz = audio.encoding.rate_hz
+def blocks_of(audio: Audio) -> list[Block]:
+    rate_hz = audio.rate_hz
     count = -(-(audio.n_samples - OVERLAP_SECONDS * rate_hz) // (BLOCK_SECONDS * rate_hz))
     return [Block(audio, index) for index in range(max(count, 1) if audio.n_samples else 0)]
 

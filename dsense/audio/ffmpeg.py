@@ -11,19 +11,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dsense.audio.encodings import FFMPEG_FORMATS, Encoding
-from dsense.errors import AudioError
-from dsense.extras import how_to_install
-from dsense.places import is_remote
-from dsense.storage import open_remote
+from dsense.errors import AudioError, how_to_install
+from dsense.fs.content import open_remote
+from dsense.fs.paths import is_remote
 
 INSTALL = how_to_install("ffmpeg")
-Landmark = tuple[int, int]
+SeekPoint = tuple[int, int]
 """A sample, and the timestamp of the packet whose output starts with it."""
 
 # Not playlists, which would have FFmpeg open whatever files and addresses they name.
 _CONTAINERS = "aac,ac3,aiff,amr,ape,asf,au,avi,caf,eac3,flac,flv,gsm,matroska,mov,mp3,mpeg,mpegts"
 _CONTAINERS += ",nistsphere,ogg,shn,tta,w64,wav,wv"
-_LANDMARK_SECONDS = 10
+_SEEK_POINT_SECONDS = 10
 _DEPTHS = {"u8": "PCM_16", "s16": "PCM_16", "s32": "PCM_24"}
 
 
@@ -44,31 +43,31 @@ def encoding_of(path: Path) -> Encoding:
         return Encoding(frame.sample_rate, channels, next(kept, "OTHER"), subtype)
 
 
-def decode(path: Path, encoding: Encoding, landmarks: list[Landmark]) -> Iterator[NDArray]:
-    """All of a file, in float32 (sample, channel) pieces. Fills `landmarks`."""
+def decode(path: Path, encoding: Encoding, seek_points: list[SeekPoint]) -> Iterator[NDArray]:
+    """All of a file, in float32 (sample, channel) pieces. Fills `seek_points`."""
     position, latest, is_ordered = 0, -np.inf, True
     with _opened(path) as (container, stream):
         for stamp, piece in _packets(path, container, stream, encoding):
             if stamp is not None:
                 is_ordered, latest = is_ordered and stamp >= latest, stamp
-                since = position - (landmarks[-1][0] if landmarks else 0)
-                if since >= _LANDMARK_SECONDS * encoding.rate_hz and len(piece):
-                    landmarks.append((position, stamp))
+                since = position - (seek_points[-1][0] if seek_points else 0)
+                if since >= _SEEK_POINT_SECONDS * encoding.rate_hz and len(piece):
+                    seek_points.append((position, stamp))
             position += len(piece)
             yield piece
     if not is_ordered:  # streams joined end to end, in which a time is not one place
-        landmarks.clear()
+        seek_points.clear()
 
 
 def decode_from(
-    path: Path, encoding: Encoding, landmarks: Sequence[Landmark], start: int
+    path: Path, encoding: Encoding, seek_points: Sequence[SeekPoint], start: int
 ) -> Iterator[tuple[int, NDArray]]:
     """Pieces with their positions, from at or before the sample `start`.
 
-    Timestamps are too coarse to count samples by, so counting starts at a landmark. Decoding starts
-    at the one before, since a lossy codec needs the packets that came first.
+    Timestamps are too coarse to count samples by, so counting starts at a seek point. Decoding
+    starts at the one before, since a lossy codec needs the packets that came first.
     """
-    earlier = [each for each in landmarks if each[0] <= start][-2:]
+    earlier = [each for each in seek_points if each[0] <= start][-2:]
     for run_up in (earlier, []) if len(earlier) == 2 else ([],):
         position = None if run_up else 0
         with _opened(path) as (container, stream):
@@ -84,10 +83,10 @@ def decode_from(
             return
 
 
-def near(landmarks: Sequence[Landmark], start: int, stop: int) -> list[Landmark]:
+def near(seek_points: Sequence[SeekPoint], start: int, stop: int) -> list[SeekPoint]:
     """Those that `decode_from` needs for the samples from `start` to `stop`."""
-    first = max(sum(position <= start for position, _ in landmarks) - 2, 0)
-    return [each for each in landmarks[first:] if each[0] < stop]
+    first = max(sum(position <= start for position, _ in seek_points) - 2, 0)
+    return [each for each in seek_points[first:] if each[0] < stop]
 
 
 def encode(path: Path, encoding: Encoding, pieces: Iterable[NDArray]) -> None:

@@ -1,29 +1,31 @@
 """Audio files as they turn out to be once decoded, and reading stretches of them."""
 
+import functools
 import hashlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dsense.audio import ffmpeg, sndfile
+from dsense.audio.blocks import MOST_VALUES_A_MINUTE, RATES_HZ
 from dsense.audio.encodings import Encoding
 from dsense.audio.locations import Span
 from dsense.errors import AudioError
-from dsense.places import size_in, stamp
+from dsense.fs.paths import size_in, stamp
 
-_RATES_HZ = (1_000, 384_000)
-_MOST_VALUES_A_MINUTE = 1 << 28
+PROBE_VERSION = 1  # raise it whenever `probe` gives another result for the same file
 
 
 @dataclass(frozen=True, slots=True)
 class AudioFile:
     """A file, or `n_samples` of it from `first_sample`, in the channels that are `picked`.
 
-    `digest` covers those samples, not its tags. Only what FFmpeg decodes has `landmarks`.
+    `digest` covers those samples, not its tags. Only what FFmpeg decodes has `seek_points`.
     """
 
     path: Path
@@ -36,7 +38,7 @@ class AudioFile:
     first_sample: int = 0
     picked: tuple[int, ...] = ()
     file_channels: int = 0
-    landmarks: Sequence[ffmpeg.Landmark] | None = field(default=None, compare=False)
+    seek_points: Sequence[ffmpeg.SeekPoint] | None = field(default=None, compare=False)
     title: str = ""
     """What to call it in messages, where `path` is only a scratch file."""
 
@@ -44,11 +46,35 @@ class AudioFile:
         return self.title or str(self.path)
 
     @property
+    def rate_hz(self) -> int:
+        return self.encoding.rate_hz
+
+    @property
+    def n_channels(self) -> int:
+        return self.encoding.channels
+
+    @property
+    def format_key(self) -> object:
+        """JSON values for all that its enhanced copy takes from it, other than the samples."""
+        return vars(self.encoding)
+
+    def as_json(self) -> list[Any]:
+        """All but the path, for `from_json`."""
+        _, stamp, encoding, *rest = (getattr(self, each.name) for each in fields(self))
+        return [stamp, list(vars(encoding).values()), *rest]
+
+    @classmethod
+    def from_json(cls, path: Path, values: list[Any]) -> "AudioFile":
+        stamp, encoding, n_samples, content, peak, at, first, picked, *rest = values
+        measured = n_samples, content, peak, at, first, tuple(picked)
+        return cls(path, stamp, Encoding(*encoding), *measured, *rest)
+
+    @property
     def seconds(self) -> float:
         return self.n_samples / self.encoding.rate_hz
 
     @property
-    def likeness(self) -> str:
+    def fingerprint(self) -> str:
         """The same for copies of one recording, whatever their gain."""
         return f"{self.n_samples}:{self.peak_sample}"
 
@@ -75,6 +101,10 @@ class AudioFile:
             samples[filled : filled + len(piece)] = piece
             filled += len(piece)
         return samples
+
+    def shared_read(self, start: int, stop: int) -> NDArray:
+        """The same as `read`, but read-only, and decoded once for repeated calls."""
+        return _decoded(self, start, stop)
 
     def pieces(self, start: int, stop: int) -> Iterator[NDArray]:
         """The same as `read`, a little at a time."""
@@ -108,23 +138,30 @@ class AudioFile:
             first_sample=start,
             picked=span.channels,
             file_channels=len(everything),
-            landmarks=self.landmarks and ffmpeg.near(self.landmarks, start, stop),
+            seek_points=self.seek_points and ffmpeg.near(self.seek_points, start, stop),
         )
         return _measured(placed, placed.pieces(0, stop - start))
 
     def _decode_from(self, start: int) -> Iterator[tuple[int, NDArray]]:
-        if self.landmarks is None:
+        if self.seek_points is None:
             with sndfile.opened(self.path) as decoder:
                 yield from decoder.pieces_from(start)
         else:
             whole = replace(self.encoding, channels=self.file_channels or self.encoding.channels)
-            yield from ffmpeg.decode_from(self.path, whole, self.landmarks, start)
+            yield from ffmpeg.decode_from(self.path, whole, self.seek_points, start)
 
     def _shape(self) -> str:
         encoding = self.encoding
         return (
             f"{self.n_samples} samples at {encoding.rate_hz} Hz in {encoding.channels} channel(s)"
         )
+
+
+@functools.lru_cache(maxsize=2)  # a noisy and a clean block, each asked for by channel and by rate
+def _decoded(audio: AudioFile, start: int, stop: int) -> NDArray:
+    samples = audio.read(start, stop)
+    samples.flags.writeable = False
+    return samples
 
 
 def probe(path: Path) -> AudioFile:
@@ -164,16 +201,16 @@ def probe(path: Path) -> AudioFile:
 
 
 def _by_ffmpeg(path: Path, before: str, encoding: Encoding) -> AudioFile:
-    landmarks: list[ffmpeg.Landmark] = []
-    audio = AudioFile(path, before, encoding, 0, "", 0, 0, landmarks=landmarks)
-    return _measured(audio, ffmpeg.decode(path, encoding, landmarks))
+    seek_points: list[ffmpeg.SeekPoint] = []
+    audio = AudioFile(path, before, encoding, 0, "", 0, 0, seek_points=seek_points)
+    return _measured(audio, ffmpeg.decode(path, encoding, seek_points))
 
 
 def _measured(audio: AudioFile, pieces: Iterable[NDArray]) -> AudioFile:
     rate_hz, channels = audio.encoding.rate_hz, audio.encoding.channels
-    if not _RATES_HZ[0] <= rate_hz <= _RATES_HZ[1]:
+    if not RATES_HZ[0] <= rate_hz <= RATES_HZ[1]:
         raise AudioError(
-            f"{audio}: its rate, {rate_hz:,} Hz, is not from {_RATES_HZ[0]:,} to {_RATES_HZ[1]:,}. "
+            f"{audio}: its rate, {rate_hz:,} Hz, is not from {RATES_HZ[0]:,} to {RATES_HZ[1]:,}. "
             f"Convert it."
         )
     content = hashlib.sha256(f"{rate_hz} {channels}".encode())
@@ -186,10 +223,10 @@ def _measured(audio: AudioFile, pieces: Iterable[NDArray]) -> AudioFile:
             peak, peak_sample = float(highest), n_samples + int(sizes.argmax()) // channels
         content.update(piece.tobytes())
         n_samples += len(piece)
-        if min(n_samples, 60 * rate_hz) * channels > _MOST_VALUES_A_MINUTE:
+        if min(n_samples, 60 * rate_hz) * channels > MOST_VALUES_A_MINUTE:
             raise AudioError(
                 f"{audio}: {channels} channels at {rate_hz:,} Hz are over the limit of "
-                f"{_MOST_VALUES_A_MINUTE:,} values a minute. Split its channels among files."
+                f"{MOST_VALUES_A_MINUTE:,} values a minute. Split its channels among files."
             )
     digest = content.hexdigest()[:32]
     return replace(audio, n_samples=n_samples, digest=digest, peak=peak, peak_sample=peak_sample)

@@ -37,13 +37,13 @@ class Span:
 class Location:
     """A `span` of the file at `path`.
 
-    With `feeds`, it is of their channels side by side, and `path` is the manifest that lists them.
-    A feed is a file, or a shell command that prints one.
+    With `pipes`, it is of their channels side by side, and `path` is the manifest that lists them.
+    A pipe is a file, or a shell command that prints one.
     """
 
     path: Path
     span: Span | None = None
-    feeds: tuple[Path | str, ...] = ()
+    pipes: tuple[Path | str, ...] = ()
 
     @property
     def whole(self) -> "Location":
@@ -51,8 +51,8 @@ class Location:
 
     @property
     def files(self) -> list[Path]:
-        return [self.path, *(each for each in self.feeds if not isinstance(each, str))]
+        return [self.path, *(each for each in self.pipes if not isinstance(each, str))]
 
     @property
     def runs_commands(self) -> bool:
-        return any(isinstance(each, str) for each in self.feeds)
+        return any(isinstance(each, str) for each in self.pipes)

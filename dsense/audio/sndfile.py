@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 
 from dsense.audio.encodings import Encoding
 from dsense.errors import AudioError
-from dsense.places import is_remote
-from dsense.storage import guarded, open_remote
+from dsense.fs.content import guarded, open_remote
+from dsense.fs.paths import is_remote
 
 SAMPLES_AT_ONCE = 1 << 16
 _SLACK_BYTES = {"MP3": 400, "OGG": 400, "WAV": 400, "WAVEX": 400, "AIFF": 400, "FLAC": 4_096}

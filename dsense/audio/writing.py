@@ -1,16 +1,19 @@
 """Writing audio files."""
 
+import tempfile
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 import soundfile
 from numpy.typing import NDArray
 
-from dsense.audio import ffmpeg
+from dsense.audio import ffmpeg, writing
 from dsense.audio.encodings import FFMPEG_FORMATS, FLOAT_SUBTYPES, Encoding
 from dsense.audio.sndfile import SAMPLES_AT_ONCE
-from dsense.storage import guarded
+from dsense.dsp.levels import quantise
+from dsense.fs.content import guarded
 
 
 def write(path: Path, encoding: Encoding, pieces: Iterable[NDArray]) -> int:
@@ -27,9 +30,7 @@ def write(path: Path, encoding: Encoding, pieces: Iterable[NDArray]) -> int:
                 samples = piece[start : start + SAMPLES_AT_ONCE]
                 if encoding.subtype not in FLOAT_SUBTYPES:
                     clipped += int(np.count_nonzero(np.abs(samples) > 1))
-                    # libsndfile would round down, which adds an offset.
-                    steps = 2.0 ** (min(encoding.bits or 16, 24) - 1)
-                    samples = np.clip(np.rint(samples * steps), -steps, steps - 1) / steps
+                    samples = quantise(samples, encoding.bits or 16)  # libsndfile would round down
                 yield samples
             del piece  # before the next is made
 
@@ -45,3 +46,14 @@ def write(path: Path, encoding: Encoding, pieces: Iterable[NDArray]) -> int:
         for samples in fitted():
             file.write(samples)
     return clipped
+
+
+@contextmanager
+def handed_over(
+    samples: NDArray, rate_hz: int, words: Iterable[str]
+) -> Iterator[tuple[list[str], Path]]:
+    """The `words`, with a 16-bit WAV file of (sample,) for `{input}`, and its scratch folder."""
+    with tempfile.TemporaryDirectory(prefix="dsense-") as scratch:
+        audio = Path(scratch, "input.wav")
+        writing.write(audio, Encoding(rate_hz, 1, "WAV", "PCM_16"), [samples[:, None]])
+        yield [word.replace("{input}", str(audio)) for word in words], Path(scratch)

@@ -1,7 +1,7 @@
 """What an enhancer is, and the frame that the classical ones share."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dsense.audio.blocks import USUAL_LEAD_SECONDS
-from dsense.places import is_path
+from dsense.dsp.stft import Stft, power
+from dsense.fs.paths import is_path
 from dsense.settings import Settings
-from dsense.stft import Stft, power
 
 T = TypeVar("T")
 
@@ -21,11 +21,8 @@ _POWER_FLOOR = 1e-12  # of the mean cell
 
 @dataclass(frozen=True)
 class Segment:
-    """A stretch of one channel, at the enhancer's rate, `offset_seconds` into recording `id`."""
+    """What an enhancer is given: read-only float32 (sample,) `samples`, at its own rate."""
 
-    id: str
-    channel: int
-    offset_seconds: float
     samples: NDArray
     _results: dict[Hashable, Any] = field(default_factory=dict, repr=False, compare=False)
 
@@ -51,8 +48,8 @@ class Enhancer(Settings):
     def rate_hz(self) -> int: ...
 
     @abstractmethod
-    def enhance(self, segments: Sequence[Segment]) -> list[NDArray]:
-        """Map each segment's (sample,) to (sample,), keeping length, timing and scale."""
+    def enhance(self, segment: Segment) -> NDArray:
+        """Map the segment's (sample,) to (sample,), keeping length, timing and scale."""
 
     def check(self) -> None:
         """Raise `DsenseError`, before any work, if something that it needs is missing."""
@@ -90,10 +87,7 @@ class GainEnhancer(SpectralEnhancer):
         members with the same STFT share it.
         """
 
-    def enhance(self, segments: Sequence[Segment]) -> list[NDArray]:
-        return [self._enhance_one(segment) for segment in segments]
-
-    def _enhance_one(self, segment: Segment) -> NDArray:
+    def enhance(self, segment: Segment) -> NDArray:
         samples = segment.samples.astype(np.float32, copy=False)
         peak = float(max(samples.max(initial=0), -samples.min(initial=0)))
         if peak == 0:

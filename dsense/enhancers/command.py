@@ -8,11 +8,11 @@ from numpy.typing import NDArray
 from pydantic import field_validator
 
 from dsense.audio import files
-from dsense.audio.handover import handed_over
-from dsense.audio.resampling import resample
+from dsense.audio.writing import handed_over
+from dsense.dsp.resampling import resample
 from dsense.enhancers.outside import BlackBox
 from dsense.errors import AudioError, DsenseError, MemberError
-from dsense.processes import crashed, last_words, run_for
+from dsense.tasks.processes import crashed, last_words, run_for
 
 
 class Command(BlackBox):

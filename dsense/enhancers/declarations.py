@@ -11,7 +11,7 @@ from dsense.enhancers.folder import Folder
 from dsense.enhancers.function import Function
 from dsense.enhancers.outside import Absent, Outside
 from dsense.errors import DsenseError
-from dsense.places import is_path, joined
+from dsense.fs.paths import is_path, joined
 from dsense.settings import unknown
 
 ENTRY_POINT_GROUP = "dsense.enhancers"

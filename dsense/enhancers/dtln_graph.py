@@ -7,7 +7,7 @@ the file's weights go into a graph with real LSTM nodes.
 import numpy as np
 from onnx import ModelProto, numpy_helper, parser
 
-from dsense.onnx_session import in_onnx_gate_order
+from dsense.dsp.onnx_graph import in_onnx_gate_order
 
 _GRAPH = """
 <ir_version: 8, opset_import: ["" : 17]>

@@ -1,5 +1,6 @@
 """A Python function as a member."""
 
+import os
 import subprocess
 import sys
 import threading
@@ -14,7 +15,7 @@ from pydantic import Field, JsonValue
 from dsense.enhancers import function_host
 from dsense.enhancers.outside import BlackBox
 from dsense.errors import DsenseError, MemberError
-from dsense.processes import crashed, kill_tree, start, watched
+from dsense.tasks.processes import crashed, kill_tree, start, watched
 
 _MOST_HOSTS = 16
 
@@ -33,6 +34,7 @@ class _Hosts(threading.local):
 
 
 _hosts = _Hosts()
+os.register_at_fork(after_in_child=_hosts.__init__)  # type: ignore[misc]  # the pipes are the parent's
 
 
 class Function(BlackBox):

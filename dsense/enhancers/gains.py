@@ -13,8 +13,8 @@ from numpy.polynomial import Chebyshev, Polynomial
 from numpy.typing import NDArray
 from scipy.special import exp1, i0e, i1e
 
-from dsense.compiling import inline
-from dsense.elementary import ONE
+from dsense.dsp.compiling import inline
+from dsense.dsp.fast_math import ONE
 
 Curve = tuple[np.float32, ...]
 Real = Any  # a compiled scalar, in the caller's precision

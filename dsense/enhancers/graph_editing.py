@@ -5,7 +5,7 @@ from typing import Any
 import onnx
 from onnx import ModelProto, NodeProto, helper, numpy_helper
 
-from dsense.onnx_session import Graph
+from dsense.dsp.onnx_graph import Graph
 
 
 class Editor(Graph):

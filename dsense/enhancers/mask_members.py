@@ -3,7 +3,6 @@
 import functools
 import json
 from abc import abstractmethod
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -11,13 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from dsense import pitch
+from dsense.dsp import pitch
+from dsense.dsp.stft import Stft
 from dsense.enhancers.base import Segment, SpectralEnhancer
 from dsense.errors import DsenseError
-from dsense.kernel_machines.bank import Bank
-from dsense.places import PathSetting, stamp
-from dsense.stft import Stft
-from dsense.storage import MODEL_DESCRIPTION, UNREADABLE, file_digest, read_arrays
+from dsense.fs.content import MODEL_DESCRIPTION, UNREADABLE, file_digest, read_arrays
+from dsense.fs.paths import PathSetting, stamp
+from dsense.stats.kernel_bank import Bank
 
 
 class _Refiltering(SpectralEnhancer):
@@ -27,9 +26,9 @@ class _Refiltering(SpectralEnhancer):
     def mask(self, samples: NDArray) -> NDArray:
         """Map (sample,) to a (frame, frequency) amplitude gain."""
 
-    def enhance(self, segments: Sequence[Segment]) -> list[NDArray]:
-        signals, stft = (each.samples for each in segments), self.stft
-        return [stft.synthesise(stft.analyse(x) * self.mask(x), len(x)) for x in signals]
+    def enhance(self, segment: Segment) -> NDArray:
+        samples, stft = segment.samples, self.stft
+        return stft.synthesise(stft.analyse(samples) * self.mask(samples), len(samples))
 
 
 class Pitch(_Refiltering):

@@ -6,12 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from dsense.compiling import bins, recursion
+from dsense.dsp.compiling import bins, recursion
+from dsense.dsp.stft import Stft
 from dsense.enhancers import gains
 from dsense.enhancers.base import GainEnhancer, Segment
 from dsense.enhancers.gains import Curve, decision_directed, estimator_gain
 from dsense.enhancers.noise import track_noise
-from dsense.stft import Stft
 
 # The usual 10 ms hop, but frames of 40 ms, not 20: they resolve harmonics, and score higher.
 _STFT = Stft(frame_samples=640, hop_samples=160, window="sine")

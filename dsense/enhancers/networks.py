@@ -4,7 +4,7 @@ they are rewritten on load to take many."""
 import functools
 import os
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -14,10 +14,10 @@ from numpy.typing import NDArray
 from pydantic import Field, PrivateAttr
 from scipy import fft
 
-from dsense.enhancers.alignment import gain_to_level
+from dsense.dsp.levels import gain_to_level
+from dsense.dsp.stft import Stft
 from dsense.enhancers.base import Enhancer, Segment
 from dsense.enhancers.weights import FOLDER_VARIABLE, Weights
-from dsense.stft import Stft
 
 Stage = Callable[[NDArray], NDArray]
 
@@ -52,13 +52,10 @@ class Network(Enhancer):
     def check(self) -> None:
         self.fetched()
 
-    def enhance(self, segments: Sequence[Segment]) -> list[NDArray]:
+    def enhance(self, segment: Segment) -> NDArray:
         stages = [_stage(each, self._folder, self.time_axis) for each in self.weights]
-        outputs = []
-        for segment in segments:
-            gain = gain_to_level(segment.samples, self.level_dbfs)
-            outputs.append(self.stream(segment.samples * gain, *stages) / gain)
-        return outputs
+        gain = gain_to_level(segment.samples, self.level_dbfs)
+        return self.stream(segment.samples * gain, *stages) / gain
 
 
 class _SpectralNetwork(Network):
@@ -131,10 +128,10 @@ def _stage(weights: Weights, folder: str | None, time_axis: int) -> Stage:
     # Slow to import, and many pipelines have no network.
     import onnx
 
+    from dsense.dsp.onnx_graph import open_session
     from dsense.enhancers.dtln_graph import second_stage
     from dsense.enhancers.shortcuts import FRAMES_ABREAST, with_shortcuts
     from dsense.enhancers.unrolling import unroll
-    from dsense.onnx_session import open_session
 
     model = onnx.load(weights.fetch(folder))
     if weights == Dtln.weights[1]:

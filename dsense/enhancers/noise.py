@@ -5,8 +5,8 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from dsense.compiling import bins, recursion
-from dsense.elementary import ONE, decay
+from dsense.dsp.compiling import bins, recursion
+from dsense.dsp.fast_math import ONE, decay
 
 _START_SECONDS = 1.5
 _START_QUANTILE = 0.2

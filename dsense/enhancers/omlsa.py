@@ -9,12 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from dsense.compiling import inline, kernel
-from dsense.elementary import ONE, decay, log
+from dsense.dsp.compiling import inline, kernel
+from dsense.dsp.fast_math import ONE, decay, log
+from dsense.dsp.stft import Stft
 from dsense.enhancers.base import GainEnhancer, Segment
 from dsense.enhancers.gains import LOG_AMPLITUDE_CURVE, Curve, decision_directed, estimator_gain
 from dsense.enhancers.noise import starting_noise
-from dsense.stft import Stft
 
 # The biases and time constants below hold for this framing alone.
 _STFT = Stft(frame_samples=512, hop_samples=128, window="hamming")

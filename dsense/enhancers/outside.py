@@ -2,7 +2,6 @@
 
 import functools
 from abc import abstractmethod
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -11,22 +10,16 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from dsense.audio.files import probe
-from dsense.audio.resampling import resample
-from dsense.enhancers.alignment import (
-    MAX_DELAY_SECONDS,
-    SLACK_SECONDS,
-    Misalignment,
-    align,
-    calibrate,
-    gain_to_level,
-)
+from dsense.dsp.alignment import MAX_DELAY_SECONDS, SLACK_SECONDS, Correction, align, calibrate
+from dsense.dsp.levels import gain_to_level
+from dsense.dsp.resampling import resample
 from dsense.enhancers.base import Enhancer, Segment
 from dsense.errors import DsenseError, MemberError
-from dsense.storage import digest, file_digest
+from dsense.fs.content import digest, file_digest
 
 _CALIBRATION_SPEECH = Path(__file__).parent.parent / "data" / "demo" / "john" / "01.ogg"
 _SHORTEST_SECRET = 8
-_habits: dict[str, Misalignment] = {}
+_calibrations: dict[str, Correction] = {}
 
 
 class Outside(Enhancer):
@@ -82,15 +75,15 @@ class BlackBox(Outside):
     def arguments(self) -> list[str]:
         """The text that the pipeline file passes to it."""
 
-    def enhance(self, segments: Sequence[Segment]) -> list[NDArray]:
-        return [self.enhance_and_measure(segment.samples)[0] for segment in segments]
+    def enhance(self, segment: Segment) -> NDArray:
+        return self.enhance_and_measure(segment.samples)[0]
 
-    def enhance_and_measure(self, samples: NDArray) -> tuple[NDArray, Misalignment]:
+    def enhance_and_measure(self, samples: NDArray) -> tuple[NDArray, Correction]:
         if not samples.any():
-            return samples.copy(), Misalignment()
-        habit = self._habit()
-        output = self._checked_call(samples, max(habit.delay_seconds, 0))
-        return align(samples, output, self.rate_hz, habit)
+            return samples.copy(), Correction()
+        calibration = self._calibration()
+        output = self._checked_call(samples, max(calibration.delay_seconds, 0))
+        return align(samples, output, self.rate_hz, calibration)
 
     def _checked_call(self, samples: NDArray, delay_seconds: float) -> NDArray:
         # The extra audio pushes the real ending through the member's delay and its last frame.
@@ -113,18 +106,18 @@ class BlackBox(Outside):
             )
         return output / gain
 
-    def _habit(self) -> Misalignment:
+    def _calibration(self) -> Correction:
         """Measured once in each process."""
-        if self.instance_key not in _habits:
+        if self.instance_key not in _calibrations:
             speech = _calibration_speech(self.rate_hz)
             try:
                 output = self._checked_call(speech, MAX_DELAY_SECONDS)
                 if not output[-round(2 * SLACK_SECONDS * self.rate_hz) :].any():
                     raise MemberError("it dropped the ending, and left silence in its place")
-                _habits[self.instance_key] = calibrate(speech, output, self.rate_hz)
+                _calibrations[self.instance_key] = calibrate(speech, output, self.rate_hz)
             except MemberError as error:
                 raise MemberError(f"on a test sentence, {error}") from None
-        return _habits[self.instance_key]
+        return _calibrations[self.instance_key]
 
 
 class Absent(Enhancer):
@@ -147,7 +140,7 @@ class Absent(Enhancer):
             "with --pipeline."
         )
 
-    def enhance(self, segments: Sequence[Segment]) -> list[NDArray]:
+    def enhance(self, segment: Segment) -> NDArray:
         raise MemberError("only its name is known")
 
 

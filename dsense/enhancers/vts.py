@@ -12,15 +12,15 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from dsense import speech_prior
-from dsense.compiling import inline, kernel
-from dsense.elementary import ONE, log
+from dsense.dsp import gmm
+from dsense.dsp.compiling import inline, kernel
+from dsense.dsp.fast_math import ONE, log
+from dsense.dsp.gmm import Gmm, SpeechPrior
+from dsense.dsp.stft import Stft
 from dsense.enhancers.base import GainEnhancer, Segment
 from dsense.enhancers.noise import track_noise
-from dsense.places import PathSetting, stamp
-from dsense.speech_prior import Mixture, SpeechPrior
-from dsense.stft import Stft
-from dsense.storage import file_digest
+from dsense.fs.content import file_digest
+from dsense.fs.paths import PathSetting, stamp
 
 # Noise power is exponential: these are the bias and the variance of its logarithm.
 _LOG_NOISE_BIAS = -np.euler_gamma
@@ -60,8 +60,8 @@ class Vts(GainEnhancer):
             # The prior's speech has a mean cell power of 1, as the input has here. Taking the
             # noise out of that level first scored no better.
             return log_shares(
-                np.maximum(noisy_power, speech_prior.POWER_FLOOR),
-                np.maximum(noise, speech_prior.POWER_FLOOR),
+                np.maximum(noisy_power, gmm.POWER_FLOOR),
+                np.maximum(noise, gmm.POWER_FLOOR),
                 prior.mixture,
                 self.error_variance,
             )
@@ -69,7 +69,7 @@ class Vts(GainEnhancer):
         return segment.shared((log_shares, content, self.error_variance), estimate)
 
     def _loaded(self) -> tuple[SpeechPrior, str]:
-        path = self.prior or speech_prior.BUNDLED
+        path = self.prior or gmm.BUNDLED
         return _load_prior(path, stamp(path) if path.exists() else "")
 
 
@@ -89,7 +89,7 @@ def _load_prior(path: Path, _stamp: str) -> tuple[SpeechPrior, str]:
 
 
 def log_shares(
-    noisy_power: NDArray, noise_power: NDArray, speech: Mixture, error_variance: float
+    noisy_power: NDArray, noise_power: NDArray, speech: Gmm, error_variance: float
 ) -> tuple[NDArray, NDArray]:
     """Posterior means of ln(speech / noisy) and ln(noise / noisy).
 

@@ -1,11 +1,16 @@
 """The report's plots of scores and of members."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
+from dsense.evaluation.findings import Findings
+from dsense.evaluation.reliance import Reliance
+from dsense.evaluation.summary import Lines
+from dsense.metrics import COLUMNS
+from dsense.outcome import NOISY
 from dsense.report.drawing import (
     BLUE,
     GREEN,
@@ -17,11 +22,7 @@ from dsense.report.drawing import (
     png,
     writable,
 )
-from dsense.scores import COLUMNS
-from dsense.scores.findings import Findings
-from dsense.scores.groups import Group
-from dsense.scores.summary import Lines
-from dsense.systems import NOISY
+from dsense.stats.groups import Group
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -29,14 +30,6 @@ if TYPE_CHECKING:
 MOST_GROUPS, _MOST_SYSTEMS = 30, 40
 _OTHERS = (ORANGE, GREEN, "#9467bd", "#c44e52", "#8c6d31", "#d67bb8", "#1aa6b7")
 _BANDS = 20
-
-
-class Reliance(NamedTuple):
-    """(frequency,) error power, with its `whole` ensemble and `without` each member."""
-
-    frequencies_hz: NDArray
-    whole: NDArray
-    without: Mapping[str, NDArray]
 
 
 def spread(findings: Findings) -> Drawing:

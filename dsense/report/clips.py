@@ -8,30 +8,15 @@ import numpy as np
 import soundfile
 from numpy.typing import NDArray
 
-from dsense.audio.resampling import fitted, resample
+from dsense.dsp.resampling import fix_length, resample
+from dsense.dsp.stft import Stft
+from dsense.evaluation.excerpts import Excerpt
 from dsense.report.drawing import RANGE_DB, levels_db
-from dsense.stft import Stft
 
 _MOST_BYTES = 10_000_000  # and a third more in the page
 _LOWEST_RATE_HZ, _HIGHEST_RATE_HZ = 8_000, 48_000  # that every browser plays
 _PEAK = 0.9
 _FRAMES, _BINS = 500, 256  # at most, in a spectrogram
-
-
-class Sound(NamedTuple):
-    system: str
-    samples: NDArray
-    rate_hz: int
-
-
-class Excerpt(NamedTuple):
-    """Each system's (sample,), from `start_seconds` into a recording of `whole_seconds`."""
-
-    id: str
-    is_worst: bool
-    start_seconds: int
-    whole_seconds: float
-    sounds: Sequence[Sound]
 
 
 class Player(NamedTuple):
@@ -66,7 +51,7 @@ def _clip(excerpt: Excerpt) -> Clip:
     signals = [resample(each.samples, each.rate_hz, rate_hz) for each in excerpt.sounds]
     gain = _PEAK / (max(float(np.abs(each).max(initial=0)) for each in signals) or 1)
     length = max(map(len, signals))
-    signals = [fitted(each, length) * gain for each in signals]
+    signals = [fix_length(each, length) * gain for each in signals]
     stft = Stft(
         sample_rate_hz=rate_hz, frame_samples=2 * _BINS, hop_samples=_BINS // 2, window="hann"
     )

@@ -3,12 +3,12 @@
 import json
 from importlib.metadata import version
 
-from dsense.manifests.corpus import Corpus
-from dsense.outputs import OutputFolder
+from dsense.corpus.base import Corpus
+from dsense.fs.record import OutputFolder
+from dsense.fs.tables import csv_text
+from dsense.metrics import COLUMNS
 from dsense.report.mask_figures import draw_figures
 from dsense.report.page import Report, page
-from dsense.scores import COLUMNS
-from dsense.tables import csv_text
 
 SCORES, SUMMARY, PAGE = REPORT_FILES = ("scores.csv", "summary.json", "report.html")
 _FIGURES = [f"figures/figure-{number}.png" for number in range(1, 8)]
@@ -20,19 +20,17 @@ def write_reports(folder: OutputFolder, report: Report, corpus: Corpus) -> None:
     summary = {"dsense": version("dsense"), **report.outcome.as_json()}
     study = report.run and report.run.study
     with folder.writing():
-        folder.write_text(SCORES, _scores_csv(report, corpus))
-        folder.write_text(SUMMARY, json.dumps(summary, indent=2) + "\n")
+        folder.write(SCORES, _scores_csv(report, corpus))
+        folder.write(SUMMARY, json.dumps(summary, indent=2) + "\n")
         figures = draw_figures(study) if study else []
         for name, figure in zip(_FIGURES, figures, strict=False):
-            folder.write_bytes(name, figure.png)
+            folder.write(name, figure.png)
         if study:
-            folder.write_text(_MEASURES, csv_text([], study.by_condition()))
-            folder.write_text(_BANDS, csv_text([], study.by_frequency()))
+            folder.write(_MEASURES, csv_text([], study.by_condition()))
+            folder.write(_BANDS, csv_text([], study.by_frequency()))
         else:
-            inputs = corpus.files()
-            for name in STUDY_FILES:
-                folder.remove_all_but([], inputs, name)
-        folder.write_text(PAGE, page(report, figures))
+            folder.remove(STUDY_FILES)
+        folder.write(PAGE, page(report, figures))
 
 
 def _scores_csv(report: Report, corpus: Corpus) -> str:

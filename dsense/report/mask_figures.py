@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from dsense.evaluation.study import SEEN, UNSEEN, Condition, Study
+from dsense.outcome import ORACLE, STACKER
 from dsense.report.drawing import (
     BLUE,
     GREEN,
@@ -18,8 +20,6 @@ from dsense.report.drawing import (
     png,
     writable,
 )
-from dsense.scores.study import SEEN, UNSEEN, Condition, Study
-from dsense.systems import ORACLE, STACKER
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -9,18 +9,18 @@ from typing import Any, NamedTuple
 
 import jinja2
 
-from dsense.outcome import Outcome, counted
+from dsense.evaluation.findings import Findings
+from dsense.evaluation.reliance import Reliance
+from dsense.evaluation.study import Study
+from dsense.evaluation.summary import Lines, Score
+from dsense.metrics import COLUMNS
+from dsense.outcome import CLEAN, NOISY, Outcome, counted
 from dsense.report import charts
 from dsense.report.clips import Excerpt, clips_within_budget
 from dsense.report.drawing import Drawing
 from dsense.report.reproduction import Reproduction
 from dsense.report.table import gain_text
-from dsense.scores import COLUMNS
-from dsense.scores.findings import Findings
-from dsense.scores.groups import Group
-from dsense.scores.study import Study
-from dsense.scores.summary import Lines, Score
-from dsense.systems import CLEAN, NOISY
+from dsense.stats.groups import Group
 
 _MOST_LISTED, _MOST_COLUMNS, _LONGEST_TEXT = 200, 8, 600
 
@@ -32,7 +32,7 @@ class RunDetails(NamedTuple):
     pipeline: Mapping[str, Any]
     costs: Mapping[str, float]
     adds: Mapping[str, float]
-    reliance: charts.Reliance | None
+    reliance: Reliance | None
     study: Study | None
 
 

@@ -7,7 +7,7 @@ from importlib.metadata import PackageNotFoundError, version
 from typing import Any, NamedTuple
 
 from dsense import build
-from dsense.scores import Metric
+from dsense.metrics import Metric
 
 
 class Reproduction(NamedTuple):

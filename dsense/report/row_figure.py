@@ -5,10 +5,9 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import NDArray
 
+from dsense.dsp.stft import Stft
 from dsense.report.drawing import RANGE_DB, levels_db, new_figure, saved, writable
-from dsense.stft import Stft
 
-MARK = "dsense inspect"
 """In each file's metadata, so that it can be told from the user's own."""
 SUFFIXES = (".png", ".svg", ".pdf")
 
@@ -36,4 +35,4 @@ def draw(
     figure.suptitle(writable(label))
     figure.supxlabel("Time (s)", fontsize="medium")
     figure.supylabel("Frequency (kHz)", fontsize="medium")
-    return saved(figure, suffix.lower().removeprefix("."), {"Creator": MARK})
+    return saved(figure, suffix.lower().removeprefix("."), {})

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Mapping
 
-from dsense.scores import COLUMNS, Column
-from dsense.systems import NOISY
+from dsense.metrics import COLUMNS, Column
+from dsense.outcome import NOISY
 
 Line = Mapping[str, float]
 

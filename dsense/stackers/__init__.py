@@ -1,5 +1,6 @@
 """The stackers that a pipeline can name."""
 
+from dsense.plugins import Registry
 from dsense.stackers.base import Stacker
 from dsense.stackers.fusion import Fusion
 from dsense.stackers.kernel_stackers import KernelSvm, Rvm
@@ -12,18 +13,22 @@ from dsense.stackers.voting import Mean, Median, Vote
 
 __all__ = ["STACKERS", "Stacker"]
 
-STACKERS: dict[str, type[Stacker]] = {
-    "linear-svm": LinearSvm,
-    "fusion": Fusion,
-    "linear-svr": LinearSvr,
-    "patch-svm": PatchSvm,
-    "naive-bayes": NaiveBayes,
-    "decision-tree": DecisionTree,
-    "random-forest": RandomForest,
-    "rvm": Rvm,
-    "kernel-svm": KernelSvm,
-    "pitch": PitchMask,
-    "mean": Mean,
-    "median": Median,
-    "vote": Vote,
-}
+STACKERS: Registry[Stacker] = Registry(
+    "dsense.stackers",
+    Stacker,
+    {
+        "linear-svm": LinearSvm,
+        "fusion": Fusion,
+        "linear-svr": LinearSvr,
+        "patch-svm": PatchSvm,
+        "naive-bayes": NaiveBayes,
+        "decision-tree": DecisionTree,
+        "random-forest": RandomForest,
+        "rvm": Rvm,
+        "kernel-svm": KernelSvm,
+        "pitch": PitchMask,
+        "mean": Mean,
+        "median": Median,
+        "vote": Vote,
+    },
+)

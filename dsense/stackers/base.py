@@ -10,9 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import PositiveInt
 
-from dsense.masks import PowerRatio, amplitude_gain
+from dsense.dsp.masks import PowerRatio, amplitude_gain, power_ratio
+from dsense.dsp.stft import Stft
 from dsense.settings import Settings
-from dsense.stft import Stft
+from dsense.tasks.workers import Partitions, SumOver
 
 Arrays = Mapping[str, NDArray]
 Split = Literal["fit", "held", "all"]
@@ -65,30 +66,6 @@ def filled_masks(spectra: Spectra) -> PowerRatio:
     return PowerRatio(np.where(present[:, None, None], masks, masks[present].mean(axis=0)))
 
 
-class SumOver(Protocol):
-    def __call__(self, function: Callable[..., tuple], /, *args: object) -> tuple:
-        """Add up the tuples that `function(partition, *args)` gives for each partition."""
-
-
-class Parts(Protocol):
-    """Partitions made by `Stacker.partition`, wherever they are kept."""
-
-    @property
-    def sum(self) -> SumOver: ...
-
-    def __len__(self) -> int: ...
-
-    def each(
-        self, function: Callable[..., Any], turns: Sequence[tuple[int, object]], /, *args: object
-    ) -> list[Any]:
-        """For each (index, own) at once, `function(partitions[index], own, *args)`."""
-
-    def on_all(
-        self, title: str, function: Callable[..., Any], tasks: Sequence[Any], /, *args: object
-    ) -> list[Any]:
-        """For each task, `function(task, *args, *partitions)`. Every worker gets them all."""
-
-
 class Checkpoint(Protocol):
     def load(self) -> Arrays | None:
         """What an unfinished training on the same data and settings last saved."""
@@ -120,13 +97,13 @@ class TrainingData(Protocol):
     def over(self, split: Split) -> SumOver:
         """Sums over the partitions "held" out, the others to "fit" to, or "all" of them."""
 
-    def sample(self, most: int = ...) -> Parts:
+    def sample(self, most: int = ...) -> Partitions:
         """Up to `most` partitions of random rows to fit to. No other rows are read."""
 
     def scan(self, title: str, function: Callable[..., tuple], /, *args: object) -> tuple:
         """Add up `function(rows, *args)` over batches of the `Spectra` to fit to, keeping none."""
 
-    def made(self, function: Callable[..., object], /, *args: object) -> Parts:
+    def made(self, function: Callable[..., object], /, *args: object) -> Partitions:
         """One partition, `function(*args)`, made once on a worker."""
 
     def validate(self, candidate: Arrays) -> float:
@@ -150,7 +127,7 @@ class Fit:
 
 
 class Stacker(Settings):
-    """A way to learn to combine the members. Raise `version` when training changes."""
+    """A way to learn to combine the members. Raise `version` when its results change."""
 
     version: ClassVar[int]
     fuses_waveforms: ClassVar[bool] = False
@@ -168,10 +145,6 @@ class Stacker(Settings):
     @property
     def needs_members(self) -> bool:
         return True
-
-    def reliability(self, mask: PowerRatio) -> NDArray:
-        """What one of its masks says of each cell's chance of holding speech."""
-        return amplitude_gain(mask) if self.gain_is_probability else mask
 
     def located(self, folder: Path) -> Self:
         """With its paths taken from `folder`."""
@@ -193,3 +166,29 @@ class Stacker(Settings):
     @abstractmethod
     def predict(self, arrays: Arrays, spectra: Spectra) -> NDArray:
         """(frame, frequency): the complex spectrum if it `fuses_waveforms`, else a `PowerRatio`."""
+
+
+class Prediction:
+    """What a trained stacker makes of some `spectra`. All arrays are (frame, frequency)."""
+
+    def __init__(self, stacker: Stacker, arrays: Arrays, spectra: Spectra) -> None:
+        self.spectra, self._stacker = spectra, stacker
+        self._values = stacker.predict(arrays, spectra)
+
+    @property
+    def mask(self) -> PowerRatio:
+        if self._stacker.fuses_waveforms:
+            return power_ratio(self._values, self.spectra.noisy)
+        return PowerRatio(self._values)
+
+    @property
+    def spectrum(self) -> NDArray:
+        """The complex spectrum of the speech."""
+        if self._stacker.fuses_waveforms:
+            return self._values
+        return self.spectra.noisy * amplitude_gain(self.mask)
+
+    @property
+    def reliability(self) -> NDArray:
+        """The probability that speech dominates each time-frequency bin."""
+        return amplitude_gain(self.mask) if self._stacker.gain_is_probability else self.mask

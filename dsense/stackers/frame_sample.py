@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from dsense.kernel_machines.features import Features, with_context
-from dsense.masks import speech_exceeds_noise
+from dsense.dsp.features import Features, with_context
+from dsense.dsp.masks import speech_exceeds_noise
+from dsense.fs.content import digest
 from dsense.stackers.base import Spectra, filled_masks
-from dsense.storage import digest
 
 _THIRDS = 3
 

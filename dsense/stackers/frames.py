@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from dsense.masks import speech_dominates
+from dsense.dsp.masks import speech_dominates
+from dsense.dsp.stft import Stft
 from dsense.settings import ANY_CASE
 from dsense.stackers.base import Spectra, Stacker, filled_masks
-from dsense.stft import Stft
 
 
 class FrameStacker(Stacker):

@@ -11,16 +11,16 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, PositiveFloat, PositiveInt
 
+from dsense.dsp.features import Group, count_values
+from dsense.dsp.masks import PowerRatio, rounded
+from dsense.dsp.stft import Stft
 from dsense.errors import DsenseError
-from dsense.kernel_machines.bank import Bank, Design
-from dsense.kernel_machines.features import Group, count_values
-from dsense.kernel_machines.kernels import KERNELS, Kernel, kernel_matrix, median_distance
-from dsense.kernel_machines.rvm import fit_rvm
-from dsense.masks import PowerRatio, rounded
 from dsense.settings import ANY_CASE, ONE_OR_MORE
 from dsense.stackers.base import Arrays, Fit, Spectra, Stacker, TrainingData, filled_masks
 from dsense.stackers.frame_sample import FrameSample, draw_frames
-from dsense.stft import Stft
+from dsense.stats.kernel_bank import Bank, Design
+from dsense.stats.kernels import KERNELS, Kernel, kernel_matrix, median_distance
+from dsense.stats.rvm import fit_rvm
 
 _FEWEST_FRAMES, _MOST_FRAMES = 30, 20_000
 _FOLDS, _VALIDATION_FRAMES = 3, 3_000

@@ -8,13 +8,13 @@ from numpy.typing import NDArray
 from pydantic import Field
 from scipy.special import expit
 
-from dsense.masks import PowerRatio, pack, rounded, speech_dominates
+from dsense.dsp.masks import PowerRatio, pack, rounded, speech_dominates
+from dsense.dsp.stft import Stft, power
 from dsense.settings import ANY_CASE
 from dsense.stackers.base import Arrays, Spectra, SumOver
 from dsense.stackers.calibration import logistic_curves, margin_histograms
 from dsense.stackers.svm_solver import Examples, Loss, hinge, moments
 from dsense.stackers.whole_frame import WholeFrame
-from dsense.stft import Stft, power
 
 
 class LinearSvm(WholeFrame):

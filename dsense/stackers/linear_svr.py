@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from dsense.masks import PowerRatio, pack, rounded
+from dsense.dsp.masks import PowerRatio, pack, rounded
 from dsense.stackers.base import Arrays, Spectra
 from dsense.stackers.svm_solver import Examples, Loss, blocks, moments
 from dsense.stackers.whole_frame import WholeFrame

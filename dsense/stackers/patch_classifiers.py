@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import PositiveFloat
 
-from dsense.masks import PowerRatio
+from dsense.dsp.masks import PowerRatio
+from dsense.dsp.stft import Stft
 from dsense.stackers.base import Arrays, Spectra
 from dsense.stackers.per_frequency import PerFrequency
-from dsense.stft import Stft
 
 
 class _Sum(NamedTuple):

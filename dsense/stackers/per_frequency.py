@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import NonNegativeInt, PositiveInt
 
-from dsense.masks import pack, speech_dominates, unpack
+from dsense.dsp.masks import pack, speech_dominates, unpack
 from dsense.settings import ANY_CASE
 from dsense.stackers.base import Fit, Spectra, TrainingData
 from dsense.stackers.frames import FrameStacker

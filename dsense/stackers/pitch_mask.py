@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, PositiveInt
 
-from dsense.masks import PowerRatio, speech_exceeds_noise
-from dsense.pitch import Correlogram
+from dsense.dsp.masks import PowerRatio, speech_exceeds_noise
+from dsense.dsp.pitch import Correlogram
+from dsense.dsp.stft import Stft, power
 from dsense.settings import ANY_CASE, ONE_OR_MORE
 from dsense.stackers.base import Arrays, Fit, Spectra, Stacker, TrainingData
-from dsense.stft import Stft, power
 
 _Score = Annotated[float, Field(ge=-1, le=1)]
 _THRESHOLDS = np.linspace(-1, 1, 101)

@@ -17,8 +17,8 @@ import numpy as np
 import scipy  # which loads linalg only at first use
 from numpy.typing import NDArray
 
-from dsense.compiling import compiled
-from dsense.masks import unpack
+from dsense.dsp.compiling import compiled
+from dsense.dsp.masks import unpack
 from dsense.stackers.base import SumOver
 
 _FRAMES_AT_ONCE = 2_048

@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, PositiveInt
 
-from dsense.compiling import compiled
-from dsense.masks import PowerRatio
+from dsense.dsp.compiling import compiled
+from dsense.dsp.masks import PowerRatio
+from dsense.dsp.stft import Stft
 from dsense.stackers.base import Arrays, Spectra
 from dsense.stackers.per_frequency import PerFrequency
-from dsense.stft import Stft
 
 
 class _Nodes(NamedTuple):

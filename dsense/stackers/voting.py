@@ -4,9 +4,9 @@ from typing import ClassVar
 
 import numpy as np
 
-from dsense.masks import PowerRatio, rounded, speech_dominates
+from dsense.dsp.masks import PowerRatio, rounded, speech_dominates
+from dsense.dsp.stft import Stft
 from dsense.stackers.base import Arrays, Fit, Spectra, Stacker, TrainingData
-from dsense.stft import Stft
 
 
 class _Untrained(Stacker):

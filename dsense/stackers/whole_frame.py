@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, PositiveFloat
 
+from dsense.dsp.stft import Stft
 from dsense.settings import ONE_OR_MORE
 from dsense.stackers.base import Arrays, Fit, SumOver, TrainingData
 from dsense.stackers.frames import FrameStacker
 from dsense.stackers.svm_solver import Curvature, Loss, Solution, solve
-from dsense.stft import Stft
 
 # Candidates for C are only compared, which a looser fit does as well.
 _SEARCH_TOLERANCE = 1e-3

@@ -1,5 +1,7 @@
 """Creating and growing a store's Zarr arrays."""
 
+import asyncio
+import functools
 import warnings
 from pathlib import Path
 from typing import Any
@@ -7,24 +9,35 @@ from typing import Any
 import numpy as np
 import zarr
 from numpy.typing import NDArray
+from zarr.abc.buffer import Buffer
 from zarr.codecs import BloscCodec
-from zarr.storage import FsspecStore
+from zarr.storage import FsspecStore, LocalStore
 
-from dsense.places import is_remote
+from dsense.fs.content import write_bytes
+from dsense.fs.paths import is_remote
 from dsense.store import layout
 from dsense.store.description import ATTRIBUTE, LEDGER, Description
-from dsense.store.layout import VARIABLES, Record
+from dsense.store.layout import VARIABLES, LedgerEntry
 
 LEDGER_CHUNK_ROWS = 4_096
 
 
+class _SyncedStore(LocalStore):
+    """Each file is on the disk when its write returns, so the ledger never outlives its data."""
+
+    async def set(self, key: str, value: Buffer) -> None:
+        await asyncio.to_thread(write_bytes, self.root / key, value.to_bytes())
+
+
 def zarr_store(path: Path) -> Any:
     if not is_remote(path):
-        return path
+        return _SyncedStore(path)
     return FsspecStore.from_url(str(path), {"use_listings_cache": False})
 
 
-def open_array(path: Path) -> zarr.Array:
+@functools.lru_cache(maxsize=32)
+def open_array(path: Path, _opening: str) -> zarr.Array:
+    """Once for each opening of its store, after which its shape may have changed."""
     return zarr.open_array(zarr_store(path), mode="r+")
 
 
@@ -56,12 +69,12 @@ class Arrays:
         variable, stft = VARIABLES[name], description.stft
         layers = (len(description.labels[variable.axis]),) if variable.axis else ()
         one = (1,) * len(layers)
-        longest, *bins = variable.cell_shape(stft, layout.longest_row_samples(stft))
+        longest, *bins = variable.array_shape(stft, layout.longest_block_samples(stft))
         piece = -(-longest // layout.CHUNKS_PER_ROW)
         kind = {"kind": "power_ratio"} if variable.is_mask else {}
         self._fit(
             name,
-            (description.n_rows, *layers, *variable.cell_shape(stft, description.longest_samples)),
+            (description.n_rows, *layers, *variable.array_shape(stft, description.longest_samples)),
             np.dtype("float32"),
             chunks=(1, *one, piece, *bins),
             shards=(description.rows_per_shard, *one, piece * layout.CHUNKS_PER_ROW, *bins),
@@ -72,13 +85,13 @@ class Arrays:
         )
         self._fit(
             f"{LEDGER}/{name}",
-            (description.n_rows, *layers, len(Record._fields)),
+            (description.n_rows, *layers, len(LedgerEntry._fields)),
             np.dtype("uint64"),
-            chunks=(LEDGER_CHUNK_ROWS, *(16,) * len(layers), len(Record._fields)),
+            chunks=(LEDGER_CHUNK_ROWS, *(16,) * len(layers), len(LedgerEntry._fields)),
             dimension_names=(*variable.dimensions[: 1 + len(layers)], "field"),
         )
 
-    def fit_undone(self, name: str, description: Description) -> None:
+    def fit_corrections(self, name: str, description: Description) -> None:
         self._fit(
             name,
             (description.n_rows, len(description.labels["algorithm"])),
@@ -86,7 +99,7 @@ class Arrays:
             chunks=(LEDGER_CHUNK_ROWS, 16),
             fill_value=np.nan,
             dimension_names=("utterance", "algorithm"),
-            attributes={"long_name": layout.UNDONE[name]},
+            attributes={"long_name": layout.CORRECTIONS[name]},
         )
 
     def put(self, name: str, dimension: str, values: NDArray, **attributes: str) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from dsense.storage import read_cache, write_text
+from dsense.fs.content import read_cache, write_text
 from dsense.store.description import LEDGER
 
 _FILE = f"{LEDGER}/costs.json"

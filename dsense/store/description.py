@@ -7,9 +7,9 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from dsense.audio.blocks import BLOCK_SECONDS, OVERLAP_SECONDS
+from dsense.dsp.stft import Stft
 from dsense.errors import StoreError
 from dsense.pipeline import Pipeline
-from dsense.stft import Stft
 from dsense.store import layout
 
 ATTRIBUTE = "dsense"
@@ -58,7 +58,7 @@ def check_destination(path: Path, stft: Stft) -> None:
     description = describe(path)
     if description is None:
         others = (entry for entry in path.glob("*") if entry.name != LEDGER)
-        if path.is_file() or not all(entry.match("zarr.*.partial") for entry in others):
+        if path.is_file() or not all(entry.suffix == ".partial" for entry in others):
             raise StoreError(f"{path}: exists and is not a store. Choose a new or empty folder.")
     elif description.stft != stft:
         raise StoreError(

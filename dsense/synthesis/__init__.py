@@ -1,9 +1,11 @@
-"""The ways that a pipeline can turn a stacker's mask back into speech."""
+"""The ways that a pipeline can turn a stacker's prediction back into speech."""
 
-from dsense.synthesis.masking import Masking
+from dsense.plugins import Registry
+from dsense.synthesis.base import Masking, Synthesis
 from dsense.synthesis.reconstruction import Reconstruction
 
 __all__ = ["SYNTHESES", "Masking", "Reconstruction", "Synthesis"]
 
-Synthesis = Masking | Reconstruction
-SYNTHESES: dict[str, type[Synthesis]] = {"masking": Masking, "gmm": Reconstruction}
+SYNTHESES: Registry[Synthesis] = Registry(
+    "dsense.syntheses", Synthesis, {"masking": Masking, "gmm": Reconstruction}
+)

@@ -12,12 +12,14 @@ from numpy.typing import NDArray
 from pydantic import Field, PositiveInt
 from scipy.special import erfcx, softmax
 
-from dsense.compiling import inline, kernel
-from dsense.elementary import ONE, decay, log
-from dsense.levels import local_mean
-from dsense.settings import ANY_CASE, Settings
-from dsense.speech_prior import POWER_FLOOR, Mixture
-from dsense.stft import power
+from dsense.dsp.compiling import inline, kernel
+from dsense.dsp.fast_math import ONE, decay, log
+from dsense.dsp.gmm import POWER_FLOOR, Gmm
+from dsense.dsp.levels import local_mean
+from dsense.dsp.stft import power
+from dsense.settings import ANY_CASE
+from dsense.stackers.base import Prediction
+from dsense.synthesis.base import Synthesis
 
 Estimate = Literal["magnitude", "log", "unbounded"]
 
@@ -29,7 +31,7 @@ _NATS_PER_DB = np.float32(np.log(10) / 10)
 _ZERO, _HALF = np.float32(0), np.float32(0.5)
 
 
-class Reconstruction(Settings):
+class Reconstruction(Synthesis):
     """The `estimate` has the least squared error in "magnitude" or in "log" power. An "unbounded"
     one is in log power too, but learns nothing from hidden cells, which may come out louder."""
 
@@ -40,8 +42,13 @@ class Reconstruction(Settings):
     seed: int = Field(default=0, ge=0)
     estimate: Annotated[Estimate, ANY_CASE] = "magnitude"
 
+    def spectrum(self, prediction: Prediction, speech: Gmm | None) -> NDArray:
+        assert speech
+        noisy, stft = prediction.spectra.noisy, prediction.spectra.stft
+        return noisy * self.gain(noisy, prediction.reliability, speech, stft.hop_seconds)
+
     def gain(
-        self, noisy: NDArray, reliability: NDArray, speech: Mixture, hop_seconds: float
+        self, noisy: NDArray, reliability: NDArray, speech: Gmm, hop_seconds: float
     ) -> NDArray:
         """Map complex `noisy` and `reliability`, both (frame, frequency), to an amplitude gain.
 
@@ -62,7 +69,7 @@ class Reconstruction(Settings):
 
 
 def hidden_speech(
-    observed: NDArray, reliability: NDArray, speech: Mixture, estimate: Estimate
+    observed: NDArray, reliability: NDArray, speech: Gmm, estimate: Estimate
 ) -> NDArray:
     """What each cell's speech is expected to be, if it is hidden.
 

@@ -49,12 +49,12 @@ def _windows(n_frames: int, longest: int, overlap: int) -> list[slice]:
 
 
 def _network(arrays: Arrays, size: Size) -> Callable[[NDArray], NDArray]:
-    """Keeps the last one, which serves every row of a job."""
+    """Keeps the last few, since building one takes longer than a short clip does."""
     from dsense.stackers.fusion.onnx_layers import compile_network  # slow to import
 
     for known, network in _compiled[:]:
         if known is arrays:
             return network
     network = compile_network(arrays, size)
-    _compiled[:] = [(arrays, network)]
+    _compiled[:] = [(arrays, network), *_compiled[:3]]
     return network

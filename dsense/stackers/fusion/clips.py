@@ -11,11 +11,11 @@ import soxr
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from dsense.audio.mixing import rms
+from dsense.dsp.levels import rms
+from dsense.dsp.stft import Stft
 from dsense.stackers.base import Spectra
 from dsense.stackers.fusion.features import describe, grid_of
 from dsense.stackers.fusion.weights import CELLS_PER_BAND
-from dsense.stft import Stft
 
 _CLIP_SECONDS = 3
 _CLIPS_PER_BATCH = 6

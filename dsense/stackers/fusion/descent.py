@@ -9,13 +9,13 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from dsense.dsp.stft import Stft
 from dsense.stackers.base import Arrays
 from dsense.stackers.fusion.clips import Batch
 from dsense.stackers.fusion.features import complex_gain, grid_of
 from dsense.stackers.fusion.network import network
 from dsense.stackers.fusion.torch_layers import TorchLayers
 from dsense.stackers.fusion.weights import CELLS_PER_BAND, Size
-from dsense.stft import Stft
 
 _ADAM_RATE = 0.3  # of Muon's
 _NOT_HIDDEN = ("bands", "output.weight")  # Muon is for the matrices between

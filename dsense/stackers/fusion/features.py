@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dsense.stft import Stft, power
+from dsense.dsp.stft import Stft, power
 
 N_SHARED_FEATURES = 8
 N_SHARED_OUTPUTS = 4

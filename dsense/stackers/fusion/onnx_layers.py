@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from dsense.onnx_session import Graph, floats, in_onnx_gate_order, open_session
+from dsense.dsp.onnx_graph import Graph, floats, in_onnx_gate_order, open_session
 from dsense.stackers.base import Arrays
 from dsense.stackers.fusion.network import network
 from dsense.stackers.fusion.weights import (

@@ -8,14 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, PrivateAttr
 
-from dsense.places import joined
+from dsense.dsp.stft import Stft
+from dsense.fs.paths import joined
 from dsense.stackers.base import Arrays, Fit, Spectra, Stacker, TrainingData
 from dsense.stackers.fusion.applying import fuse
 from dsense.stackers.fusion.clips import Clips, error_products, trust_from
 from dsense.stackers.fusion.features import grid_of
 from dsense.stackers.fusion.training import Job, require_torch, train
 from dsense.stackers.fusion.weights import CELLS_PER_BAND, Size, inherit, initial_weights
-from dsense.stft import Stft
 
 _PARTITIONS_FOR_TRUST = 16
 

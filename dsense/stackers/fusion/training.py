@@ -14,12 +14,12 @@ from dataclasses import asdict, dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from dsense.extras import require_extra
+from dsense.dsp.stft import Stft
+from dsense.errors import require_extra
 from dsense.stackers.base import Arrays, TrainingData
 from dsense.stackers.fusion.clips import Clips
 from dsense.stackers.fusion.schedule import Schedule
 from dsense.stackers.fusion.weights import Size
-from dsense.stft import Stft
 
 STEPS_PER_ROUND = 16
 

@@ -1,1 +1,0 @@
-"""The verbs, and the only code that knows Dask."""

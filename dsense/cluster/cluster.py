@@ -1,0 +1,169 @@
+"""Mapping work over a Dask cluster, or over a small job in this process.
+
+Dask takes longer to import than a short file does to enhance, so nothing here imports it until
+workers are needed.
+"""
+
+import tempfile
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from contextvars import copy_context
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self, TypedDict
+
+from dsense import build
+from dsense.cluster import configuration
+from dsense.errors import DsenseError
+from dsense.fs.paths import remove_tree, scratch_folder
+from dsense.settings import unknown
+from dsense.tasks.workers import (
+    Item,
+    Partitions,
+    Result,
+    Workers,
+    attempt,
+)
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+_KINDS = ("local", "slurm")
+_SCRATCH = "dsense-scratch-"
+_LEAST_BYTES = 200e6
+
+
+class ClusterOptions(TypedDict, total=False):
+    """Where a verb runs: on a `client`, at a `scheduler`, or on a `cluster` that it starts, "local"
+    or "slurm". With none given: Dask's current client, else what Dask's configuration says, else
+    all the local cores."""
+
+    client: "Client | None"
+    scheduler: str | None
+    cluster: str | None
+    workers: int | None
+    memory_limit: str | None
+    progress: bool
+
+
+class Cluster(Workers):
+    """Connects at first use, so that bad arguments are refused without waiting for workers."""
+
+    def __init__(
+        self,
+        client: "Client | None" = None,
+        scheduler: str | None = None,
+        cluster: str | None = None,
+        workers: int | None = None,
+        memory_limit: str | None = None,
+        progress: bool = True,
+    ) -> None:
+        super().__init__(progress)
+        is_new = any(each is not None for each in (cluster, workers, memory_limit))
+        if (client is not None) + (scheduler is not None) + is_new > 1:
+            raise DsenseError(
+                "Give one of a client, a scheduler's address, or a new cluster's kind, workers and "
+                "memory limit."
+            )
+        if workers is not None and workers < 1:
+            raise DsenseError(f"workers must be 1 or more, not {workers}.")
+        self._memory_bytes = _bytes_in(memory_limit) if memory_limit else None
+        if client is None and scheduler is None and not is_new:
+            client = configuration.current_client()
+            scheduler = configuration.setting("scheduler-address")
+        self._given, self._scheduler, self._workers = client, scheduler, workers
+        self._kind = str(cluster or configuration.setting("dsense.cluster") or "local").lower()
+        if self._kind not in _KINDS:
+            raise DsenseError(unknown("cluster", self._kind, _KINDS))
+        self._is_ours = not (client or scheduler) and self._kind == "local"
+        self.is_chosen = is_new or not self._is_ours
+        """Whether the user said where to run."""
+        self.in_process = False
+        """While set, mapped tasks run in this process, where one that crashes ends the command."""
+        self._resources, self._scratches = ExitStack(), list[Path]()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error_type: object, *_: object) -> None:
+        with self._resources:
+            self.progress.end(finished=error_type is None)
+
+    @cached_property
+    def client(self) -> "Client":
+        from dsense.cluster import launch, preflight
+        from dsense.cluster.worker_setup import WorkerSetup
+
+        if self._given:
+            client = self._given
+        elif self._scheduler:
+            client = launch.join(self._scheduler, self._resources)
+        else:
+            client = launch.start(self._kind, self._workers, self._memory_bytes, self._resources)
+        if not self._is_ours:
+            preflight.require_a_worker(client, self.progress)
+            preflight.require_same_dsense(client)
+        client.register_plugin(WorkerSetup(self._is_ours))
+        return client
+
+    @property
+    def n_threads(self) -> int:
+        """How many tasks can run at once."""
+        return 1 if self.in_process else sum(self.client.nthreads().values())
+
+    def require_visible(self, path: Path) -> None:
+        if not self._is_ours:
+            from dsense.cluster import preflight
+
+            preflight.require_visible(self.client, path)
+
+    def scratch(self, within: Path | None) -> Path:
+        """A folder that lasts as long as the command. What a killed one left `within` goes."""
+        parent = within or Path(tempfile.gettempdir())
+        for stale in parent.glob(f"{_SCRATCH}*") if within else ():
+            if stale not in self._scratches:
+                remove_tree(stale)
+        made = scratch_folder(parent, _SCRATCH, is_private=not within)
+        self._scratches.append(folder := self._resources.enter_context(made))
+        return folder
+
+    def load(self, title: str, function: Callable[..., Any], parts: Sequence[tuple]) -> Partitions:
+        from dsense.cluster.partitions import DaskPartitions
+
+        return DaskPartitions(self.client, self.progress, []).loaded(title, function, parts)
+
+    def run(
+        self, function: Callable[..., Result], tasks: Iterable[Item], shared: Sequence[object]
+    ) -> Iterator[tuple[Item, Result | Exception, float]]:
+        if self.in_process:
+            return _here(function, tasks, shared)
+        from dsense.cluster.submitting import on_workers
+
+        return on_workers(
+            self.client, function, tasks, shared, "" if self._is_ours else build.name()
+        )
+
+
+def _here(
+    function: Callable[..., Result], tasks: Iterable[Item], shared: Sequence[object]
+) -> Iterator[tuple[Item, Result | Exception, float]]:
+    for task in tasks:
+        started = time.perf_counter()
+        # Not on the main thread, where Ctrl-C inside a C library's callback would be swallowed.
+        with ThreadPoolExecutor(1) as thread:
+            result = thread.submit(copy_context().run, attempt, function, task, *shared).result()
+        yield task, result, time.perf_counter() - started
+
+
+def _bytes_in(size: str) -> int:
+    from dask.utils import parse_bytes
+
+    try:
+        n_bytes = parse_bytes(size)
+    except ValueError:
+        raise DsenseError(f"{size!r} is not a size. Give one such as 4GB.") from None
+    if n_bytes < _LEAST_BYTES:  # Dask would restart them for ever
+        raise DsenseError(f"A worker cannot start in {n_bytes:,} bytes. Give a size such as 4GB.")
+    return n_bytes

@@ -1,0 +1,1 @@
+"""One file for each verb. A verb checks its input, runs jobs and returns an `Outcome`."""

@@ -1,0 +1,170 @@
+"""`score`: measure folders of audio, against clean speech, transcripts or nothing."""
+
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Literal, Unpack
+
+from dsense.audio.files import AudioFile
+from dsense.audio.locations import Location
+from dsense.corpus.base import SIDES, Corpus, Recording
+from dsense.corpus.folders import AudioFolder
+from dsense.corpus.inputs import read_corpus
+from dsense.corpus.pair_folders import paired
+from dsense.enhancers.folder import require_counterpart
+from dsense.errors import AudioError, DsenseError
+from dsense.evaluation.scorer import Scorer
+from dsense.evaluation.system_outputs import FileOutputs
+from dsense.fs.paths import PathLike, as_path, is_within
+from dsense.fs.record import OutputFolder
+from dsense.fs.tables import NoHeaderError
+from dsense.jobs.scoring import Evaluation, ScoreOptions
+from dsense.jobs.session import Session
+from dsense.outcome import CLEAN, NOISY, Outcome
+
+
+def score(
+    enhanced: PathLike | Sequence[PathLike],
+    *,
+    reference: PathLike | None = None,
+    input: PathLike | None = None,
+    out: PathLike | None = None,
+    overwrite: bool = False,
+    allow_commands: bool = False,
+    **options: Unpack[ScoreOptions],
+) -> Outcome:
+    """Score each folder of `enhanced` as a system, beside the untouched `input`.
+
+    `reference` is clean audio, or paired data, which has the input too. `out` gets scores.csv,
+    summary.json and report.html, and keeps the scores for the next run. `ScoreOptions` has the
+    other options: `metrics`, `asr`, `asr_command`, `language`, `by`, `require` and `clips`.
+    """
+    given = [enhanced] if isinstance(enhanced, str | os.PathLike) else enhanced
+    folders = _folders(list(dict.fromkeys(map(as_path, given))))
+    corpus = _corpus(reference, input, folders, allow_commands)
+    has_input = bool(input or reference) and any(x.noisy != x.clean for x in corpus.recordings)
+    systems = _named(folders, corpus if has_input else None)
+    folder = None if out is None else OutputFolder(as_path(out), "score", overwrite=overwrite)
+    evaluation = Evaluation(corpus, folder, options, has_input=has_input or NOISY in systems)
+    candidates = [each for each in systems if each != NOISY]
+    names = [NOISY, *candidates] if has_input or NOISY in systems else candidates
+    with Session(**evaluation.where) as session, folder.writing() if folder else nullcontext():
+        scorer = evaluation.start(session)
+        places = _places(scorer, corpus, systems, has_input)
+        session.probe((each for own in places.values() for each in own.values()), folder)
+        recordings = [x for id, own in places.items() if (x := _matched(scorer, id, own, session))]
+        scorer.measure(recordings, names)
+        failures = [*corpus.rejected, *corpus.unpaired]
+        outcome = evaluation.conclude(recordings, names, candidates or [NOISY], failures)
+        if NOISY not in names:
+            note = "To compare with the untouched audio, give it with --input."
+            outcome = replace(outcome, notes=[*outcome.notes, note])
+        paths = {"--reference": reference, "--input": input, "--out": out}
+        evaluation.report(outcome, ["score", *(x.root for x in folders)], paths, allow_commands)
+    return outcome
+
+
+def _folders(paths: Sequence[Path]) -> list[AudioFolder]:
+    if not paths:
+        raise DsenseError("Give at least one folder to score.")
+    folders = []
+    for path in paths:
+        if not path.exists():
+            raise DsenseError(f"{path}: no such file or folder. Correct the path.")
+        folders.append(AudioFolder(path.absolute()))
+        if not folders[-1].files:
+            raise DsenseError(f"{path}: no audio found in it or below it.")
+    return folders
+
+
+def _corpus(
+    reference: PathLike | None,
+    input: PathLike | None,
+    folders: Sequence[AudioFolder],
+    allow_commands: bool,
+) -> Corpus:
+    def read(given: PathLike, side: Literal["noisy", "clean"]) -> Corpus:
+        source = as_path(given)
+        within = (x for x in folders if is_within(x.root, source) and x.root.name not in SIDES)
+        outputs = {path.resolve() for each in within for path in each.files.values()}
+        skip = (lambda path: path.resolve() in outputs) if outputs else None
+        return read_corpus(source, side=side, skip=skip, allow_commands=allow_commands)
+
+    if reference is None:
+        return _in_any_of(folders) if input is None else read(input, "noisy")
+    try:
+        clean = read(reference, "clean")
+    except NoHeaderError as error:
+        with suppress(NoHeaderError):
+            if input is None:
+                return read(reference, "noisy")  # its header says that it is not clean
+        raise error
+    return clean if input is None else paired(read(input, "noisy"), clean)
+
+
+def _in_any_of(folders: Sequence[AudioFolder]) -> Corpus:
+    """Single files are one recording, whatever their names."""
+    listed = [each for each in folders if not each.root.is_file()] or folders[:1]
+    files = {id: path for each in listed for id, path in each.files.items()}
+    return Corpus(listed[0].root, [Recording(id, Location(path)) for id, path in files.items()])
+
+
+def _named(folders: Sequence[AudioFolder], untouched: Corpus | None) -> dict[str, AudioFolder]:
+    """Each is named by its folder or, where that is ambiguous, by its whole path. With no
+    `untouched` audio, one named as the input is taken for it."""
+    recordings = untouched.recordings if untouched else ()
+    inputs = {each.noisy.path.resolve() for each in recordings if each.noisy != each.clean}
+    names, systems = [each.root.resolve().name for each in folders], {}
+    for name, folder in zip(names, folders, strict=True):
+        if inputs and inputs <= {file.resolve() for file in folder.files.values()}:
+            continue  # the input is scored anyway
+        is_clear = name and names.count(name) == 1 and not (inputs and name == NOISY)
+        systems[name if is_clear else str(folder.root)] = folder
+    return systems
+
+
+def _places(
+    scorer: Scorer, corpus: Corpus, systems: Mapping[str, AudioFolder], has_input: bool
+) -> dict[str, dict[str, Location]]:
+    """By id and system. The first, which the others must match, is the reference or the input."""
+    places: dict[str, dict[str, Location]] = {}
+    for recording in corpus.recordings:
+        if corpus.has_clean and not recording.clean:
+            continue
+        own = places[recording.id] = {CLEAN: recording.clean} if recording.clean else {}
+        if has_input and recording.noisy == recording.clean:
+            cause = f"{corpus.source}: mismatched; it has no noisy file for {recording.id}. Add it."
+            scorer.give_up(recording.id, [NOISY], AudioError(cause))
+        elif has_input:
+            own[NOISY] = recording.noisy
+        for name, folder in systems.items():
+            try:
+                one_to_one = folder.root.is_file() and len(corpus.recordings) == 1
+                own[name] = Location(
+                    folder.root if one_to_one else folder.counterpart(recording.id)
+                )
+            except AudioError as error:
+                scorer.give_up(recording.id, [name], error)
+    return places
+
+
+def _matched(
+    scorer: Scorer, id: str, places: Mapping[str, Location], session: Session
+) -> FileOutputs | None:
+    """With no reference, an output may be a little longer or shorter, as other tools' often are."""
+    files: dict[str, AudioFile] = {}
+    for system, place in places.items():
+        try:
+            audio = session.audio(place)
+            if CLEAN in files:
+                audio.require_match(files[CLEAN])
+            elif NOISY in files:
+                require_counterpart(audio, files[NOISY])
+            files[system] = audio
+        except Exception as error:
+            scorer.give_up(id, places.keys() - {CLEAN} if system == CLEAN else [system], error)
+            if system == CLEAN:
+                return None
+    return FileOutputs(id, files) if files else None

@@ -1,0 +1,93 @@
+"""A folder that holds noisy/ and clean/, and perhaps a manifest that describes them."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+
+from dsense.audio.locations import Location
+from dsense.corpus.base import SIDES, Corpus, Recording
+from dsense.corpus.folders import AudioFolder, bare_id
+from dsense.corpus.spreadsheet import columns_in
+from dsense.errors import AudioError, DsenseError, Failure
+from dsense.fs.tables import NoHeaderError, Table, read_text
+
+MANIFEST_NAME = "manifest.csv"
+_EITHER_SIDE = "[NnCc][OoLl][IiEe][SsAa][YyNn]"  # far quicker than a path for every file
+
+
+def halves(source: Path) -> list[Path]:
+    folders = [
+        path for path in source.glob(_EITHER_SIDE) if path.name.lower() in SIDES and path.is_dir()
+    ]
+    found = {folder.name.lower(): folder for folder in folders}
+    return [found[side] for side in SIDES] if len(found) == len(SIDES) else []
+
+
+def read(source: Path, noisy: AudioFolder, clean: AudioFolder) -> Corpus:
+    manifest = source / MANIFEST_NAME
+    columns = _columns(manifest, noisy) if manifest.is_file() else {}
+    recordings, unpaired = [], []
+    for id, path in noisy.files.items():
+        recording = Recording(id, Location(path), None, columns.get(id, {}))
+        try:
+            recording = replace(recording, clean=Location(clean.counterpart(id)))
+        except AudioError as error:
+            unpaired.append(Failure.of(id, error))
+        recordings.append(recording)
+    used = {recording.clean.path for recording in recordings if recording.clean}
+    spare = {id: path for id, path in clean.files.items() if path not in used}
+    unpaired += [
+        Failure(id, f"{path}: mismatched; {noisy.root} has no file for it. Add it.")
+        for id, path in spare.items()
+    ]
+    return Corpus(source, recordings, [], unpaired, [manifest, *spare.values()])
+
+
+def _columns(manifest: Path, noisy: AudioFolder) -> dict[str, dict[str, str]]:
+    """By id. A row names a file by its place below noisy/, which outlasts a move, or by its id."""
+    try:
+        table = Table.parse(manifest, read_text(manifest), [("id",), ("noisy",)])
+    except NoHeaderError:  # it is some other tool's
+        return {}
+    ids, found = noisy.ids_by_name | {id: id for id in noisy.files}, dict[str, dict[str, str]]()
+    for row in table.rows:
+        path = row.cells.get("noisy", "").replace("\\", "/")
+        tails = [path[each.end() :] for each in re.finditer("(?i)(?<![^/])noisy/", path)]
+        id = next(filter(None, map(ids.get, [*tails, path, row.cells.get("id", "")])), None)
+        if id and found.setdefault(id, own := columns_in(row.cells)) != own:
+            raise DsenseError(
+                f"{manifest}, line {row.line}: a second row for {noisy.files[id]}. Remove one or, "
+                f"if they are segments, give this file in place of its folder."
+            )
+    if table.rows and noisy.files and not found:
+        raise DsenseError(
+            f"{manifest}: none of its rows names a file of {noisy.root}. Give ids such as "
+            f"{min(noisy.files)!r}, or rename it if it describes something else."
+        )
+    return found
+
+
+def paired(noisy: Corpus, clean: Corpus) -> Corpus:
+    """Under the noisy side's ids, with the columns of both. Two single files are a pair."""
+    spare = {each.id: each for each in clean.recordings if each.clean}
+    by_stem = {bare_id(id): each for id, each in spare.items()} | spare
+    recordings, unpaired = [], []
+    for each in noisy.recordings:
+        other = by_stem.get(each.id) or by_stem.get(bare_id(each.id))
+        if len(noisy.recordings) == len(clean.recordings) == 1:
+            other = clean.recordings[0]
+        if other:
+            spare.pop(other.id, None)
+            columns = {**other.columns, **each.columns}
+            recordings.append(replace(each, clean=other.clean, columns=columns))
+        else:
+            unpaired.append(_lacking(clean, each.id))
+    if not recordings:
+        raise DsenseError(f"{noisy.source} and {clean.source} have no id in common. Rename them.")
+    unpaired += (_lacking(noisy, id) for id in spare)
+    rejected, others = noisy.rejected + clean.rejected, noisy.files() + clean.files()
+    return Corpus(noisy.source, recordings, rejected, unpaired, others)
+
+
+def _lacking(corpus: Corpus, id: str) -> Failure:
+    return Failure(id, f"{corpus.source}: mismatched; it has nothing for {id}. Add it.")

@@ -1,0 +1,143 @@
+"""A `run`'s figures: measuring every model's mask on the test set, as Weiss & Ellis do."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dsense.corpus.base import Corpus
+from dsense.dsp.levels import rms
+from dsense.dsp.masks import PowerRatio, amplitude_gain, speech_exceeds_noise
+from dsense.errors import DsenseError
+from dsense.evaluation.study import SEEN, UNKNOWN, UNSEEN, Condition, Example, Study
+from dsense.inference.cache import StoredBlock
+from dsense.inference.signals import Signals
+from dsense.metrics.mask_errors import MaskErrors, magnitude_snr
+from dsense.model import Model
+from dsense.outcome import ORACLE, STACKER
+from dsense.pipeline import Figures, Pipeline
+from dsense.tasks.workers import Workers, succeeded
+
+_HIGHEST_SNR_DB = 50
+_MOST_SNRS, _COARSE_STEP_DB = 12, 5
+_EXAMPLE_SECONDS = 4
+
+Models = Mapping[str, Model]
+
+
+def check_example(pipeline: Pipeline, testing: Corpus) -> None:
+    wanted = pipeline.figures and pipeline.figures.example
+    if wanted and all(each.id != wanted for each in testing.recordings):
+        raise DsenseError(
+            f"{testing.source}: has no recording {wanted!r}, the example in [figures]. "
+            f"Give one of its ids, or leave the example out."
+        )
+
+
+def study_masks(
+    workers: Workers,
+    figures: Figures,
+    models: Models,
+    trained: Sequence[StoredBlock],
+    tested: Sequence[StoredBlock],
+) -> Study | None:
+    """None if no block has both speech and noise."""
+    met = set(map(_noise_type, trained))
+    errors: dict[Condition, dict[str, MaskErrors]] = {}
+    ranks = []
+    results = workers.map_items("Measuring masks", _measure, tested, models)
+    for block, result in succeeded(results):
+        if result:
+            snr_db, measured = result
+            kind = _noise_type(block)
+            novelty = UNKNOWN if not (kind and any(met)) else SEEN if kind in met else UNSEEN
+            _add(errors, Condition(kind, novelty, snr_db), measured)
+            is_other = block.info.recording != figures.example
+            ranks.append(((is_other, novelty, abs(snr_db), block.info.label), block))
+    if not errors:
+        return None
+    if len({each.snr_db for each in errors}) > _MOST_SNRS:
+        fine, errors = errors, {}
+        for each, measured in fine.items():
+            coarse = round(each.snr_db / _COARSE_STEP_DB) * _COARSE_STEP_DB
+            _add(errors, each._replace(snr_db=coarse), measured)
+    _, shown = min(ranks, key=lambda each: each[0])
+    drawn = {name: models[name] for name in (STACKER, figures.rival) if name}
+    examples = workers.map_tasks("Drawing an example", _example, [shown], drawn)
+    [(_, example)] = succeeded(examples)
+    training = {name: model.training for name, model in models.items()}
+    stft = models[STACKER].pipeline.stft
+    return Study(stft, errors, training, figures.classifier, figures.rival, example)
+
+
+def _noise_type(stored: StoredBlock) -> str:
+    return stored.info.columns.get("noise_type", "").lower()
+
+
+def _add(
+    totals: dict[Condition, dict[str, MaskErrors]], key: Condition, new: Mapping[str, MaskErrors]
+) -> None:
+    old = totals.get(key)
+    totals[key] = {name: old[name] + each if old else each for name, each in new.items()}
+
+
+class _Masks:
+    """By system, `soft` is the (frame, frequency) reliability, and `hard` the decision."""
+
+    def __init__(self, stored: StoredBlock, models: Models) -> None:
+        signals = Signals(models[STACKER], stored=stored)
+        self.noisy, self.clean = signals.noisy, signals.stft.analyse(signals.clean_waveform)
+        clean = signals.clean_waveform
+        self.snr_db = 20 * np.log10(rms(clean) / rms(signals.noisy_waveform - clean))
+        truth = speech_exceeds_noise(self.clean, self.noisy).astype(np.float32)
+        self._masks, self._models = {ORACLE: PowerRatio(truth)}, {ORACLE: models[STACKER], **models}
+        self.soft = {ORACLE: truth}
+        for name, model in models.items():
+            prediction = Signals(model, stored=stored).prediction
+            self._masks[name], self.soft[name] = prediction.mask, prediction.reliability
+        self.hard = {name: each > 0.5 for name, each in self.soft.items()}
+
+    def estimates(self, system: str) -> dict[str, NDArray]:
+        """(frame, frequency) spectra, by synthesis and kind of mask."""
+        model, soft, hard = self._models[system], self.soft[system], self.hard[system]
+        gains = {"refiltering_hard": hard, "refiltering_soft": amplitude_gain(self._masks[system])}
+        if model.speech and (synthesis := model.pipeline.reconstruction):
+            given = model.speech, model.pipeline.stft.hop_seconds
+            gains["gmm_hard"] = synthesis.gain(self.noisy, hard.astype(np.float32), *given)
+            is_hard = np.array_equal(hard, soft)
+            gains["gmm_soft"] = (
+                gains["gmm_hard"] if is_hard else synthesis.gain(self.noisy, soft, *given)
+            )
+        return {name: self.noisy * gain for name, gain in gains.items()}
+
+
+def _measure(stored: StoredBlock, models: Models) -> tuple[int, dict[str, MaskErrors]] | None:
+    """The block's SNR in dB, and each system's errors; None if it lacks speech or noise."""
+    block = _Masks(stored, models)
+    if abs(block.snr_db) > _HIGHEST_SNR_DB or not block.clean.any():
+        return None
+    errors = {}
+    for system in block.hard:
+        estimates = {"noisy": block.noisy, **block.estimates(system)}
+        snrs = {f"{name}_db": magnitude_snr(block.clean, each) for name, each in estimates.items()}
+        errors[system] = MaskErrors.of(
+            block.clean, block.noisy, block.hard[system], block.hard[STACKER], snrs
+        )
+    return round(block.snr_db), errors
+
+
+def _example(stored: StoredBlock, models: Models) -> Example:
+    block, shown = (
+        _Masks(stored, models),
+        slice(round(_EXAMPLE_SECONDS / models[STACKER].pipeline.stft.hop_seconds)),
+    )
+    estimates = {"noisy": block.noisy}
+    for system in models:
+        for name, spectrum in block.estimates(system).items():
+            if name.endswith("_soft"):
+                estimates[f"{system}, {name.removesuffix('_soft')}"] = spectrum
+    titled = {f"{name}: {magnitude_snr(block.clean, x):.1f} dB": x for name, x in estimates.items()}
+    spectra = {title: np.abs(x[shown]) for title, x in {"clean": block.clean, **titled}.items()}
+    return Example(
+        stored.info.label, {name: each[shown] for name, each in block.soft.items()}, spectra
+    )

@@ -1,0 +1,170 @@
+"""Keeping a second run out of a folder, but never on behalf of a dead one."""
+
+import threading
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from dsense.errors import DsenseError
+from dsense.fs.paths import (
+    file_system,
+    files_below,
+    is_remote,
+    make_folder,
+    remove,
+    remove_tree,
+    stamp,
+)
+
+LEASE_SECONDS = 40.0
+_BEATS_PER_LEASE = 8
+
+
+class _Lease:
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.until = folder, time.monotonic() + LEASE_SECONDS
+
+
+class _Held(threading.local):
+    def __init__(self) -> None:
+        self.leases: list[_Lease] = []
+
+
+_held = _Held()
+
+
+def sole_writer(folder: Path, lock: Path) -> AbstractContextManager[None]:
+    """Create `folder`, and refuse any other run that asks for the same `lock`."""
+    return (_leased if is_remote(folder) else _locked)(folder, lock)
+
+
+def exclusive(lock: Path) -> AbstractContextManager[object]:
+    """A short lock, for which other jobs in `job_folder` wait. An object store has no others."""
+    return nullcontext() if is_remote(lock) else FileLock(lock)
+
+
+@contextmanager
+def job_folder(
+    root: Path, folder: Path, lock: Path, on_start: Callable[[bool], None]
+) -> Iterator[None]:
+    """Give one job in `root` a scratch `folder` of its own, and clear away those of killed jobs.
+
+    Different jobs can share a local `root`, but not one on an object store. `on_start` is told
+    whether this is the only job, and no other starts until it returns.
+    """
+    with ExitStack() as held:
+        if is_remote(root):
+            held.enter_context(_leased(root, lock))
+            remove_tree(folder.parent)
+            on_start(True)
+        else:
+            try:
+                make_folder(folder.parent)
+                with FileLock(lock):
+                    running = [x for x in folder.parent.iterdir() if not _cleared_if_ended(x)]
+                    held.enter_context(_locked(root, folder / "lock"))
+                    on_start(not running)
+            except OSError as error:
+                raise _unwritable(root, error) from None
+        try:
+            yield
+        finally:
+            require_held()
+            with exclusive(lock):
+                remove_tree(folder)
+
+
+def _cleared_if_ended(folder: Path) -> bool:
+    with suppress(Timeout), FileLock(folder / "lock", blocking=False):
+        remove_tree(folder)
+        return True
+    return False
+
+
+def require_held() -> None:
+    """Ask before each write that another run could be hurt by."""
+    for lease in _held.leases:
+        if time.monotonic() > lease.until:
+            raise DsenseError(
+                f"{lease.folder}: this run was out of touch for so long that another may have "
+                f"taken over. Run the command again."
+            )
+
+
+@contextmanager
+def _locked(folder: Path, path: Path) -> Iterator[None]:
+    """This lock dies with the process."""
+    lock = FileLock(path, blocking=False)
+    try:
+        make_folder(path.parent)
+        lock.acquire()
+    except Timeout:
+        raise _taken(folder) from None
+    except OSError as error:
+        raise _unwritable(folder, error) from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+@contextmanager
+def _leased(folder: Path, path: Path) -> Iterator[None]:
+    """An object store has no locks. The holder keeps rewriting a numbered file in `path`; whoever
+    sees it stand still for a lease may create the next, and only one can. No clocks need agree."""
+    (system, name), finished = file_system(path), threading.Event()
+    beat_seconds, before = LEASE_SECONDS / _BEATS_PER_LEASE, files_below(path)
+    for _ in range(_BEATS_PER_LEASE if before else 0):
+        time.sleep(beat_seconds)
+        if not (now := files_below(path)):
+            before = now
+            break
+        if now != before:
+            raise _taken(folder)
+    number = 1 + max((int(each) for each in before if each.isdecimal()), default=0)
+    try:
+        system.pipe_file(f"{name}/{number}", uuid.uuid4().bytes, mode="create")
+    except FileExistsError:
+        raise _taken(folder) from None
+    except OSError as error:
+        raise _unwritable(folder, error) from None
+    for older in before:
+        remove(path / older)
+
+    lease, own = _Lease(folder), path / str(number)
+
+    def beat(last: str) -> None:
+        while not finished.wait(beat_seconds):
+            with suppress(Exception):  # the next beat may get through
+                started = time.monotonic()
+                if started > lease.until or files_below(path) != {own.name: last}:
+                    lease.until = 0  # we stalled, and may have been taken for dead
+                    return
+                system.pipe_file(f"{name}/{number}", uuid.uuid4().bytes)
+                last, lease.until = stamp(own), started + LEASE_SECONDS
+
+    (heart := threading.Thread(target=beat, args=[stamp(own)], daemon=True)).start()
+    _held.leases.append(lease)
+    try:
+        yield
+    finally:
+        _held.leases.remove(lease)
+        finished.set()
+        heart.join()
+        if time.monotonic() < lease.until:
+            remove(own)
+
+
+def _taken(folder: Path) -> DsenseError:
+    return DsenseError(
+        f"{folder}: another dsense run is writing here. Wait for it, or choose another folder."
+    )
+
+
+def _unwritable(folder: Path, error: OSError) -> DsenseError:
+    cause = error.strerror or error
+    return DsenseError(f"{folder}: cannot write here ({cause}). Choose another folder.")

@@ -1,0 +1,235 @@
+"""Local paths and fsspec URLs, handled alike.
+
+A URL becomes a `UPath`, which has `Path`'s methods and is typed as one here. Credentials are left
+to the environment and fsspec's own configuration, so no path holds any.
+"""
+
+import functools
+import os
+import re
+import shutil
+import time
+import uuid
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Annotated, Any, TypeGuard, cast
+
+from pydantic import PlainSerializer, PlainValidator
+
+from dsense.errors import DsenseError
+
+PathLike = str | os.PathLike[str]
+
+_URL = re.compile(r"(?P<protocol>[A-Za-z][\w+.-]+)://(?P<host>[^/]*)")
+_MOST_ASKED_SINGLY = 8  # a listing takes a request for each thousand files that are there
+_SECRET = re.compile(r"://[^/]*:[^/]*@|://[^/]*:[^/@]*[^/@\d][^@]*@|\?.*=")
+
+
+def as_path(given: object) -> Path:
+    if is_path(given):
+        return given
+    if not isinstance(given, str | os.PathLike):
+        raise DsenseError(
+            f"Expected a path or a URL, not {type(given).__name__}. To enhance an array, call "
+            f'dsense.load("fast").enhance(samples, rate_hz).'
+        )
+    text = os.fspath(given)
+    if not (url := _URL.match(text)):
+        if "::" in text and "://" in text:
+            raise DsenseError(
+                "chained URLs are not read. Give a plain one, such as s3://bucket/in."
+            )
+        return Path(text)
+    if _SECRET.search(text):  # and the message must not repeat it
+        raise DsenseError(
+            f"a {url['protocol']}:// URL has a password or a token in it, which would reach stores "
+            f"and logs. Give credentials through the environment or fsspec's configuration."
+        )
+    if url["protocol"] == "file":
+        return Path(text.removeprefix("file://"))
+    if isinstance(root := _root(url[0], int(time.monotonic() // 60)), str):
+        raise DsenseError(root)
+    return root / text[url.end() :].strip("/")
+
+
+def is_url(text: str) -> bool:
+    return _URL.match(text) is not None
+
+
+def is_path(value: object) -> TypeGuard[Path]:
+    return isinstance(value, Path) or type(value).__module__.startswith("upath")
+
+
+def is_remote(path: Path) -> bool:
+    return not isinstance(path, Path)
+
+
+PathSetting = Annotated[Path, PlainValidator(as_path), PlainSerializer(str)]
+
+
+def joined(base: Path, other: str | Path) -> Path:
+    """As `base / other` does for local paths: a URL or an absolute path stands alone."""
+    if is_url(text := str(other)):
+        return as_path(other)
+    if not is_remote(base):
+        return base / other
+    return Path(text) if text.startswith("/") else (base / text).resolve()
+
+
+def is_within(path: Path, folder: Path) -> bool:
+    """Whether it is below `folder`, once links are followed."""
+    return str(path.resolve()).startswith(
+        str(folder.resolve()).rstrip("/" + os.sep) + _slash(folder)
+    )
+
+
+def file_system(path: Path) -> tuple[Any, str]:
+    """A remote path's fsspec file system, and its name there."""
+    return cast(Any, path).fs, cast(Any, path).path
+
+
+def stamp(path: Path) -> str:
+    """Size, and modification time or ETag: while they hold, a file is taken to be unchanged."""
+    if is_remote(path):
+        system, name = file_system(path)
+        return _stamp_in(system.info(name))
+    return _local_stamp(path)
+
+
+def size_in(stamp: str) -> int:
+    return int(stamp.partition("@")[0] or 0)
+
+
+def stamps(paths: Iterable[Path], *, with_ctime: bool = False) -> dict[Path, str]:
+    """Of those that exist, with one listing for each remote folder that many are in.
+
+    Copying tools put a modification time back, but not a ctime.
+    """
+    found, by_folder = {}, defaultdict[Path, list[Path]](list)
+    for path in paths:
+        if is_remote(path):
+            by_folder[path.parent].append(path)
+        elif own := _local_stamp_if_any(path, with_ctime):
+            found[path] = own
+    for folder, wanted in by_folder.items():
+        entries = _listing(folder) if len(wanted) > _MOST_ASKED_SINGLY else _entries(wanted)
+        listed = {x["name"].rpartition("/")[2]: x for x in entries if x["type"] == "file"}
+        found |= {path: _stamp_in(listed[path.name]) for path in wanted if path.name in listed}
+    return found
+
+
+def files_below(folder: Path) -> dict[str, str]:
+    """Every file's stamp, by its path from `folder` with forward slashes."""
+    if is_remote(folder):
+        system, name = file_system(folder)
+        prefix, found = name.rstrip("/") + "/", system.find(name, detail=True).items()
+        return {
+            key.removeprefix(prefix): _stamp_in(x) for key, x in found if key.startswith(prefix)
+        }
+    stamped, root = {}, os.fspath(folder)
+    for top, _, names in os.walk(root):
+        for path in (f"{top}{os.sep}{name}" for name in names):
+            if found_stamp := _local_stamp_if_any(path):
+                stamped[path[len(root) + 1 :].replace(os.sep, "/")] = found_stamp
+    return stamped
+
+
+def make_folder(folder: Path) -> None:
+    """An object store has no folders, and its `mkdir` would make a bucket."""
+    if not is_remote(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+
+
+def move(path: Path, target: Path) -> None:
+    """Within one file system. `target` changes at once."""
+    make_folder(target.parent)
+    if not is_remote(path):
+        path.replace(target)
+        return
+    (system, old), (_, new) = file_system(path), file_system(target)
+    system.cp_file(old, new)
+    system.rm_file(old)
+
+
+def remove(path: Path) -> None:
+    """If it exists. A remote `unlink` would read the name as a pattern."""
+    with suppress(FileNotFoundError):
+        if is_remote(path):
+            system, name = file_system(path)
+            system.rm_file(name)
+        else:
+            path.unlink()
+
+
+def remove_tree(folder: Path) -> None:
+    if not is_remote(folder):
+        shutil.rmtree(folder, ignore_errors=True)
+        return
+    for name in files_below(folder):
+        remove(folder / name)
+
+
+@contextmanager
+def scratch_folder(parent: Path, prefix: str, *, is_private: bool = False) -> Iterator[Path]:
+    """Unlike `tempfile`'s, it may be remote, and by default is open to workers of another user."""
+    folder = parent / f"{prefix}{uuid.uuid4().hex}"
+    if not is_remote(folder):
+        folder.mkdir(mode=0o700 if is_private else 0o777)
+    try:
+        yield folder
+    finally:
+        remove_tree(folder)
+
+
+def _local_stamp(path: Path | str, with_ctime: bool = False) -> str:
+    status = os.stat(path)  # noqa: PTH116 (several times faster)
+    plain = f"{status.st_size}@{status.st_mtime_ns}"
+    return f"{plain}@{status.st_ctime_ns}" if with_ctime else plain
+
+
+def _local_stamp_if_any(path: Path | str, with_ctime: bool = False) -> str:
+    try:
+        return _local_stamp(path, with_ctime)
+    except (OSError, ValueError):
+        return ""
+
+
+def _listing(folder: Path) -> Iterator[Mapping[str, Any]]:
+    system, name = file_system(folder)
+    with suppress(FileNotFoundError):
+        yield from system.ls(name, detail=True)
+
+
+def _entries(paths: Iterable[Path]) -> Iterator[Mapping[str, Any]]:
+    for system, name in map(file_system, paths):
+        with suppress(FileNotFoundError):
+            yield system.info(name)
+
+
+def _slash(folder: Path) -> str:
+    return "/" if is_remote(folder) else os.sep
+
+
+def _stamp_in(about: Mapping[str, Any]) -> str:
+    versions = (about.get(key) for key in ("ETag", "etag", "mtime", "last_modified", "created"))
+    return f"{about['size']}@{next(filter(None, versions), '')}"
+
+
+@functools.lru_cache
+def _root(url: str, _minute: int) -> Path | str:
+    """Or why not, which is remembered too: a manifest may name it on every line."""
+    from upath import UPath  # slow to import
+
+    try:
+        # Other processes write here too, so no listing may be remembered.
+        root = UPath(f"{url}/", use_listings_cache=False)
+        with suppress(PermissionError):  # it may be open only further down
+            root.fs.ls(root.path)
+    except Exception as error:  # each file system has its own
+        return (
+            f"{url}: cannot be reached ({error}). Check its name and your credentials, and that "
+            f"fsspec's package for it is installed, such as s3fs."
+        )
+    return cast(Path, root)

@@ -1,0 +1,307 @@
+"""The record of an output folder: which job wrote which file, from which key, with what content.
+
+Every verb writes and deletes its outputs through `OutputFolder`, which keeps one rule: a job
+replaces or deletes only what that same job wrote, and what nobody has changed since.
+"""
+
+import os
+import uuid
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from functools import cached_property, partial
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+from dsense.errors import DsenseError, is_fatal
+from dsense.fs.content import digest, encoded, file_digest, written_whole
+from dsense.fs.journal import Journal
+from dsense.fs.locks import exclusive, job_folder, require_held
+from dsense.fs.paths import is_remote, is_within, move, remove, stamp, stamps
+
+T = TypeVar("T")
+STATE = ".dsense"
+_REQUESTS_AT_ONCE = 16
+
+
+class Entry(NamedTuple):
+    """A file in the record. `stamp` and `digest` describe its content.
+
+    `origin` is the path of the file or manifest that it was made from, and the digest of that
+    audio. `job` is a verb and the digests of its INPUT's paths. The first release recorded no job.
+    """
+
+    key: str
+    stamp: str
+    digest: str
+    origin: Sequence[str] = ()
+    job: Sequence[str] = ()
+
+
+class Plan(NamedTuple):
+    """The `key` and the `origin` that a file will have."""
+
+    key: str = ""
+    origin: Sequence[str] = ()
+
+
+class Draft(NamedTuple):
+    """A finished file that is not yet in its place."""
+
+    path: Path
+    entry: Entry
+
+
+def drafted(scratch: Path, plan: Plan, write: Callable[[Path], T]) -> tuple[Draft, T]:
+    """Have `write` fill a local file, which becomes a draft in the folder `scratch`."""
+    with written_whole(path := scratch / uuid.uuid4().hex) as unfinished:
+        result, content = write(unfinished), file_digest(unfinished)
+    return Draft(path, Entry(plan.key, stamp(path), content, plan.origin)), result
+
+
+class OutputFolder:
+    """A folder as one job sees it. Files are named by their path below `root`, with slashes.
+
+    A job is a `verb` and, if several such jobs may share a folder, its `input`. It never replaces
+    the files in `inputs`. With `overwrite` it may replace any others.
+
+    A file reaches the disk first, then its entry does, and then the file moves into place. The
+    entry before is kept. So after a crash at any point, the record describes what is there.
+    """
+
+    def __init__(
+        self, root: Path, verb: str, input: Path | None = None, *, overwrite: bool = False
+    ) -> None:
+        self.root, self.overwrite, self.inputs = root.absolute(), overwrite, list[Path]()
+        self.state, self.job = self.root / STATE, [verb, *_spellings(input, self.root)]
+        self.id = digest(self.job[:2])
+        self.scratch = self.state / "jobs" / self.id
+        self._journal, self._is_writing = Journal(self.state / "outputs.jsonl"), False
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Keep a second run of this job out. `scratch` exists until the block ends."""
+        if self._is_writing:
+            yield
+            return
+        with job_folder(self.root, self.scratch, self.state / "lock", self._open_journal):
+            self._is_writing = True
+            try:
+                yield
+            finally:
+                self._is_writing = False
+
+    def entry(self, name: str) -> Entry | None:
+        """The latest one, whatever has become of the file."""
+        return next(iter(self._entries(name)), None)
+
+    def names(self, where: Callable[[Entry], object], without: Container[str] = ()) -> list[str]:
+        """The files that exist, and whose latest entries meet a condition."""
+        names = (name for name in self._journal.entries if name not in without)
+        return list(self._stamps(name for name in names if where(self._entries(name)[0])))
+
+    def is_own(self, entry: Entry) -> bool:
+        """Whether this job wrote it. Any one spelling of the INPUT's path identifies the job."""
+        verb, *paths = self.job
+        return verb in entry.job[:1] and (not paths or any(x in entry.job for x in paths))
+
+    def check(self, names: Iterable[str]) -> None:
+        """Refuse, before any work, to replace an input or a file that dsense did not write."""
+        for name in self._stamps(names):
+            if _identity(path := self.root / name) in self._protected:
+                raise DsenseError(
+                    f"{path}: this is an input, and inputs are never overwritten. "
+                    f"Choose another output folder."
+                )
+            if not (self.overwrite or self.entry(name)):
+                raise self._refusal(name, "dsense did not write this file")
+
+    def require_free(self, names: Collection[str], origin: Sequence[str] = ()) -> None:
+        """Refuse, before any work, files that this job could not replace."""
+        self.check(names)
+        for name, its_stamp in self._stamps(names).items():
+            self._require_replaceable(name, its_stamp, origin)
+
+    def due(self, plans: Mapping[str, Plan]) -> tuple[set[str], dict[str, DsenseError]]:
+        """The files that must be made, and those that cannot be, because somebody changed them.
+
+        Refuses the whole job if it would replace another job's file. Call it while `writing`.
+        """
+        due, changed, renewed = set(plans), {}, []
+        for name, its_stamp in self._stamps(plans).items():
+            entry, plan = self._match(name, its_stamp), plans[name]
+            if entry and entry.key == plan.key:
+                due.remove(name)
+                if entry.stamp != its_stamp or not entry.job:  # so that it is not read again
+                    now = entry._replace(stamp=its_stamp, job=entry.job or self.job)
+                    renewed.append([name, *now])
+                continue
+            try:
+                self._require_replaceable(name, its_stamp, plan.origin)
+            except DsenseError as error:
+                if entry or not self._may_replace(self.entry(name), plan.origin):
+                    raise
+                due.remove(name)
+                changed[name] = error
+        with self._alone():
+            self._journal.add(renewed)
+        return due, changed
+
+    def adopt(self, names: Iterable[str]) -> None:
+        """Take over files that this job would write the same. Call it while `writing`."""
+        with self._alone():
+            others = ((name, x) for name in names if (x := self.entry(name)) and not self.is_own(x))
+            self._journal.add([[name, *entry._replace(job=self.job)] for name, entry in others])
+
+    def publish(self, drafts: Mapping[str, Draft]) -> dict[str, Exception]:
+        """Move the drafts into place. Returns the reason for each one that was not moved."""
+
+        def require_free(name: str) -> None:  # something may have changed since the first check
+            for its_stamp in self._stamps([name]).values():
+                self._require_replaceable(name, its_stamp, entries[name].origin, read=True)
+
+        def put(name: str) -> None:
+            move(drafts[name].path, self.root / name)
+            if (now := stamp(self.root / name)) != entries[name].stamp:  # a copy has a new ETag
+                renewed.append([name, *entries[name]._replace(stamp=now)])
+
+        entries = {name: each.entry._replace(job=self.job) for name, each in drafts.items()}
+        renewed: list[list] = []
+        with self._alone():
+            errors = self._for_each(require_free, list(drafts))
+            free = [name for name in drafts if name not in errors]
+            self._journal.add([[name, *entries[name]] for name in free])
+            errors |= self._for_each(put, free)
+            self._journal.add(renewed)
+        return errors
+
+    def write(self, name: str, content: str | bytes, origin: Sequence[str] = ()) -> None:
+        """Publish one file, or raise the reason why not."""
+        data = encoded(content) if isinstance(content, str) else content
+        with self.writing():
+            draft, _ = drafted(self.scratch, Plan("", origin), partial(Path.write_bytes, data=data))
+            for error in self.publish({name: draft}).values():
+                raise error
+
+    def remove(self, names: Iterable[str]) -> list[str]:
+        """Delete those that this job may replace, but never a file that it did not write or that
+        is now an input. Returns the names of the deleted files. Call it while `writing`."""
+        removed = []
+        with self._alone():
+            for name, its_stamp in self._stamps(names).items():
+                path, entry = self.root / name, self._match(name, its_stamp, read=True)
+                is_safe = is_within(path, self.root) and _identity(path) not in self._protected
+                if is_safe and self._may_replace(entry, ()):
+                    remove(path)
+                    removed.append(name)
+        return removed
+
+    @cached_property
+    def _protected(self) -> set[object]:
+        return set(map(_identity, self.inputs)) - {None}
+
+    def _open_journal(self, is_only_job: bool) -> None:
+        self._journal.reload()
+        if is_only_job:
+            self._journal.compact()
+
+    @contextmanager
+    def _alone(self) -> Iterator[None]:
+        """Other jobs in this folder wait until the block ends."""
+        require_held()
+        with exclusive(self.state / "lock"):
+            if not is_remote(self.root):
+                self._journal.read_new_lines()
+            yield
+
+    def _entries(self, name: str) -> list[Entry]:
+        return [Entry(*each) for each in self._journal.entries.get(name, ())]
+
+    def _stamps(self, names: Iterable[str]) -> dict[str, str]:
+        """Of the files that exist."""
+        paths = {self.root / name: name for name in names}
+        return {paths[path]: each for path, each in stamps(paths).items()}
+
+    def _match(self, name: str, its_stamp: str, *, read: bool = False) -> Entry | None:
+        """The entry that describes the file as it is now.
+
+        A local file can be edited and keep its stamp, so `read` it before it is lost.
+        """
+        entries, path = self._entries(name), self.root / name
+        if entries and entries[0].stamp == its_stamp and (is_remote(path) or not read):
+            return entries[0]
+        content = file_digest(path) if entries and path.is_file() else None
+        return next((entry for entry in entries if entry.digest == content), None)
+
+    def _may_replace(self, entry: Entry | None, origin: Sequence[str]) -> bool:
+        """Another INPUT of the same verb may also replace the output of the very same recording."""
+        if entry is None or (entry.job and entry.job[0] != self.job[0]):
+            return False
+        if self.is_own(entry) or not (entry.job or entry.origin or origin):
+            return True
+        return any(
+            ours and ours == theirs for ours, theirs in zip(origin, entry.origin, strict=False)
+        )
+
+    def _require_replaceable(
+        self, name: str, its_stamp: str, origin: Sequence[str], *, read: bool = False
+    ) -> None:
+        if self.overwrite:
+            return
+        if not (entry := self._match(name, its_stamp, read=read)):
+            raise self._refusal(name, "dsense did not write this file, or it was changed since")
+        if not self._may_replace(entry, origin):
+            verb = f" `dsense {entry.job[0]}`" if entry.job else ""
+            source = f", from {entry.origin[0]}" if entry.origin else ""
+            raise self._refusal(name, f"this is the output of another{verb} job{source}")
+
+    def _refusal(self, name: str, cause: str) -> DsenseError:
+        return DsenseError(
+            f"{self.root / name}: {cause}. Choose another output, or pass --overwrite."
+        )
+
+    def _for_each(self, action: Callable[[str], None], names: list[str]) -> dict[str, Exception]:
+        def attempt(name: str) -> Exception | None:
+            try:
+                action(name)
+            except Exception as error:
+                if is_fatal(error):
+                    raise
+                return error
+            return None
+
+        with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as threads:
+            errors = list((threads.map if is_remote(self.root) else map)(attempt, names))
+        return {name: error for name, error in zip(names, errors, strict=True) if error}
+
+
+def outputs_made_from(source: Path, root: Path) -> list[str]:
+    """The names of the files below `root` that its record says were made from within `source`."""
+    record, prefix = OutputFolder(root, "enhance", source), f"{source.resolve()}".rstrip("/") + "/"
+    return record.names(lambda x: x.origin and (record.is_own(x) or x.origin[0].startswith(prefix)))
+
+
+def _spellings(input: Path | None, root: Path) -> list[str]:
+    """A job stays the same if a link to its INPUT changes, or if INPUT and OUT move together.
+
+    The record has only digests of these paths, because people share their models' folders.
+    """
+    if input is None:
+        return []
+    paths = [str(input.resolve())]
+    if not (is_remote(input) or is_remote(root)):
+        paths.append(os.path.abspath(input))  # noqa: PTH100 (links must stay)
+        with suppress(ValueError):  # on another drive
+            paths.append(os.path.relpath(input, root))
+    return list(dict.fromkeys(map(digest, paths)))
+
+
+def _identity(path: Path) -> object:
+    """The same for every name of a file, links included."""
+    if is_remote(path):
+        return str(path)
+    try:
+        status = os.stat(path)  # noqa: PTH116 (several times faster)
+    except (OSError, ValueError):
+        return None
+    return status.st_dev, status.st_ino

@@ -1,0 +1,1 @@
+"""The runner: samples in, samples and masks out."""

@@ -1,0 +1,199 @@
+"""The runner: samples in, samples and masks out. Every verb enhances audio through this module."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+import numpy as np
+import scipy  # which loads ndimage only at first use
+from numpy.typing import NDArray
+
+from dsense.audio.arrays import AudioArray
+from dsense.audio.blocks import BLOCK_SECONDS, OVERLAP_SECONDS, join
+from dsense.dsp.alignment import Correction
+from dsense.errors import DsenseError, MemberError
+from dsense.fs.paths import PathLike
+from dsense.inference.cache import Layer
+from dsense.inference.channels import groups_of, linked
+from dsense.inference.members import channel_blocks
+from dsense.inference.signals import Signals
+from dsense.inference.top_band import restore_rate
+from dsense.model import Model
+from dsense.outcome import STACKER
+from dsense.pipeline import Pipeline
+
+if TYPE_CHECKING:
+    import xarray
+
+_SILENCE_SECONDS = 0.01
+
+
+@dataclass
+class Warnings:
+    """The `failures` of members that were left out, and the `corrections` made to the others."""
+
+    failures: list[MemberError] = field(default_factory=list)
+    corrections: list[tuple[str, Correction]] = field(default_factory=list)
+
+    def add(self, other: "Warnings") -> None:
+        self.failures += other.failures
+        self.corrections += other.corrections
+
+
+@dataclass(frozen=True, repr=False)
+class Runner:
+    """A model that is ready to run on arrays. It can be pickled, and shared between threads."""
+
+    model: Model
+
+    def __repr__(self) -> str:
+        pipeline = self.model.pipeline
+        return f"<dsense model {pipeline.name}, with the members {', '.join(pipeline.enhancers)}>"
+
+    def enhance(
+        self, samples: NDArray, rate_hz: int, *, max_attenuation_db: float | None = None
+    ) -> NDArray:
+        """Remove the noise from one recording. The result is what `dsense enhance` would write.
+
+        Parameters
+        ----------
+        samples : (sample,) or (sample, channel)
+            Floats with a full scale of 1, or 8-, 16- or 32-bit integers. Any length.
+        rate_hz
+            The sample rate, from 1,000 to 384,000.
+        max_attenuation_db
+            The most that any sound is turned down. By default there is no limit.
+
+        Returns
+        -------
+        A new array of the same shape and dtype. Integers are rounded, and clipped at full scale.
+
+        Examples
+        --------
+        >>> import numpy as np, dsense
+        >>> hiss = np.random.default_rng(0).normal(0, 0.1, (32_000, 2))
+        >>> cleaned = dsense.load("fast").enhance(hiss, 16_000)
+        >>> cleaned.shape, bool(cleaned.std() < hiss.std() / 10)
+        ((32000, 2), True)
+        """
+        audio, floor = AudioArray(samples, rate_hz), attenuation_floor(max_attenuation_db)
+
+        def blocks() -> Iterator[NDArray]:
+            for channels in channel_blocks(audio):
+                block, warnings = enhance_block((Signals(self.model, x) for x in channels), floor)
+                for error in warnings.failures:
+                    raise error
+                yield block
+
+        return audio.filled_with(join(blocks(), audio.rate_hz))
+
+    def masks(
+        self, samples: NDArray, rate_hz: int, *, with_stacker: bool = False
+    ) -> "xarray.DataArray":
+        """Compute each member's mask for one mono recording, as a mask store would hold it.
+
+        Parameters
+        ----------
+        samples : (sample,) or (sample, 1)
+        rate_hz
+            As for `enhance`. The masks are in the model's own STFT, whatever this rate is.
+        with_stacker
+            Whether to add the model's combined mask, as the last algorithm, "stacker".
+
+        Returns
+        -------
+        (algorithm, frame, frequency) float32
+            Output power over input power, from 0 to 1. `frequency` is in Hz, `time` in seconds.
+
+        Examples
+        --------
+        >>> import numpy as np, dsense
+        >>> masks = dsense.load("fast").masks(np.ones(48_000, np.int16), 48_000)
+        >>> dict(masks.sizes)
+        {'algorithm': 2, 'frame': 51, 'frequency': 321}
+        """
+        import xarray  # slow to import
+
+        audio, stft = AudioArray(samples, rate_hz), self.model.pipeline.stft
+        if audio.n_channels > 1:
+            raise DsenseError(
+                f"masks takes mono audio, but the array has {audio.n_channels} channels. "
+                f"Pass one channel, such as samples[:, 0]."
+            )
+        layers = {name: Layer("mask", name) for name in self.model.pipeline.enhancers}
+        if with_stacker and self.model.arrays is not None:
+            layers[STACKER] = Layer("stacker_mask")
+        n_frames = stft.count_frames(-(-audio.n_samples * stft.sample_rate_hz // audio.rate_hz))
+        masks = np.zeros((len(layers), n_frames, len(stft.frequencies_hz)), np.float32)
+        for [block] in channel_blocks(audio):
+            # A later block takes over in the middle of the overlap, away from both blocks' edges.
+            signals, index = Signals(self.model, block), block.noisy.index
+            skipped = round(OVERLAP_SECONDS / 2 / stft.hop_seconds) if index else 0
+            first = round(index * BLOCK_SECONDS / stft.hop_seconds) + skipped
+            for target, layer in zip(masks, layers.values(), strict=True):
+                mask = signals[layer][skipped:]
+                target[first : first + len(mask)] = mask
+        coordinates = {
+            "algorithm": list(layers),
+            "time": ("frame", stft.times_seconds(n_frames), {"units": "s"}),
+            "frequency": ("frequency", stft.frequencies_hz, {"units": "Hz"}),
+        }
+        return xarray.DataArray(masks, coordinates, ("algorithm", "frame", "frequency"), "mask")
+
+
+def load(
+    model: PathLike | None = None,
+    *,
+    enhancer: str | None = None,
+    pipeline: PathLike | Pipeline | None = None,
+    device: str = "cpu",
+) -> Runner:
+    """Load a model, to enhance arrays with it.
+
+    `model` is a bundled model's name or a model's folder; by default "fast". In its place, give
+    the name of one `enhancer` to run that alone. `pipeline` is the file that declares your own
+    enhancers, if the model has any. The only `device` is "cpu".
+    """
+    if str(device).lower() != "cpu":
+        raise DsenseError(f"dsense runs models only on the CPU, not on {device!r}. Leave it out.")
+    return Runner(Model.ready(model, enhancer, pipeline)[0])
+
+
+def attenuation_floor(max_attenuation_db: float | None) -> float:
+    """The share of the input's amplitude to mix back in, so that no sound falls by more."""
+    if max_attenuation_db is not None and not max_attenuation_db >= 0:
+        raise DsenseError(
+            f"The maximum attenuation must be 0 dB or more, such as 15; not {max_attenuation_db:g}."
+        )
+    return 0.0 if max_attenuation_db is None else 10 ** (-max_attenuation_db / 20)
+
+
+def enhance_block(channels: Iterable[Signals], floor: float) -> tuple[NDArray, Warnings]:
+    """Map all the channels of one block to float32 (sample, channel), at the recording's own rate.
+
+    `floor` is the share of the input that is mixed back in.
+    """
+    enhanced, noisy, warnings = [], [], Warnings()
+    for signals in channels:
+        enhanced.append(signals.output())
+        noisy.append(signals.noisy_waveform)
+        members = signals.members
+        warnings.add(Warnings([*members.failures.values()], [*members.corrections.items()]))
+    stft, source = signals.stft, signals.block.noisy
+    own_hz, originals = source.audio.rate_hz, source.samples().T
+    block = np.empty(originals.shape[::-1], np.float32)
+    for group in groups_of(enhanced, noisy, stft):
+        made, heard, given = ([each[x] for x in group] for each in (enhanced, noisy, originals))
+        outputs = restore_rate(linked(made, heard, stft), heard, stft, given, own_hz)
+        for channel, output, original in zip(group, outputs, given, strict=True):
+            mixed = (1 - floor) * output + floor * original if floor else output
+            block[:, channel] = _kept_silent(mixed, original, own_hz)
+    return block, warnings
+
+
+def _kept_silent(output: NDArray, original: NDArray, rate_hz: int) -> NDArray:
+    """Frames and filters smear sound into the digital silence beside it."""
+    is_zero, size = original == 0, 2 * round(_SILENCE_SECONDS * rate_hz / 2) + 1
+    if np.count_nonzero(is_zero) < min(size, len(original)):
+        return output
+    return np.where(scipy.ndimage.grey_opening(is_zero, size=size), 0, output)

@@ -1,0 +1,112 @@
+"""Reading a job's INPUT, and the files of the members that are folders."""
+
+import math
+import statistics
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from dsense.audio.locations import Location
+from dsense.corpus.base import Corpus, Recording
+from dsense.corpus.folders import AudioFolder
+from dsense.corpus.inputs import read_corpus
+from dsense.dsp.alignment import Correction
+from dsense.enhancers.folder import Folder, MemberFile, calibration_of, require_counterpart
+from dsense.errors import AudioError, DsenseError, Failure
+from dsense.fs.content import digest
+from dsense.fs.paths import is_within
+from dsense.jobs.session import Home, Session
+from dsense.outcome import counted
+from dsense.pipeline import Pipeline
+
+_CALIBRATION_FILES = 12
+
+
+def read_input(
+    source: Path, pipeline: Pipeline, allow_commands: bool, out: Path | None = None
+) -> Corpus:
+    """List INPUT, without any member's folder or output folder that lies within it.
+
+    The files that are left out, and all the members' files, count among the corpus's files.
+    """
+    folders = _member_folders(pipeline, source.absolute()).values()
+    within = (x for x in folders if is_within(x.root, source) and x.root.name != "noisy")
+    made = {path.resolve() for each in within for path in each.files.values()}
+    skip = (lambda path: path.resolve() in made) if made else None
+    corpus = read_corpus(source, skip=skip, allow_commands=allow_commands)
+    kept, others = corpus.recordings, [path for each in folders for path in each.files.values()]
+    if out and not corpus.has_clean and is_within(out, source):
+        kept = []
+        for each in corpus.recordings:
+            if is_within(each.noisy.path, out):
+                others.append(each.noisy.path)
+            else:
+                kept.append(each)
+        if not kept:
+            raise DsenseError(f"{out}: holds all the input. Choose another output folder.")
+    return replace(corpus, recordings=kept, other_files=corpus.other_files + others)
+
+
+def member_files(
+    session: Session, corpus: Corpus, pipeline: Pipeline, home: Home
+) -> defaultdict[str, dict[str, MemberFile]]:
+    """By recording and then by member, the outputs made elsewhere. Probe the corpus first."""
+    files = defaultdict[str, dict[str, MemberFile]](dict)
+    for name, folder in _member_folders(pipeline, corpus.source).items():
+        made = []
+        for recording in corpus.recordings:
+            with suppress(AudioError):  # reported later, for that member alone
+                made.append(Location(folder.counterpart(recording.id)))
+        session.probe(made, home)
+        for id, file in _matched(session, folder, corpus.recordings).items():
+            files[id][name] = file
+    return files
+
+
+def correction_notes(corrections: Iterable[tuple[str, Correction]]) -> list[str]:
+    """A line for each outside member whose output needed correcting."""
+    by_member, notes = defaultdict(list), []
+    for name, correction in corrections:
+        if correction != Correction():
+            by_member[name].append(correction)
+    for name, made in sorted(by_member.items()):
+        delay_ms = 1_000 * statistics.median_low(each.delay_seconds for each in made)
+        gain = statistics.median_low(each.gain for each in made)
+        faults = [
+            f"a delay of {delay_ms:.1f} ms" if delay_ms else "",
+            "inverted polarity" if gain < 0 else "",
+            f"a gain of {20 * math.log10(abs(gain)):+.0f} dB" if abs(gain) != 1 else "",
+        ]
+        typical = ", ".join(filter(None, faults)) or "various faults"
+        notes.append(f"Corrected {name} in {counted(len(made), 'block')}, typically for {typical}.")
+    return notes
+
+
+def _member_folders(pipeline: Pipeline, source: Path) -> dict[str, AudioFolder]:
+    members = pipeline.enhancers.items()
+    roots = {name: each.root(source) for name, each in members if isinstance(each, Folder)}
+    for name, root in roots.items():
+        if not root.is_dir():
+            raise DsenseError(f"{root}: no such folder for the member {name}. Correct the path.")
+    return {name: AudioFolder(root) for name, root in roots.items()}
+
+
+def _matched(
+    session: Session, folder: AudioFolder, recordings: Sequence[Recording]
+) -> dict[str, MemberFile]:
+    found, pairs = {}, []
+    # An order that mixes the corpus, and changes little as it grows.
+    for recording in sorted(recordings, key=lambda each: digest(each.id)):
+        try:
+            noisy = session.audio(recording.noisy)
+            made = session.audio(Location(folder.counterpart(recording.id)))
+            require_counterpart(made, noisy)
+        except Exception as error:
+            found[recording.id] = MemberFile(None, Failure.of(recording.id, error).cause)
+        else:
+            found[recording.id] = MemberFile(made)
+            pairs += [(noisy, made)] if noisy.peak else []
+    calibration = calibration_of(pairs[:_CALIBRATION_FILES])
+    return {id: replace(file, calibration=calibration) for id, file in found.items()}

@@ -1,0 +1,83 @@
+"""What the steps of one command share: its workers, and the audio that it has decoded."""
+
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Protocol, Unpack
+
+from dsense.audio.files import PROBE_VERSION, AudioFile, probe
+from dsense.audio.locations import Location, Span
+from dsense.audio.pipes import gathered
+from dsense.cluster.cluster import Cluster, ClusterOptions
+from dsense.fs.journal import Journal
+from dsense.fs.paths import stamps
+
+
+class Home(Protocol):
+    """An output folder or a store. `state` lasts between commands, and `scratch` does not."""
+
+    state: Path
+    scratch: Path
+
+
+class Session(Cluster):
+    def __init__(self, **where: Unpack[ClusterOptions]) -> None:
+        super().__init__(**where)
+        self._found: dict[Location, AudioFile | Exception] = {}
+
+    def audio(self, location: Location, *, allow_empty: bool = False) -> AudioFile:
+        """What `probe` found there. Raises whatever reading it did."""
+        if isinstance(audio := self._found[location], Exception):
+            raise audio
+        if not allow_empty:
+            audio.require_samples()
+        return audio
+
+    def probe(self, locations: Iterable[Location], home: Home | None = None) -> None:
+        """Decode each one on the workers, unless `home` remembers it and it is untouched since."""
+        wanted = dict.fromkeys(locations)
+        wholes = dict.fromkeys(each.whole for each in wanted)
+        touched = stamps((each.path for each in wholes if not each.pipes), with_ctime=True)
+        if touched:
+            self.require_visible(next(iter(touched)))
+        journal, unknown = Journal(home.state / "inputs.jsonl") if home else None, {}
+        for each in wholes | wanted if journal else ():
+            if journal and not each.pipes and each.path in touched:
+                name, key = (
+                    f"{each.path} {each.span or ''}",
+                    f"{touched[each.path]} {PROBE_VERSION}",
+                )
+                if known := journal.find(name, key):
+                    self._found.setdefault(each, AudioFile.from_json(each.path, known))
+                else:
+                    unknown[each] = name, key
+        try:
+            self._find("Checking files", probe, {x: x.path for x in wholes if not x.pipes})
+            if piped := {x: x for x in wholes if x.pipes and x not in self._found}:
+                scratch = self.scratch(home.scratch if home else None)
+                self._find("Gathering audio", gathered, piped, scratch, Path.cwd())
+            segments = {x: (self._found[x.whole], x.span) for x in wanted if x.span}
+            self._find("Checking segments", _excerpt, segments)
+        finally:  # so that an interrupted run does not decode them all again
+            found = ((known_as, self._found.get(each)) for each, known_as in unknown.items())
+            lines = [[*known_as, *x.as_json()] for known_as, x in found if isinstance(x, AudioFile)]
+            if journal and lines:
+                journal.compact()
+                journal.add(lines)
+
+    def _find(
+        self, title: str, function: Callable, items: Mapping[Location, object], *shared: object
+    ) -> None:
+        due = [pair for pair in items.items() if pair[0] not in self._found]
+        for (location, _), result in self.map_items(title, _call, due, function, *shared):
+            self._found[location] = result
+
+
+def _call(pair: tuple[Location, object], function: Callable, *shared: object) -> AudioFile:
+    return function(pair[1], *shared)
+
+
+def _excerpt(segment: tuple[AudioFile | Exception, Span]) -> AudioFile:
+    audio, span = segment
+    if isinstance(audio, Exception):
+        raise audio
+    return audio.excerpt(span)

@@ -1,0 +1,95 @@
+"""DNSMOS P.835 (Reddy, Gopal & Cutler 2022), from the weights in its makers' package.
+
+It averages 9 s windows that start a second apart. Most of the network's work is on neighbouring
+frames alone, so that part is done once for each second, not once for each window.
+"""
+
+import functools
+from collections.abc import Callable
+from importlib.resources import files
+from typing import ClassVar
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+
+from dsense.dsp.resampling import resample
+from dsense.metrics.base import Column, StretchMetric
+
+Stage = Callable[[NDArray], NDArray]
+
+_RATE_HZ, _FRAME, _HOP = 16_000, 320, 160
+_SECOND, _WINDOW_SECONDS = _RATE_HZ // _HOP, 9
+_REACH = 4  # frames each way, of the layers before the first pooling
+# The makers' polynomials, from each of the network's outputs to an opinion score.
+_SPEECH = (-0.08397278, 1.22083953, 0.0052439)
+_BACKGROUND = (-0.13166888, 1.60915514, -0.39604546)
+_OVERALL = (-0.06766283, 1.11546468, 0.04602535)
+
+
+class Dnsmos(StretchMetric):
+    version: ClassVar[int] = 1
+    columns: ClassVar = {
+        "dnsmos": Column("DNSMOS"),
+        "dnsmos_sig": Column("DNSMOS speech"),
+        "dnsmos_bak": Column("DNSMOS background"),
+    }
+    needs_clean: ClassVar[bool] = False
+    package: ClassVar[str] = "speechmos"
+    extra: ClassVar[str] = "dnsmos"
+    muted: ClassVar = (1, 1, 1)
+
+    def load(self) -> tuple[Stage, Stage]:
+        return _stages()
+
+    def of_stretch(self, signals: NDArray, rate_hz: int) -> NDArray:
+        samples = resample(signals[0], rate_hz, _RATE_HZ)
+        while len(samples) < _WINDOW_SECONDS * _RATE_HZ + _HOP:
+            samples = np.tile(samples, 2)
+        speech, background, overall = _of_windows(samples, *self.load()).T
+        curves = (_OVERALL, overall), (_SPEECH, speech), (_BACKGROUND, background)
+        return np.maximum([[np.polyval(*each).mean() for each in curves]], 1)
+
+
+def _of_windows(samples: NDArray, local: Stage, rest: Stage) -> NDArray:
+    """Map (sample,) to the network's (window, 3)."""
+    frames = sliding_window_view(samples, _FRAME)[None, ::_HOP]
+
+    @functools.lru_cache(_WINDOW_SECONDS)
+    def maps_of(second: int) -> NDArray:
+        lead = _REACH if second else 0
+        seen = frames[:, second * _SECOND - lead : (second + 1) * _SECOND + _REACH]
+        return local(seen)[:, :, lead : lead + _SECOND]
+
+    outputs = []
+    for first in range(max(len(samples) // _RATE_HZ - _WINDOW_SECONDS, 1)):
+        maps = np.concatenate([maps_of(first + each) for each in range(_WINDOW_SECONDS)], axis=2)
+        own = frames[:, first * _SECOND :][:, : maps.shape[2]]  # it knows nothing past its ends
+        maps[:, :, :_REACH] = local(own[:, : 2 * _REACH])[:, :, :_REACH]
+        maps[:, :, -_REACH:] = local(own[:, -2 * _REACH :])[:, :, _REACH:]
+        outputs.append(rest(maps)[0])
+    return np.array(outputs)
+
+
+@functools.cache
+def _stages() -> tuple[Stage, Stage]:
+    """From (1, frame, sample) to (1, channel, frame, bin), and from that to (1, 3)."""
+    import onnx
+    from onnx.utils import Extractor
+
+    from dsense.dsp.onnx_graph import open_session
+
+    weights = files("speechmos") / "dnsmos_models" / "sig_bak_ovr.onnx"
+    whole = onnx.shape_inference.infer_shapes(onnx.load_from_string(weights.read_bytes()))
+    first = {node.op_type: node for node in reversed(whole.graph.node)}
+
+    def stage(source: str, result: str) -> Stage:
+        part = Extractor(whole).extract_model([source], [result])
+        del part.graph.value_info[:]
+        for end in (*part.graph.input, *part.graph.output):
+            end.type.tensor_type.ClearField("shape")  # any number of frames
+        session = open_session(part)
+        return lambda values: session.run(None, {source: np.ascontiguousarray(values)})[0]
+
+    frames, maps = first["Concat"].output[0], first["MaxPool"].input[0]
+    return stage(frames, maps), stage(maps, whole.graph.output[0].name)

@@ -1,0 +1,157 @@
+"""Speech recognisers: a Hugging Face model, or the user's own program."""
+
+import functools
+import os
+import shlex
+import shutil
+from abc import abstractmethod
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dsense.audio.writing import handed_over
+from dsense.dsp.resampling import fix_length, resample
+from dsense.errors import DsenseError, MemberError, require_extra
+from dsense.fs.content import digest, file_digest
+from dsense.fs.paths import files_below
+from dsense.settings import Settings
+from dsense.tasks.processes import crashed, run_for
+
+RATE_HZ = 16_000
+_TIMEOUT_SECONDS = 300
+_SHORTEST_SAMPLES = RATE_HZ // 4  # a convolutional front end fails on too few
+# Whisper's own limit is 448 tokens for 30 s. In proportion, a loop cannot swamp a corpus's errors.
+_TOKENS_PER_SECOND, _SPARE_TOKENS = 14, 16
+
+
+class Recogniser(Settings):
+    packages: ClassVar[tuple[str, ...]] = ()
+
+    @abstractmethod
+    def identity(self) -> dict[str, Any]:
+        """All that its text depends on, as JSON values that can be published."""
+
+    def load(self, language: str) -> object:
+        return None
+
+    @abstractmethod
+    def transcribe(self, samples: NDArray, language: str) -> str:
+        """Of float32 (sample,) at `RATE_HZ`, up to 30 s long. `language` is a code, or empty."""
+
+
+class HuggingFace(Recogniser):
+    """`revision` is the hub's commit, or names what a local folder holds."""
+
+    packages: ClassVar = ("transformers", "torch")
+
+    name: str
+    revision: str
+
+    @classmethod
+    def found(cls, name: str) -> Self:
+        require_extra("--asr", "asr", *cls.packages)
+        if (folder := Path(name).absolute()).is_dir():
+            return cls(name=str(folder), revision=digest(files_below(folder)))
+        from huggingface_hub import hf_hub_download
+
+        try:
+            return cls(name=name, revision=Path(hf_hub_download(name, "config.json")).parent.name)
+        except Exception as error:  # the hub's client and its HTTP library each have their own
+            raise DsenseError(
+                f"{name}: no such folder, and Hugging Face gave no such model "
+                f"({type(error).__name__}). Give one such as openai/whisper-tiny."
+            ) from None
+
+    def identity(self) -> dict[str, Any]:
+        return {"model": self.name, "revision": self.revision}
+
+    def load(self, language: str) -> object:
+        try:
+            return self.transcribe(np.zeros(1, np.float32), language)
+        except Exception as error:
+            raise DsenseError(
+                f"{self.name}: cannot recognise speech ({str(error).strip()[:300]}). Give a model "
+                f"for that, with safetensors weights and no code of its own, and a language that "
+                f"it knows."
+            ) from None
+
+    def transcribe(self, samples: NDArray, language: str) -> str:
+        recognise, options = _pipeline(self.name, self.revision), dict[str, Any]()
+        if recognise.model.can_generate():
+            most = _SPARE_TOKENS + round(_TOKENS_PER_SECOND * len(samples) / RATE_HZ)
+            options = {"max_new_tokens": most, "num_beams": 1, "do_sample": False}
+            if getattr(recognise.model.generation_config, "is_multilingual", False):
+                options |= {"language": language or None, "task": "transcribe"}
+        samples = fix_length(samples, max(len(samples), _SHORTEST_SAMPLES))
+        heard = resample(samples, RATE_HZ, recognise.feature_extractor.sampling_rate)
+        return recognise(heard, generate_kwargs=options)["text"]
+
+
+class Program(Recogniser):
+    """Run in `directory` with no shell. It reads the 16-bit WAV file `{input}`, and prints the
+    text. `code` names the content of the files and folders that its `words` name."""
+
+    words: tuple[str, ...]
+    directory: Path
+    code: str
+
+    @classmethod
+    def found(cls, command: str) -> Self:
+        try:
+            words = shlex.split(command)
+        except ValueError as error:
+            raise DsenseError(f"--asr-command: {error}.") from None
+        if not any("{input}" in word for word in words[1:]):
+            raise DsenseError('--asr-command needs a place for the audio: "recognise {input}".')
+        if not (program := shutil.which(words[0])):
+            raise DsenseError(f"{words[0]}: no such program. Install it, or correct the path.")
+        code = digest([_content(x.rpartition("=")[2]) for x in (program, *words[1:])])
+        return cls(
+            words=(str(Path(program).absolute()), *words[1:]), directory=Path.cwd(), code=code
+        )
+
+    def identity(self) -> dict[str, Any]:
+        """Reports get shared, and the arguments may hold a secret."""
+        return {"program": Path(self.words[0]).name, "recipe": digest(self.words, self.code)}
+
+    def transcribe(self, samples: NDArray, language: str) -> str:
+        with handed_over(samples, RATE_HZ, self.words) as (words, scratch):
+            text = scratch / "text"
+            try:
+                with text.open("wb") as output:  # its complaints go to the log, not to a report
+                    if status := run_for(
+                        _TIMEOUT_SECONDS, words, cwd=self.directory, stdout=output
+                    ):
+                        raise crashed(status)
+            except MemberError as error:
+                raise DsenseError(f"{Path(words[0]).name} failed: {error}") from None
+            return text.read_text(encoding="utf-8")
+
+
+def _content(word: str) -> object:
+    """Of what it names, unless that is a folder above this one, which would hold the output too."""
+    if os.path.isfile(word):  # noqa: PTH113 (any word is safe)
+        return file_digest(Path(word))
+    is_model = os.path.isdir(word) and not Path.cwd().is_relative_to(Path(word).resolve())  # noqa: PTH112
+    return files_below(Path(word)) if is_model else None
+
+
+@functools.lru_cache(maxsize=1)
+def _pipeline(name: str, revision: str) -> Any:
+    import torch
+    import transformers
+
+    torch.set_num_threads(1)  # Dask has the other cores
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    return transformers.pipeline(
+        "automatic-speech-recognition",
+        name,
+        revision=None if Path(name).is_absolute() else revision,
+        device="cpu",
+        dtype=torch.float32,
+        trust_remote_code=False,
+        model_kwargs={"use_safetensors": True},  # the other format is a pickle
+    )

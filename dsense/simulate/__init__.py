@@ -1,0 +1,1 @@
+"""Making noisy speech from clean speech: noise, rooms, mixing and augmentation."""

@@ -1,0 +1,1 @@
+"""Statistics and learning machines that know nothing of files."""

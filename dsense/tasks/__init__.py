@@ -1,0 +1,1 @@
+"""Running work as tasks or as child processes, and showing its progress."""

@@ -1,0 +1,177 @@
+"""Mapping a function over workers, so that one bad item fails alone.
+
+Training and evaluation are written against `Workers`. The `cluster` package implements it on Dask.
+"""
+
+import pickle
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from typing import Any, Protocol, Self, TypeVar
+
+from dsense.errors import DsenseError, Failure, is_fatal
+from dsense.tasks.progress import Progress
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_ITEMS_PER_TASK, _SECONDS_PER_TASK = 16, 100.0  # seconds of audio
+
+
+class WorkerDiedError(DsenseError):
+    """Every worker that was given some task died."""
+
+
+class SumOver(Protocol):
+    def __call__(self, function: Callable[..., tuple], /, *args: object) -> tuple:
+        """Add up the tuples that `function(partition, *args)` gives for each partition."""
+
+
+class Partitions(Protocol):
+    """Data that stays on the workers."""
+
+    @property
+    def sum(self) -> SumOver: ...
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, span: slice) -> Self: ...
+
+    def __add__(self, other: Self) -> Self: ...
+
+    def each(
+        self, function: Callable[..., Any], turns: Sequence[tuple[int, object]], /, *args: object
+    ) -> list[Any]:
+        """For each (index, own) in parallel, `function(partitions[index], own, *args)`."""
+
+    def on_all(
+        self, title: str, function: Callable[..., Any], tasks: Sequence[Any], /, *args: object
+    ) -> list[Any]:
+        """For each task, `function(task, *args, *partitions)`. Every worker gets them all."""
+
+
+class Workers(ABC):
+    """`busy_seconds` is the time that the workers have spent on mapped tasks."""
+
+    def __init__(self, progress: bool) -> None:
+        self.progress, self.busy_seconds = Progress(progress), 0.0
+
+    @abstractmethod
+    def load(self, title: str, function: Callable[..., Any], parts: Sequence[tuple]) -> Partitions:
+        """One partition, `function(*part)`, for each part. An empty `title` shows no progress."""
+
+    @abstractmethod
+    def run(
+        self, function: Callable[..., Result], tasks: Iterable[Item], shared: Sequence[object]
+    ) -> Iterator[tuple[Item, Result | Exception, float]]:
+        """Yield each task with its result or its exception, and its seconds."""
+
+    def map_tasks(
+        self,
+        title: str,
+        function: Callable[..., Result],
+        tasks: Iterable[Item],
+        *shared: object,
+        count: int | None = None,
+    ) -> Iterator[tuple[Item, Result | Exception]]:
+        """Yield each task with `function(task, *shared)` or its exception, as they finish.
+
+        If their `count` is given, the tasks are made only as they are needed.
+        """
+        if count is None:
+            count = len(tasks := list(tasks))
+        if not count:
+            return
+        results = self.run(function, tasks, shared)
+        self.progress.start(title)
+        for finished, (task, result, seconds) in enumerate(results, 1):
+            self.busy_seconds += seconds
+            yield task, result
+            self.progress.update(finished / count)
+        self.progress.end()
+
+    def map_batches(
+        self,
+        title: str,
+        function: Callable[..., Result],
+        items: Sequence[Item],
+        *shared: object,
+        seconds: Callable[[Item], float] = lambda item: 0.0,
+    ) -> Iterator[list[tuple[Item, Result | Exception]]]:
+        """Like `map_tasks`, but a task takes a batch of items, sized by their audio's `seconds`."""
+        least = _SECONDS_PER_TASK / _ITEMS_PER_TASK
+        batches = batched(items, lambda item: max(seconds(item), least), _SECONDS_PER_TASK)
+        each = partial(attempt_each, function)
+        while batches:
+            alone = []
+            for batch, results in self.map_tasks(title, each, batches, *shared):
+                if isinstance(results, WorkerDiedError) and len(batch) > 1:
+                    alone += [[item] for item in batch]  # to find the one to blame
+                elif isinstance(results, Exception):
+                    yield [(item, results) for item in batch]
+                else:
+                    yield list(zip(batch, results, strict=True))
+            batches = alone
+
+    def map_items(
+        self,
+        title: str,
+        function: Callable[..., Result],
+        items: Sequence[Item],
+        *shared: object,
+        **size: Any,
+    ) -> Iterator[tuple[Item, Result | Exception]]:
+        """The results of `map_batches`, one by one."""
+        for batch in self.map_batches(title, function, items, *shared, **size):
+            yield from batch
+
+
+def batched(items: Iterable[Item], size: Callable[[Item], float], limit: float) -> list[list[Item]]:
+    """Consecutive groups, each closed once its items' sizes reach `limit`."""
+    batches: list[list[Item]] = []
+    total = limit
+    for item in items:
+        if total >= limit:
+            batches.append([])
+            total = 0
+        batches[-1].append(item)
+        total += size(item)
+    return batches
+
+
+def attempt(function: Callable[..., Result], item: object, *shared: object) -> Result | Exception:
+    """Raises only what would stop every other item too."""
+    try:
+        return function(item, *shared)
+    except Exception as error:
+        if is_fatal(error):
+            raise
+        return error
+
+
+def succeeded(results: Iterable[tuple[Item, Result | Exception]]) -> Iterator[tuple[Item, Result]]:
+    """For work in which no item may fail: raises the first error."""
+    for item, result in results:
+        if isinstance(result, Exception):
+            raise result
+        yield item, result
+
+
+def attempt_each(
+    function: Callable[..., Result], batch: list, *shared: object
+) -> list[Result | Exception]:
+    results = (attempt(function, item, *shared) for item in batch)
+    return [_sendable(each) if isinstance(each, Exception) else each for each in results]
+
+
+def _sendable(error: Exception) -> Exception:
+    """Dask checks that an error can be unpickled only if it is raised, not returned."""
+    try:
+        pickle.loads(pickle.dumps(error.with_traceback(None)))
+    except Exception:
+        return DsenseError(Failure.of("", error).cause)
+    return error
+
+
+def add_up(*terms: tuple) -> tuple:
+    return tuple(sum(parts[1:], parts[0]) for parts in zip(*terms, strict=True))

@@ -1,0 +1,1 @@
+"""Fitting a stacker to stored examples, and validating it."""

@@ -1,0 +1,117 @@
+"""Stored blocks as a stacker's `TrainingData`, read by the workers that keep them."""
+
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+from dsense.fs.content import UNREADABLE, digest, read_arrays, written_whole
+from dsense.inference.cache import StoredBlock
+from dsense.inference.signals import Signals
+from dsense.model import Model
+from dsense.stackers.base import Arrays, Checkpoint, Parent, Split
+from dsense.tasks.workers import Partitions, SumOver, Workers, add_up, batched, succeeded
+from dsense.training.examples import Examples, frames_per_partition
+from dsense.training.validation import Validation
+
+
+class CheckpointFile:
+    """Hidden in the model's folder. `key` names the data and settings that it belongs to."""
+
+    def __init__(self, folder: Path, key: str) -> None:
+        self.path, self._key = folder / ".checkpoint.npz", key
+
+    def load(self) -> Arrays | None:
+        with suppress(*UNREADABLE):
+            if str((arrays := read_arrays(self.path))["key"]) == self._key:
+                return arrays
+        return None
+
+    def save(self, arrays: Arrays) -> None:
+        with written_whole(self.path) as partial, partial.open("wb") as file:
+            np.savez(file, allow_pickle=False, key=self._key, **arrays)
+
+
+class StoredData:
+    """`n_fitting` blocks are for fitting, and `n_used` counts the held-out ones that join in."""
+
+    def __init__(
+        self,
+        workers: Workers,
+        model: Model,
+        examples: Examples,
+        parent: Parent | None,
+        checkpoint: Checkpoint,
+    ) -> None:
+        self.stft, self.parent, self.checkpoint = model.pipeline.stft, parent, checkpoint
+        self.members: Sequence[str] = list(model.pipeline.enhancers)
+        self._workers, self._model, count = workers, model, len(examples.blocks)
+        # A shuffle that is always the same.
+        fitting, held = (
+            sorted(examples.split(held=x), key=lambda each: digest(each.info.label))
+            for x in (False, True)
+        )
+        most = model.pipeline.stacker.training_rows or count
+        self._spares_held = most < count  # they would take it past its limit
+        self.n_fitting = len(fitting := fitting[:most])
+        self.n_used = len(fitting) if self._spares_held else count
+        limit = frames_per_partition(sum(map(self._count_frames, fitting + held)))
+        self._batches = batched(fitting, self._count_frames, limit)
+        self._first_held = len(self._batches)
+        self._batches += batched(held, self._count_frames, limit)
+        self._loaded = workers.load("", _load, [])
+        self.validation = Validation(workers, model, held)
+
+    @property
+    def can_validate(self) -> bool:
+        return self._first_held < len(self._batches)
+
+    def over(self, split: Split) -> SumOver:
+        if split == "fit" or (split == "all" and self._spares_held):
+            return self.sample().sum
+        return self._span(self._first_held if split == "held" else 0, len(self._batches)).sum
+
+    def sample(self, most: int = sys.maxsize) -> Partitions:
+        return self._span(0, min(most, self._first_held))
+
+    def scan(self, title: str, function: Callable[..., tuple], /, *args: object) -> tuple:
+        tasks = list(enumerate(self._batches[: self._first_held]))
+        total, early, due = None, {}, 0
+        results = self._workers.map_tasks(title, _scan, tasks, self._model, function, args)
+        for (number, _), result in succeeded(results):
+            early[number] = result
+            while due in early:  # in order, so that rounding does not depend on the workers
+                total = add_up(total, early.pop(due)) if total else early.pop(due)
+                due += 1
+        assert total
+        return total
+
+    def made(self, function: Callable[..., object], /, *args: object) -> Partitions:
+        return self._workers.load("", function, [args])
+
+    def validate(self, candidate: Arrays) -> float:
+        return self.validation.mean_sdr(candidate)
+
+    def step(self, title: str) -> Callable[[float], None]:
+        self._workers.progress.start(title)
+        return self._workers.progress.update
+
+    def _count_frames(self, each: StoredBlock) -> int:
+        return self.stft.count_frames(each.info.n_samples)
+
+    def _span(self, first: int, stop: int) -> Partitions:
+        if parts := [(self._model, batch) for batch in self._batches[len(self._loaded) : stop]]:
+            self._loaded += self._workers.load("Reading the store", _load, parts)
+        return self._loaded[first:stop]
+
+
+def _load(model: Model, blocks: list[StoredBlock]) -> object:
+    return model.pipeline.stacker.partition(Signals(model, stored=each) for each in blocks)
+
+
+def _scan(
+    task: tuple[int, list[StoredBlock]], model: Model, function: Callable[..., tuple], args: tuple
+) -> tuple:
+    return function((Signals(model, stored=each) for each in task[1]), *args)

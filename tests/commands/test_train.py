@@ -1,0 +1,184 @@
+import json
+import shutil
+
+import dask
+import numpy as np
+import pytest
+from helpers import SMALL_PIPELINE, held_out, hold_out_by, load, wait_until, write_pairs
+from mir_eval.separation import bss_eval_sources
+from sklearn.svm import LinearSVC
+
+import dsense
+from dsense.cluster import waiting
+from dsense.cluster.cluster import Cluster
+from dsense.model import Model
+from dsense.store.catalogue import Store
+
+
+def test_the_papers_svm_is_liblinears_on_the_masks_that_xarray_shows(tmp_path, store, on):
+    plain = SMALL_PIPELINE.replace("c = [0.001, 0.01]", "c = 0.01\ncost_exponent = 0")
+    (tmp_path / "plain.toml").write_text(plain)
+    dsense.train(store, tmp_path / "model", pipeline=tmp_path / "plain.toml", **on)
+    trained = Model.load(tmp_path / "model")
+    weights = trained.arrays["weights"]
+    frames = load(store)[["mask", "oracle"]].stack(example=["utterance", "frame"]).dropna("example")
+    features = frames.mask.values.reshape(2 * 129, -1).T
+    for bin in (3, 20, 70):
+        labels = np.where(frames.oracle.values[bin] > 0.5, 1, -1)
+        peer = LinearSVC(C=0.01, tol=1e-8).fit(features, labels)
+        ours, best = (
+            w @ w / 2 + 0.01 * np.sum(np.maximum(1 - labels * (features @ w[:-1] + w[-1]), 0) ** 2)
+            for w in (weights[bin], np.r_[peer.coef_[0], peer.intercept_])
+        )
+        assert ours == pytest.approx(best, rel=1e-3)
+
+
+def test_c_is_the_best_on_held_out_speakers(model):
+    training = Model.load(model).training
+    scores = training["held_out_sdr_by_c"]
+    assert training["held_out"] == {"speakers": 1, "rows": 5}
+    assert len(set(scores.values())) == 2
+    assert scores[f"{training['c']:g}"] == max(scores.values()) > 8
+
+
+def test_a_soft_output_scores_higher_than_the_binary_one(tmp_path, store, model, on):
+    (tmp_path / "soft.toml").write_text(SMALL_PIPELINE + "output = 'Soft'")
+    soft = dsense.train(store, tmp_path / "model", pipeline=tmp_path / "soft.toml", **on).facts
+    binary = Model.load(model).training
+    assert max(soft["held_out_sdr_by_c"].values()) > max(binary["held_out_sdr_by_c"].values()) + 0.2
+
+
+@pytest.mark.parametrize(
+    ("columns", "unit"),
+    [
+        (lambda group: {"speaker": group, "speech": "one"}, "speakers"),
+        (lambda group: {"speaker": "only", "speech": group}, "clean recordings"),
+    ],
+)
+def test_whole_groups_are_held_out(columns, unit):
+    rows = [columns(f"g{n % 10}") for n in range(50)]
+    held = hold_out_by(rows)
+    assert held.counts == {unit: 2}
+    assert sum(held.is_held) == 10 and held.is_held == held.is_held[:10] * 5
+
+
+@pytest.mark.parametrize(
+    ("column", "unit"), [("noise", "noise recordings"), ("noise_type", "noise types")]
+)
+def test_training_hears_neither_a_held_out_speaker_nor_a_held_out_noise(column, unit):
+    grid = [{"speaker": f"s{a}", column: f"n{b}"} for a in range(20) for b in range(10)]
+    held = hold_out_by(grid)
+    assert held.counts == {"speakers": 2, unit: 1}
+    fitted = [each for each, is_held in zip(grid, held.is_held, strict=True) if not is_held]
+    assert [len({each[name] for each in fitted}) for name in ("speaker", column)] == [18, 9]
+
+
+@pytest.mark.parametrize("sizes", [(995, 5), (5, 995), (500, 500)])
+def test_a_speaker_who_is_much_of_the_corpus_is_trained_on(sizes):
+    speakers = ["a"] * sizes[0] + ["b"] * sizes[1]
+    columns = [{"speaker": name, "speech": f"{n // 2}"} for n, name in enumerate(speakers)]
+    assert 0 < sum(hold_out_by(columns).is_held) < 350
+
+
+def test_a_few_noises_are_all_trained_on():
+    grid = [{"speaker": f"s{a}", "noise_type": f"n{b}"} for a in range(10) for b in range(4)]
+    assert hold_out_by(grid).counts == {"speakers": 2}
+
+
+def test_the_report_is_of_the_held_out_speaker_by_mir_eval(store, model, on):
+    outcome, data = dsense.train(store, model, **on), load(store)
+    is_held = held_out(store)
+    expected = []
+    for _, row in data.isel(utterance=is_held).groupby("utterance"):
+        row = row.squeeze("utterance").isel(sample=slice(row.n_samples.item()))
+        outputs = [row.noisy_waveform, *row.waveform, row.waveform.mean("algorithm")]
+        clean = row.clean_waveform.values[None]
+        expected.append([bss_eval_sources(clean, each.values[None])[0][0] for each in outputs])
+    systems = outcome.systems
+    assert list(systems) == ["noisy", "logmmse", "omlsa", "average", "stacker"]
+    found = [line["sdr"] for line in systems.values()]
+    np.testing.assert_allclose(found[:-1], np.mean(expected, axis=0), atol=0.002)
+    # From the fit that had not heard them, not from the final one.
+    assert found[-1] == max(outcome.facts["held_out_sdr_by_c"].values())
+    assert all(systems[name]["seconds_per_hour"] > 0 for name in ("logmmse", "omlsa"))
+    assert systems["logmmse"]["adds"] != systems["omlsa"]["adds"]
+
+
+def test_one_pair_still_trains_and_says_that_nothing_was_held_out(tmp_path, small, on):
+    dsense.extract(write_pairs(tmp_path / "in", 1), tmp_path / "store", pipeline=small, **on)
+    [note] = dsense.train(tmp_path / "store", tmp_path / "model", **on).notes
+    assert "too little speech" in note
+
+
+def test_training_is_repeated_only_when_the_data_change(
+    tmp_path, model, own_store, own_pairs, small, on
+):
+    folder = shutil.copytree(model, tmp_path / "model")
+    assert dsense.train(own_store, folder, **on).reused == 20
+    own_pairs.write_text("\n".join(own_pairs.read_text().splitlines()[:-3]))
+    dsense.extract(own_pairs, own_store, pipeline=small, **on)
+    assert dsense.train(own_store, folder, **on).done == 17
+    assert len(list(folder.glob("[!.]*"))) == 2
+
+
+def test_what_cannot_be_trained_on_or_into_is_refused(tmp_path, store, pairs, small, on):
+    (tmp_path / "more.toml").write_text(SMALL_PIPELINE + "[enhancers.vts]")
+    with pytest.raises(dsense.DsenseError, match="vts not yet extracted"):
+        dsense.train(store, tmp_path / "model", pipeline=tmp_path / "more.toml", **on)
+    with pytest.raises(dsense.DsenseError, match="exists and is not a model"):
+        dsense.train(store, pairs.parent, **on)
+    dsense.extract(pairs.parent / "noisy/u00.wav", tmp_path / "store", pipeline=small, **on)
+    with pytest.raises(dsense.DsenseError, match="no clean speech"):
+        dsense.train(tmp_path / "store", tmp_path / "model", **on)
+
+
+def test_the_driver_reads_no_masks(tmp_path, store, model, monkeypatch, on):
+    monkeypatch.delattr(type(Store(store).reader), "array")  # in this process alone
+    dsense.train(store, tmp_path / "model", **on)
+    assert Model.load(tmp_path / "model").recipe() == Model.load(model).recipe()
+
+
+def test_partitions_may_outgrow_the_cluster_and_outlive_its_workers():
+    def load_part(value):
+        return np.full(2_500_000, float(value))
+
+    def total(part, scale):
+        return (scale * part.sum(),)
+
+    with Cluster(workers=1, memory_limit="700MB", progress=False) as cluster:
+        parts = cluster.load("", load_part, [(value,) for value in range(50)])  # 1 GB
+        assert parts.sum(total, 2) == (2 * 2_500_000 * sum(range(50)),)
+        [spilled] = cluster.client.run(lambda dask_worker: len(dask_worker.data.disk)).values()
+        assert spilled > 20
+        cluster.client.restart_workers(list(cluster.client.nthreads()))
+        assert parts.sum(total, 1) == (2_500_000 * sum(range(50)),)
+
+
+def test_a_model_is_checked_when_opened_and_runs_no_code(tmp_path, model):
+    folder = shutil.copytree(model, tmp_path / "model")
+    description = json.loads((folder / "model.json").read_text())
+    fewer = description | {"members": description["members"][1:]}
+    (folder / "model.json").write_text(json.dumps(fewer))
+    with pytest.raises(dsense.DsenseError, match="do not fit"):
+        Model.load(folder)
+    np.savez(folder / description["arrays"], weights=np.array([print], object))
+    with pytest.raises(dsense.DsenseError, match=r"damaged.*pickle"):
+        Model.load(folder)
+    (folder / "model.json").write_text(json.dumps(description | {"format_version": 99}))
+    with pytest.raises(dsense.DsenseError, match="newer dsense"):
+        Model.load(folder)
+
+
+def test_workers_that_stay_out_of_memory_stop_the_command(monkeypatch):
+    monkeypatch.setattr(waiting, "_PATIENCE_SECONDS", 1)
+    with pytest.raises(dsense.DsenseError, match="cannot start in 4 bytes"):
+        Cluster(memory_limit="4")
+    monkeypatch.setattr("dsense.cluster.cluster._LEAST_BYTES", 0)
+    never_killed = {"distributed.worker.memory.terminate": False}
+    with dask.config.set(never_killed), Cluster(workers=1, memory_limit="10MB") as cluster:
+        client = cluster.client
+        wait_until(
+            lambda: "paused" in client.run(lambda dask_worker: dask_worker.status.name).values()
+        )
+        with pytest.raises(dsense.DsenseError, match="every worker is out of memory"):
+            list(cluster.map_tasks("", abs, [1]))

@@ -1,0 +1,139 @@
+import pytest
+
+from dsense import DsenseError
+from dsense.audio.locations import Location
+from dsense.corpus.base import Recording
+from dsense.corpus.inputs import read_corpus
+from dsense.fs.tables import Table, csv_text
+
+CLEAN = 'id,noisy,clean,text\na,n/a.wav,c/a.wav,"one, two"\n007,n/b.wav,c/b.wav,zwölf\n'
+
+
+def touch(root, *names):
+    for name in names:
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).touch()
+
+
+def at(root, *names):
+    return [Location(root / name) for name in names]
+
+
+def manifest(folder, text, encoding="utf-8"):
+    (folder / "list.csv").write_bytes(text.encode(encoding))
+    return read_corpus(folder / "list.csv")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN,
+        "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r"),
+        CLEAN.replace(",", ";").replace('"one; two"', "one, two"),
+        CLEAN.replace(",", "\t").replace('"one\t two"', "one, two"),
+        CLEAN.replace("id,noisy,clean,text", " ID , Noisy,CLEAN,Text,,"),
+        "Noisy pairs, March\n\n" + CLEAN.replace("\n", "\n,,,\n\n"),
+        CLEAN.replace("/", "\\"),
+        CLEAN.replace("007", "id,noisy,clean,text\n007"),
+    ],
+)
+def test_a_manifest_reads_the_same_however_it_was_saved(tmp_path, text):
+    corpus = manifest(tmp_path, text)
+    assert corpus.recordings == [
+        Recording("a", *at(tmp_path, "n/a.wav", "c/a.wav"), {"text": "one, two"}),
+        Recording("007", *at(tmp_path, "n/b.wav", "c/b.wav"), {"text": "zwölf"}),
+    ]
+    assert not corpus.rejected
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding", "cause"),
+    [
+        ("", "utf-8", "it is empty"),
+        ("name,path\na,a.wav\n", "utf-8", "no header row with the columns id and noisy"),
+        ("id,noisy\n", "utf-8", "no audio found"),
+        ("id,noisy\na,a.wav\n\na,b.wav\n", "utf-8", "line 2 and line 4 both have the id 'a'"),
+        ("id,noisy\na,a,b.wav\n", "utf-8", "line 2: 3 cells under 2 columns"),
+        ('id,noisy,text\na,a.wav,"So\nb,b.wav,no\n', "utf-8", "line 2: a quotation mark"),
+        ("id,noisy,Noisy\na,a.wav,b.wav\n", "utf-8", "two columns are named 'noisy'"),
+        (CLEAN, "cp1252", "not UTF-8"),
+        (CLEAN, "utf-16", "not UTF-8"),
+    ],
+)
+def test_an_ambiguous_manifest_is_refused_with_its_cause(tmp_path, text, encoding, cause):
+    with pytest.raises(DsenseError, match=rf"list\.csv.*{cause}"):
+        manifest(tmp_path, text, encoding)
+
+
+def test_a_row_with_a_blank_cell_fails_alone(tmp_path):
+    corpus = manifest(tmp_path, "id,noisy,clean\na,a.wav,c.wav\n,b.wav,d.wav\nc,,e.wav\nd,f.wav,\n")
+    assert [recording.id for recording in corpus.recordings] == ["a", "d"]
+    assert [failure.id for failure in corpus.rejected] == ["line 3", "c"]
+    assert [failure.id for failure in corpus.unpaired] == ["d"]
+
+
+def test_a_folder_is_searched_in_depth_and_ids_never_collide(tmp_path):
+    touch(tmp_path, "a/1.wav", "a/1.flac", "b/1.WAV", "v1.2.mp3", "x.wav", "x.wav.flac")
+    touch(tmp_path, "notes.txt", "._1.wav", ".trash/2.wav")
+    (tmp_path / "b" / "loop").symlink_to(tmp_path)
+    ids = [recording.id for recording in read_corpus(tmp_path).recordings]
+    assert ids == ["a/1.flac", "a/1.wav", "b/1", "v1.2", "x", "x.wav.flac"]
+
+
+def test_a_paired_folder_names_what_lacks_a_side(tmp_path):
+    touch(tmp_path, "Noisy/s/a.wav", "Clean/s/a.flac", "Noisy/b.wav", "Clean/c.wav")
+    corpus = read_corpus(tmp_path)
+    assert {each.id: each.clean for each in corpus.recordings} == {
+        "b": None,
+        "s/a": Location(tmp_path / "Clean/s/a.flac"),
+    }
+    assert [failure.id for failure in corpus.unpaired] == ["b", "c"]
+
+
+def test_an_empty_folder_says_where_it_looked(tmp_path):
+    with pytest.raises(DsenseError, match=r"no audio found.*below it.*\.wav"):
+        read_corpus(tmp_path)
+
+
+def test_formulas_are_written_as_text_and_read_back(tmp_path):
+    cells = ["=1+1", "-x", "@a", "+1", "'=a", "-3.5", "'tis"]
+    text = csv_text(["id"], ({"id": cell} for cell in cells))
+    assert text.split() == ["id", "'=1+1", "'-x", "'@a", "'+1", "''=a", "-3.5", "'tis"]
+    assert [row.cells["id"] for row in Table.parse(tmp_path, text, [["id"]]).rows] == cells
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "id,noisy,speaker\nx,noisy/s/a.wav,ann",
+        "id,noisy,speaker\nx,D:\\noisy\\moved\\Noisy\\s\\a.wav,ann",
+        "noisy,speaker\ns/a.wav,ann",
+        "Speakers\nID;Speaker\ns/a;ann\ngone;bob",
+    ],
+)
+def test_a_paired_folders_manifest_finds_its_files(tmp_path, text):
+    touch(tmp_path, "noisy/s/a.wav", "clean/s/a.wav", "noisy/a.wav", "clean/a.wav")
+    (tmp_path / "manifest.csv").write_text(text)
+    assert [each.columns for each in read_corpus(tmp_path).recordings] == [{}, {"speaker": "ann"}]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [("id,speaker\nb,ann", "none of its rows"), ("id,text\na,one\na,two", "line 3: a second row")],
+)
+def test_a_paired_folders_manifest_that_does_not_fit_is_refused(tmp_path, text, cause):
+    touch(tmp_path, "noisy/a.wav", "clean/a.wav")
+    (tmp_path / "manifest.csv").write_text(text)
+    with pytest.raises(DsenseError, match=cause):
+        read_corpus(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("cell", "text"),
+    [('"He said ""no"""', 'He said "no"'), ("la" * 99_000, "la" * 99_000)],
+    ids=["quoted", "long"],
+)
+def test_a_sentence_is_read_as_it_was_typed(tmp_path, cell, text):
+    corpus = manifest(tmp_path, f"id\tnoisy\tsentence\na\ta.wav\t{cell}\n")
+    assert corpus.recordings[0].columns == {"sentence": text}

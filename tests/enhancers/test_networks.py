@@ -1,0 +1,111 @@
+import functools
+import hashlib
+import threading
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+
+import numpy as np
+import onnx
+import pytest
+from helpers import read, snr_db, write
+
+import dsense
+from dsense.dsp.levels import gain_to_level
+from dsense.dsp.onnx_graph import open_session
+from dsense.enhancers import ENHANCERS, Segment, networks, weights
+
+NETWORKS = ["gtcrn", "ulunas", "dtln"]
+
+
+@pytest.fixture
+def models(shared, monkeypatch):
+    monkeypatch.setenv("DSENSE_MODELS", str(shared / "models"))
+
+
+@pytest.fixture
+def mixture(shared):
+    speech = read(min((shared / "corpus/speech/train").iterdir()))[:48_001]
+    noise = np.resize(read(min((shared / "corpus/noise/train").glob("rain*"))), len(speech))
+    return speech, speech + noise * speech.std() / noise.std()
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+def test_a_network_denoises_in_step_and_at_any_level(tmp_path, models, mixture, name, on):
+    speech, noisy = mixture
+    write(tmp_path / "in/loud.wav", noisy, subtype="FLOAT")
+    write(tmp_path / "in/quiet.wav", noisy / 300, subtype="FLOAT")
+    dsense.enhance(tmp_path / "in", tmp_path / "out", enhancer=name, **on)
+    output = read(tmp_path / "out/loud.wav")
+    assert snr_db(speech, output) > 6
+    assert snr_db(output, 300 * read(tmp_path / "out/quiet.wav")) > 60
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+@pytest.mark.parametrize("length", [1, 128, 801])
+def test_a_short_input_keeps_its_length_and_silence_stays_silent(models, name, length):
+    inputs = [np.full(length, 0.1, np.float32), np.zeros(length, np.float32)]
+    sound, silence = (ENHANCERS[name]().enhance(Segment(each)) for each in inputs)
+    assert sound.shape == silence.shape == (length,)
+    assert np.isfinite(sound).all() and not silence.any()
+
+
+def test_other_weights_than_the_pinned_ones_are_refused(tmp_path, monkeypatch, pairs, on):
+    (tmp_path / "gtcrn").mkdir()
+    (tmp_path / "gtcrn/gtcrn_simple.onnx").write_bytes(b"something else")
+    monkeypatch.setenv("DSENSE_MODELS", str(tmp_path))
+    with pytest.raises(dsense.DsenseError, match=r"gtcrn_simple\.onnx: missing, or not the pinned"):
+        dsense.enhance(pairs, tmp_path / "out", enhancer="gtcrn", **on)
+
+
+def test_a_download_is_checked_and_cached(tmp_path, monkeypatch):
+    served = tmp_path / "site/maker/net/abc123/onnx/net.onnx"
+    served.parent.mkdir(parents=True)
+    pinned = weights.Weights(
+        "net", "maker/net", "abc123", "onnx/net.onnx", hashlib.sha256(b"real").hexdigest()
+    )
+    handler = functools.partial(SimpleHTTPRequestHandler, directory=tmp_path / "site")
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        monkeypatch.setattr(weights, "HOST", f"http://127.0.0.1:{server.server_port}")
+        monkeypatch.setattr("pooch.os_cache", lambda name: tmp_path / "cache")
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        with pytest.raises(dsense.DsenseError, match=r"404.*DSENSE_MODELS"):
+            pinned.fetch(None)
+        served.write_bytes(b"tampered")
+        with pytest.raises(dsense.DsenseError, match="does not match"):
+            pinned.fetch(None)
+        served.write_bytes(b"real")
+        path = pinned.fetch(None)
+        server.shutdown()
+    assert pinned.fetch(None) == path and path.read_bytes() == b"real"
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+def test_many_frames_a_call_equal_the_makers_file_frame_by_frame(
+    models, mixture, monkeypatch, name
+):
+    def frame_by_frame(path, axis, frames):
+        session = open_session(onnx.load(path))
+        names = [each.name for each in session.get_inputs()]
+        states, outputs = [np.zeros(each.shape, "f") for each in session.get_inputs()[1:]], []
+        for frame in np.split(frames, frames.shape[axis], axis):
+            output, *states = session.run(None, dict(zip(names, [frame, *states], strict=True)))
+            outputs.append(output)
+        return np.concatenate(outputs, axis)
+
+    monkeypatch.setattr(networks, "_FRAMES_PER_CALL", 56)  # so that states pass between calls
+    network, noisy = ENHANCERS[name](), mixture[1] * gain_to_level(mixture[1], -25)
+    stages = [functools.partial(frame_by_frame, x, network.time_axis) for x in network.fetched()]
+    ours = network.enhance(Segment(noisy))
+    assert snr_db(network.stream(noisy, *stages), ours) > 80
+
+
+def test_best_beats_each_network_on_a_held_out_speaker(tmp_path, shared, models, on):
+    speech = read(min((shared / "corpus/speech/train").glob("3112_*")))
+    noise = np.resize(read(shared / "corpus/noise/train/dishes_sc-0.flac"), len(speech))
+    write(tmp_path / "in/a.wav", speech + noise * speech.std() / noise.std(), subtype="FLOAT")
+    scores = {}
+    for name in [*NETWORKS, "best"]:
+        chosen = {"model" if name == "best" else "enhancer": name}
+        assert not dsense.enhance(tmp_path / "in", tmp_path / name, **chosen, **on).failures
+        scores[name] = snr_db(speech, read(tmp_path / name / "a.wav"))
+    assert scores.pop("best") > max(scores.values()) + 0.5

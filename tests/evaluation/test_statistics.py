@@ -1,0 +1,119 @@
+"""Means, intervals, groups and thresholds, on made-up scores."""
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from dsense.errors import DsenseError
+from dsense.evaluation.findings import Findings
+from dsense.evaluation.requirements import Requirement
+from dsense.evaluation.summary import Origin, Score, Scoreboard
+from dsense.stats.groups import grouped
+from dsense.stats.intervals import half_widths
+
+
+def board_of(values, speakers=None):
+    """`values` is by system, a dict for each recording."""
+    scores = [Score(name, f"{n:04d}", x) for name in values for n, x in enumerate(values[name])]
+    origins = {x.id: Origin(speakers[int(x.id)] if speakers else "", "") for x in scores}
+    return Scoreboard(scores, list(values), origins)
+
+
+def sdrs(values):
+    return [{"sdr": float(each)} for each in values]
+
+
+@pytest.mark.parametrize("count", [4, 60, 3_000])
+def test_with_no_speakers_the_interval_is_the_paired_t_tests(count):
+    rng = np.random.default_rng(count)
+    before = rng.normal(0, 10, count)
+    after = before + rng.normal(1, 1, count)
+    line = board_of({"noisy": sdrs(before), "a": sdrs(after)}).lines()["a"]
+    low, high = stats.ttest_rel(after, before).confidence_interval()
+    assert line["sdr_gain"] == pytest.approx((low + high) / 2)
+    assert line["sdr_gain_ci"] == pytest.approx((high - low) / 2, rel=0.06)
+
+
+@pytest.mark.parametrize("n_speakers", [3, 20])
+def test_intervals_cover_the_truth_where_each_speaker_has_an_effect(n_speakers):
+    rng, units = np.random.default_rng(0), np.repeat(np.arange(n_speakers), 15)
+    gains = rng.normal(size=(800, n_speakers))[:, units] + rng.normal(size=(800, len(units)))
+
+    def coverage(units):
+        return np.mean(np.abs(gains.mean(axis=1)) < half_widths(gains, np.ones(len(units)), units))
+
+    assert 0.92 < coverage(units) < 0.98 and coverage(np.arange(len(units))) < 0.6
+
+
+def test_speakers_are_resampled_where_there_are_two():
+    values = {"noisy": sdrs([0] * 6), "a": sdrs([1, 1, 2, 2, 6, 6])}
+    by_speaker, alone = board_of(values, "xxyyzz"), board_of(values, "xxxxxx")
+    assert [each.resampled()[0] for each in (by_speaker, alone)] == ["speaker", "recording"]
+    expected = stats.t.ppf(0.975, 2) * stats.sem([1, 2, 6])
+    assert by_speaker.lines()["a"]["sdr_gain_ci"] == pytest.approx(expected, rel=0.05)
+    assert "sdr_gain_ci" not in board_of({"noisy": sdrs([0]), "a": sdrs([1])}).lines()["a"]
+
+
+def test_word_errors_are_summed_and_the_verdict_owns_up_to_more_of_them():
+    def rows(sdr, *errors):
+        pairs = zip(errors, (1, 9, 10), strict=True)
+        return [{"sdr": sdr + n, "wer": n / words, "words": words} for n, words in pairs]
+
+    board = board_of({"noisy": rows(0, 1, 0, 1), "a": rows(9, 0, 3, 2), "b": rows(5, 1, 1, 1)})
+    findings = Findings(board, ["a", "b"], None, {})
+    assert [line["wer"] for line in findings.lines.values()] == pytest.approx([0.1, 0.25, 0.15])
+    assert findings.lines["a"]["wer_gain"] == pytest.approx(-0.15)
+    assert findings.verdict.startswith("In SDR, a is 10.00 dB better than the input (95% interval")
+    assert "4.67 dB better than the next best, b" in findings.verdict
+    assert "But in word error rate it is 15.0 points worse than the input" in findings.verdict
+
+
+def test_a_tie_is_not_called_worse():
+    board = board_of({"noisy": sdrs([1, 2]), "a": sdrs([2, 1])})
+    assert "a is level with the input (95% interval -" in Findings(board, ["a"], None, {}).verdict
+
+
+def test_a_value_that_one_system_lacks_counts_for_none():
+    whole = [{"sdr": 1.0, "pesq": 1.0}, {"sdr": 3.0, "pesq": 4.0}]
+    lines = board_of({"noisy": whole, "a": [{"sdr": 1.0}, whole[1]]}).lines()
+    assert lines["noisy"] == lines["a"]
+    assert [lines["a"][x] for x in ("sdr", "pesq", "pesq_files", "files")] == [2, 4, 1, 2]
+
+
+def test_groups_as_people_type_them():
+    def labels(cells, **options):
+        groups = grouped(cells, **{"may_be_scale": True, **options})
+        assert sorted(np.concatenate([each.members for each in groups])) == list(range(len(cells)))
+        return {each.label: len(each.members) for each in groups}
+
+    assert labels(["Rain", "", "rain", "dog"]) == {"dog": 1, "Rain": 2, "(blank)": 1}
+    typed = ["10", "-5", "2,5", "2.50", "inf", "", "10.0"]
+    assert list(labels(typed)) == ["-5", "2.5", "10", "inf", "(blank)"]
+    assert labels(["1_12", "11_2"]) == {"11_2": 1, "1_12": 1}
+    ranges = labels(list(map(str, range(80))))
+    assert list(ranges)[:2] == ["0 to 9", "10 to 19"] and set(ranges.values()) == {10}
+    assert len(labels(list(map(str, range(80))), may_be_scale=False)) == 80
+
+
+@pytest.mark.parametrize(
+    ("text", "passes"),
+    [
+        ("sdr", True),
+        ("SDR_gain = 3.5", False),
+        ("sdr=9", True),
+        ("wer", False),
+        ("wer_gain=-2%", True),
+        ("wer=20%", True),
+        ("wer=0.15", False),
+        ("pesq", False),
+    ],
+)
+def test_a_requirement_is_at_least_so_good(text, passes):
+    line = {"sdr": 9, "sdr_gain": 3, "wer": 0.18, "wer_gain": -0.01}
+    assert (Requirement.parse(text).failure("a", line) is None) == passes
+
+
+@pytest.mark.parametrize("text", ["wer=20", "sdr=", "sdr=nan", "sdr>3", "loudness"])
+def test_a_requirement_that_could_be_misread_is_refused(text):
+    with pytest.raises(DsenseError, match="--require"):
+        Requirement.parse(text)

@@ -1,0 +1,133 @@
+"""Word error rate, by a command that knows a recording by its length, and by real models."""
+
+import shlex
+import sys
+
+import numpy as np
+import pytest
+from helpers import DEMO_SPEECH, RATE, causes, read, rows_of, sentence, with_noise, write
+
+import dsense
+from dsense.metrics.base import Take
+from dsense.metrics.recognisers import Recogniser
+from dsense.metrics.word_errors import WordErrors, language_of
+
+PROGRAM = """
+import sys, wave
+with wave.open(sys.argv[1]) as file:
+    tenths = file.getnframes() * 10 // file.getframerate()
+if tenths == 13:
+    sys.exit(3)
+texts = {10: "Mr. Smith's 25 colours.", 11: "mister smith", 20: "a b c d e f g h"}
+print(texts.get(tenths, "a x c d e f g h i"))
+"""
+
+
+class Says(Recogniser):
+    text: str
+    lengths: list[int] = []  # noqa: RUF012 (pydantic copies it)
+
+    def identity(self):
+        return {}
+
+    def transcribe(self, samples, language):
+        self.lengths.append(len(samples))
+        return self.text
+
+
+@pytest.fixture
+def spoken(tmp_path, on):
+    """Keyword arguments for `score`, on two recordings with no clean speech."""
+    (tmp_path / "asr.py").write_text(PROGRAM)
+    for folder, lengths in {"in": (10, 20), "out": (11, 21)}.items():
+        for name, tenths in zip("ab", lengths, strict=True):
+            write(tmp_path / folder / f"{name}.wav", sentence(0)[: tenths * 1_600])
+    (tmp_path / "list.csv").write_text(
+        "id,noisy,Transcript\na,in/a.wav,MISTER SMITH'S TWENTY FIVE COLORS\n"
+        "b,in/b.wav,A B C D E F G H\n"
+    )
+    command = shlex.join(
+        [sys.executable, str(tmp_path / "asr.py"), "{input}", "--key=s3cret-token"]
+    )
+    return {"input": tmp_path / "list.csv", "asr_command": command, "out": tmp_path / "s", **on}
+
+
+def test_errors_are_summed_after_normalising_and_can_fail_the_run(tmp_path, spoken):
+    outcome = dsense.score(tmp_path / "out", require="wer", **spoken)
+    assert outcome.systems["noisy"]["wer"] == 0
+    assert outcome.systems["out"]["wer"] == pytest.approx((3 + 2) / (5 + 8))
+    assert list(causes(outcome)) == ["--require wer"]
+    row = rows_of(tmp_path / "s")["out", "a"]
+    assert (row["heard"], row["word_errors"], row["words"]) == ("mister smith", "3", "5")
+    assert not any(b"s3cret" in x.read_bytes() for x in (tmp_path / "s").rglob("*") if x.is_file())
+
+    assert dsense.score(tmp_path / "out", **spoken).reused == 2
+    (tmp_path / "asr.py").write_text("print('a')")
+    assert dsense.score(tmp_path / "out", **spoken).systems["noisy"]["wer"] == 12 / 13
+
+
+def test_a_transcript_with_no_words_is_no_failure(tmp_path, spoken):
+    spoken["input"].write_text("id,noisy,text\na,in/a.wav,[noise]\nb,in/b.wav,A B\n")
+    outcome = dsense.score(tmp_path / "out", **spoken)
+    assert not outcome.failures and "has no words" in outcome.notes[0]
+    assert "on the 1 of 2 recordings" in outcome.verdict
+
+
+def test_a_crash_is_missing_and_tried_again_and_silence_is_all_wrong(tmp_path, spoken):
+    write(tmp_path / "out/a.wav", sentence(0)[: 13 * 1_600])
+    write(tmp_path / "out/b.wav", np.zeros(20 * 1_600))
+    for _ in range(2):
+        outcome = dsense.score(tmp_path / "out", **spoken)
+        assert "exited with status 3" in causes(outcome)["a"]
+        assert [(x["files"], x["wer"]) for x in outcome.systems.values()] == [(1, 0), (1, 1)]
+    assert rows_of(tmp_path / "s")["out", "a"]["wer"] == ""
+
+
+@pytest.mark.parametrize(
+    ("language", "said", "heard", "errors", "words"),
+    [
+        ("", "It\u2019s ten, Dr. Grey!", "it is 10 doctor gray", 0, 5),
+        ("fr-CA", "Où est l'été ?", "ou est l été", 1, 4),
+        ("hi", "किताब है।", "कताब है", 1, 2),
+        ("zh", "今天天气好。", "今天天汽好", 1, 5),
+    ],
+)
+def test_text_is_normalised_for_its_language(language, said, heard, errors, words):
+    metric = WordErrors(
+        recogniser=Says(text=heard), language=language_of(filter(None, [language]), [said])
+    )
+    [values] = metric.measure(Take([sentence(0)[None, None]], RATE, said))
+    assert (values["word_errors"], values["words"]) == (errors, words)
+
+
+@pytest.mark.parametrize(
+    ("named", "said"), [([], "यह किताब है"), (["Chinese"], ""), (["en", "fr"], "")]
+)
+def test_a_language_in_doubt_is_asked_for(named, said):
+    assert language_of(["zh-CN", "ZH_tw"], [said]) == "zh"
+    with pytest.raises(dsense.DsenseError, match="--language"):
+        language_of(named, [said])
+
+
+def test_a_long_recording_is_heard_whole_and_cut_in_its_pauses():
+    samples = np.random.default_rng(0).normal(0, 0.1, 70 * RATE).astype(np.float32)
+    for second in (24, 51):
+        samples[second * RATE :][: RATE // 4] = 0
+    metric = WordErrors(recogniser=Says(text="one"))
+    metric.measure(Take(np.split(samples[None, None], [60 * RATE], axis=2), RATE, "one"))
+    ends = np.cumsum(metric.recogniser.lengths) / RATE
+    assert ends == pytest.approx([24.1, 51.1, 70], abs=0.1)
+
+
+def test_whisper_hears_clean_speech_and_not_buried_speech(tmp_path, on):
+    pytest.importorskip("transformers", reason="needs the asr extra")
+    sentences = (DEMO_SPEECH.parents[2] / "scripts/demo_sentences.txt").read_text().splitlines()
+    speech = read(DEMO_SPEECH / "ljspeech/03.ogg") / 8
+    write(tmp_path / "clear/a.flac", speech)
+    write(tmp_path / "a.flac", with_noise(speech, -20) / 4)
+    (tmp_path / "list.tsv").write_text(f"id\tnoisy\ttext\na\ta.flac\t{sentences[3]}\n")
+    options = {"reference": tmp_path / "list.tsv", "language": "en", **on}
+    systems = dsense.score(tmp_path / "clear", asr="openai/whisper-tiny", **options).systems
+    assert systems["clear"]["wer"] < 0.25 < 0.75 < systems["noisy"]["wer"]
+    with pytest.raises(dsense.DsenseError, match="cannot recognise speech"):
+        dsense.score(tmp_path / "clear", asr=tmp_path / "clear", **options)
