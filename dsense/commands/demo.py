@@ -17,11 +17,12 @@ from dsense.fs.record import OutputFolder
 from dsense.fs.tables import csv_text
 from dsense.outcome import Outcome
 from dsense.pipeline import DEFAULT_PIPELINE
-from dsense.simulate.noise import NOISES
+from dsense.simulate.noise import impacts, machine, surging
 
 _SPEECH = Path(__file__).parent.parent / "data" / "demo"
 _PAIRS = {"train": 72, "test": 18}
 _TEST_SENTENCE_EVERY = 5
+_NOISES = {"fan": machine, "rain": surging, "clock": impacts}
 _NOISE_RATE_HZ, _NOISE_SECONDS, _TAKES = 16_000, 8, 4
 
 
@@ -60,7 +61,7 @@ def _sources(folder: Path, split: str, seed: int) -> tuple[Path, Path]:
     manifest = folder / "speech.csv"
     write_text(manifest, csv_text(["id", "clean", "speaker"], sentences))
     rng, encoding = np.random.default_rng(seed), Encoding(_NOISE_RATE_HZ, 1, "WAV", "FLOAT")
-    for kind, make in NOISES.items():
+    for kind, make in _NOISES.items():
         for take in range(_TAKES):
             noise = make(rng, _NOISE_SECONDS * _NOISE_RATE_HZ, _NOISE_RATE_HZ)
             with written_whole(folder / "noise" / kind / f"{take}.wav") as partial:

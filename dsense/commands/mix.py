@@ -24,7 +24,7 @@ from dsense.outcome import Outcome, tally
 from dsense.settings import listed, unknown
 from dsense.simulate import augmentation
 from dsense.simulate.mixing import in_room, mix_at_snr, noise_excerpt, whole
-from dsense.simulate.noise import STEADY
+from dsense.simulate.noise import STEADY, standard_noise
 from dsense.simulate.pairing import Clip, Ingredients, Pair, crossed_pairs, drawn_pairs, pair_names
 
 PAPER_SNRS_DB = (-6.0, -3.0, 0.0, 3.0, 6.0, 9.0)
@@ -173,7 +173,7 @@ def _write_pair(pair: Pair, scratch: Path) -> list[Draft]:
             speech, rate_hz, pair.kind, pair.sounds, pair.snr_db, rng
         )
     elif pair.kind:
-        sides = mix_at_snr(speech, STEADY[pair.kind](speech, rate_hz, rng), pair.snr_db)
+        sides = mix_at_snr(speech, standard_noise(pair.kind, speech, rate_hz, rng), pair.snr_db)
     else:
         noise = noise_excerpt(pair.sounds[0], len(speech), rate_hz, rng)
         sides = mix_at_snr(speech, noise, pair.snr_db)

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from functools import reduce
 
 import numpy as np
 from numpy.random import Generator
@@ -19,7 +18,7 @@ from dsense.simulate.effects import (
     wandering,
 )
 from dsense.simulate.mixing import mix_at_snr, noise_excerpt
-from dsense.simulate.noise import FAMILIES, STEADY
+from dsense.simulate.noise import FAMILIES, STEADY, standard_noise
 
 SNRS_DB = (-6, 3, 15, -3, 6, 0, 25, -5, 9, 1, math.inf, -2, 4, 12, -6, 20, -1, 7, 30)
 RECORDED, BABBLE = "recorded", "babble"
@@ -47,7 +46,7 @@ def augmented_pair(
     """
     speech = _varied_speech(speech, rate_hz, rng)
     if kind in STEADY:
-        noise = STEADY[kind](speech, rate_hz, rng)
+        noise = standard_noise(kind, speech, rate_hz, rng)
     else:
         noise = _varied_noise(kind, sounds, len(speech), rate_hz, rng)
     if (channel := rng.random()) < 0.14:
@@ -74,7 +73,7 @@ def _varied_noise(
     if kind in FAMILIES:
         noise = FAMILIES[kind](rng, n_samples, rate_hz)
     elif kind == BABBLE:
-        noise = reduce(np.add, (_excerpt(each, n_samples, rate_hz, rng, 1.15) for each in sounds))
+        noise = np.sum([_excerpt(each, n_samples, rate_hz, rng, 1.15) for each in sounds], axis=0)
     else:
         noise = _excerpt(sounds[0], n_samples, rate_hz, rng, rng.choice([1.1, 1.5, 2.2]))
         noise = coloured(noise[:: rng.choice([1, 1, 1, -1])], rate_hz, rng, rng.uniform(0, 12))

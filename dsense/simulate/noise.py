@@ -1,9 +1,7 @@
-"""Families of synthetic noise, drawn so widely that no two are alike, to train on.
+"""Synthetic noise: the standard steady noises, and families in which no two draws are alike.
 
-Each maps a generator, a length and a rate to a (sample,) signal of any level.
+Each family maps a generator, a length and a rate to a (sample,) signal of any level.
 """
-
-from collections.abc import Callable
 
 import numpy as np
 from numpy.random import Generator
@@ -13,9 +11,11 @@ from scipy import fft, signal
 from dsense.dsp.levels import rms
 from dsense.simulate.effects import coloured, filtered, log_uniform, wandering
 
-Family = Callable[[Generator, int, int], NDArray]
+STEADY = ("white", "pink", "speech-shaped")
 
 _TABLE_SAMPLES = 4096
+_PINK_FROM_HZ = 20  # or most of the power would be too low to hear
+_ENVELOPE_SECONDS = 0.008  # too short to resolve the voice's harmonics
 
 
 def steady(rng: Generator, n_samples: int, rate_hz: int) -> NDArray:
@@ -102,9 +102,7 @@ def music(rng: Generator, n_samples: int, rate_hz: int) -> NDArray:
     return _unit(coloured(total, rate_hz, rng, 6)) + drums
 
 
-FAMILIES: dict[str, Family] = {
-    each.__name__: each for each in (steady, surging, machine, impacts, calls, music)
-}
+FAMILIES = {each.__name__: each for each in (steady, surging, machine, impacts, calls, music)}
 
 
 def _phase(
@@ -131,73 +129,17 @@ def _unit(samples: NDArray) -> NDArray:
     return samples / rms(samples)
 
 
-_PINK_FROM_HZ = 20  # or most of the power would be too low to hear
-_ENVELOPE_SECONDS = 0.008  # too short to resolve the voice's harmonics
+def standard_noise(kind: str, speech: NDArray, rate_hz: int, rng: Generator) -> NDArray:
+    """One of `STEADY`, as long as the (sample,) `speech`.
 
-
-def white(speech: NDArray, rate_hz: int, rng: Generator) -> NDArray:
-    return rng.standard_normal(len(speech))
-
-
-def pink(speech: NDArray, rate_hz: int, rng: Generator) -> NDArray:
-    """The same power in every octave."""
-    hz = fft.rfftfreq(len(speech), 1 / rate_hz)
-    return _shaped(white(speech, rate_hz, rng), 1 / np.maximum(hz, _PINK_FROM_HZ))
-
-
-def speech_shaped(speech: NDArray, rate_hz: int, rng: Generator) -> NDArray:
-    """With the average spectral envelope of `speech`."""
-    size = min(round(_ENVELOPE_SECONDS * rate_hz), len(speech))
-    knots_hz, envelope = signal.welch(speech, rate_hz, nperseg=size, detrend=False)
-    hz = fft.rfftfreq(len(speech), 1 / rate_hz)
-    return _shaped(white(speech, rate_hz, rng), np.interp(hz, knots_hz, envelope))
-
-
-def _shaped(samples: NDArray, power_gains: NDArray) -> NDArray:
-    return fft.irfft(fft.rfft(samples) * np.sqrt(power_gains), len(samples))
-
-
-STEADY: dict[str, Callable[[NDArray, int, Generator], NDArray]] = {
-    "white": white,
-    "pink": pink,
-    "speech-shaped": speech_shaped,
-}
-
-
-def fan(rng: Generator, n_samples: int, rate_hz: int) -> NDArray:
-    """Rumble and mains hum."""
-    phase = 2 * np.pi * rng.choice([100, 120]) * np.arange(n_samples) / rate_hz
-    hum = sum(
-        rng.uniform(0.1, 0.5) * np.sin(k * phase + rng.uniform(0, 7)) / k for k in range(1, 7)
-    )
-    return _tilted(rng.standard_normal(n_samples), rng.uniform(-0.7, -0.4)) + hum
-
-
-def rain(rng: Generator, n_samples: int, rate_hz: int) -> NDArray:
-    """Hiss that swells and ebbs, with drops."""
-    knots = rng.uniform(0.4, 1.2, n_samples // rate_hz + 2)
-    swell = np.interp(np.arange(n_samples) / rate_hz, np.arange(len(knots)), knots)
-    drops = rng.laplace(size=n_samples) * (rng.random(n_samples) < 60 / rate_hz)
-    return _tilted(swell * rng.standard_normal(n_samples) + 8 * drops, rng.uniform(-0.3, -0.1))
-
-
-def clock(rng: Generator, n_samples: int, rate_hz: int) -> NDArray:
-    """Regular ringing ticks over a faint floor."""
-    age_seconds = (np.arange(n_samples) / rate_hz + rng.random()) % rng.uniform(0.25, 0.6)
-    ring = sum(np.sin(2 * np.pi * hz * age_seconds) for hz in rng.uniform(1_200, 5_000, 6))
-    ticks = (ring + 2 * rng.standard_normal(n_samples)) * np.exp(-age_seconds / 0.015)
-    return ticks + 0.1 * _tilted(rng.standard_normal(n_samples), -0.5)
-
-
-def _tilted(signal: NDArray, exponent: float) -> NDArray:
-    """Scale each amplitude by frequency ** exponent, flat at the very bottom, to unit power."""
-    slope = np.maximum(fft.rfftfreq(len(signal)), 0.004) ** exponent
-    shaped = fft.irfft(fft.rfft(signal) * slope, len(signal))
-    return shaped / shaped.std()
-
-
-NOISES: dict[str, Callable[[Generator, int, int], NDArray]] = {
-    "fan": fan,
-    "rain": rain,
-    "clock": clock,
-}
+    Pink noise has the same power in every octave. Speech-shaped noise has the speech's envelope.
+    """
+    white, hz = rng.standard_normal(len(speech)), fft.rfftfreq(len(speech), 1 / rate_hz)
+    if kind == "white":
+        return white
+    if kind == "pink":
+        powers = 1 / np.maximum(hz, _PINK_FROM_HZ)
+    else:
+        size = min(round(_ENVELOPE_SECONDS * rate_hz), len(speech))
+        powers = np.interp(hz, *signal.welch(speech, rate_hz, nperseg=size, detrend=False))
+    return fft.irfft(fft.rfft(white) * np.sqrt(powers), len(white))

@@ -76,9 +76,8 @@ def crossed_pairs(given: Ingredients) -> Iterator[Pair]:
         by_type[noise_type(clip[0])].append(clip)
     choices: list[Sequence[Clip | str]] = [*by_type.values(), *([each] for each in given.steady)]
     rng = np.random.default_rng(given.seed)
-    for index, (voice, noises, snr_db) in enumerate(
-        itertools.product(given.voices, choices, given.snrs_db)
-    ):
+    crossings = itertools.product(given.voices, choices, given.snrs_db)
+    for index, (voice, noises, snr_db) in enumerate(crossings):
         yield _pair(given, index, voice, _any_of(noises, rng), snr_db, rng)
 
 
@@ -98,27 +97,24 @@ def drawn_pairs(given: Ingredients, count: int, augment: bool) -> Iterator[Pair]
     if not (augment and held_noises):
         held_talkers = held_noises = set()
     is_held = [talker in held_talkers for talker in talkers]
-    noises_for = [
-        [clip for clip in noises if (clip[0].id in held_noises) is held] for held in (False, True)
-    ]
-    crowds = [
-        [audio for (_, audio), its in zip(voices, is_held, strict=True) if its is held]
-        for held in (False, True)
-    ]
+    noises_for = [[x for x in noises if (x[0].id in held_noises) is held] for held in (False, True)]
+    crowds: list[list[AudioFile]] = [[], []]
+    for (_, audio), held in zip(voices, is_held, strict=True):
+        crowds[held].append(audio)
     n_types = len(steady) + len({noise_type(each) for each, _ in noises})
     rng = np.random.default_rng(given.seed)
     for index in range(count):
         if index % len(voices) == 0:  # a new order each round, so that a file's SNR varies
             order = rng.permutation(len(voices))
-        place = order[index % len(voices)]
-        noise: Clip | str = _any_of(noises_for[is_held[place]], rng)
+        drawn_voice = order[index % len(voices)]
+        noise: Clip | str = _any_of(noises_for[is_held[drawn_voice]], rng)
         if steady and (drawn := int(rng.integers(n_types))) < len(steady):
             noise = steady[drawn]
         snr_db = given.snrs_db[index % len(given.snrs_db)]
-        pair = _pair(given, index, voices[place], noise, snr_db, rng)
+        pair = _pair(given, index, voices[drawn_voice], noise, snr_db, rng)
         if held_noises:
-            pair.row[holdout.COLUMN] = "yes" if is_held[place] else "no"
-        yield _augmented(pair, crowds[is_held[place]], rng) if augment else pair
+            pair.row[holdout.COLUMN] = "yes" if is_held[drawn_voice] else "no"
+        yield _augmented(pair, crowds[is_held[drawn_voice]], rng) if augment else pair
 
 
 def _any_of(choices: Sequence[T], rng: np.random.Generator) -> T:
@@ -134,21 +130,16 @@ def _pair(
     rng: np.random.Generator,
 ) -> Pair:
     (speech, audio), (noisy, clean) = voice, pair_names(index)
-    row: dict[str, object] = {
-        **riding(speech.columns),
-        "id": Path(noisy).stem,
-        "noisy": noisy,
-        "clean": clean,
-        "snr_db": f"{snr_db:g}",
-        "speech": speech.id,
-        "noise": "" if isinstance(noise, str) else noise[0].id,
-        "noise_type": noise if isinstance(noise, str) else noise_type(noise[0]),
-    }
-    room = None
+    row: dict[str, object] = {**riding(speech.columns), "id": Path(noisy).stem}
+    row |= {"noisy": noisy, "clean": clean, "snr_db": f"{snr_db:g}", "speech": speech.id}
+    sounds, kind, room = [], None, None
+    if isinstance(noise, str):
+        kind, row["noise"], row["noise_type"] = noise, "", noise
+    else:
+        sounds, row["noise"], row["noise_type"] = [noise[1]], noise[0].id, noise_type(noise[0])
     if given.rooms:
         recording, room = _any_of(given.rooms, rng)
         row["room"] = recording.id
-    sounds, kind = ([], noise) if isinstance(noise, str) else ([noise[1]], None)
     rate_hz = given.rate_hz or audio.encoding.rate_hz
     return Pair(audio, sounds, kind, room, float(snr_db), rate_hz, (given.seed, index), row)
 

@@ -10,28 +10,28 @@ from scipy import optimize
 
 from dsense.dsp.stft import Stft
 from dsense.stackers.fusion.applying import _windows
-from dsense.stackers.fusion.clips import Clips, error_products, trust_from
+from dsense.stackers.fusion.clips import Clips, best_average, error_products
 from dsense.stackers.fusion.features import complex_gain, describe, grid_of
+from dsense.stackers.fusion.network import Size, inherit, initial_weights
 from dsense.stackers.fusion.onnx_layers import compile_network
-from dsense.stackers.fusion.schedule import Schedule
-from dsense.stackers.fusion.weights import CELLS_PER_BAND, Size, inherit, initial_weights
+from dsense.stackers.fusion.training import Schedule
 
 STFTS = [
     Stft(),
     Stft(frame_samples=256, hop_samples=64, window="hann"),
     Stft(sample_rate_hz=4_000, frame_samples=100, hop_samples=50),
 ]
-TRUST = np.array([0.75, 0.25], np.float32)
+MEMBER_WEIGHTS = np.array([0.75, 0.25], np.float32)
 
 
 def size_for(stft, n_members=2):
-    return Size(n_members, grid_of(stft, CELLS_PER_BAND).n_cells // CELLS_PER_BAND, 12, 8, 2)
+    return Size(n_members, grid_of(stft).n_patches, 12, 8, 2)
 
 
-def shaken(size, trust=TRUST):
+def shaken(size, member_weights=MEMBER_WEIGHTS):
     """Weights with no zeros to hide a mistake behind."""
     rng = np.random.default_rng(0)
-    weights = initial_weights(size, trust, 0)
+    weights = initial_weights(size, member_weights, 0)
     return {k: v + rng.normal(0, 0.1, v.shape).astype("f") for k, v in weights.items()}
 
 
@@ -41,9 +41,9 @@ def signals():
     return np.stack([clean, *(with_noise(clean, snr, snr) for snr in (0, 10, 5))])
 
 
-def fused(weights, stft, noisy, members, present, trust):
-    grid = grid_of(stft, CELLS_PER_BAND)
-    features, ratios = describe(noisy, members, np.array(present), trust, grid)
+def fused(weights, stft, noisy, members, present, member_weights):
+    grid = grid_of(stft)
+    features, ratios = describe(noisy, members, np.array(present), member_weights, grid)
     outputs = compile_network(weights, size_for(stft, len(members)))(features)
     real, imaginary = complex_gain(grid.spread(outputs), ratios)
     return noisy * (real + 1j * imaginary)
@@ -56,12 +56,15 @@ def test_training_and_applying_compute_the_same(torch, monkeypatch, stft):
     monkeypatch.setattr(torch.cpu, "get_capabilities", dict)  # so in float32
     size, samples = size_for(stft), signals() * 10
     clips = Clips(samples.astype(np.float16), np.array([samples.shape[1]]))
-    batch, weights = next(clips.batches(stft, TRUST, 0.1, np.random.default_rng(0))), shaken(size)
+    batch, weights = (
+        next(clips.batches(stft, MEMBER_WEIGHTS, 0.1, np.random.default_rng(0))),
+        shaken(size),
+    )
     layers = descent.TorchLayers({name: torch.tensor(each) for name, each in weights.items()})
     trained = descent.estimate(layers, batch, size, stft)
 
     outputs = compile_network(weights, size)(batch.features[1])
-    outputs = grid_of(stft, CELLS_PER_BAND).spread(outputs)
+    outputs = grid_of(stft).spread(outputs)
     real, imaginary = complex_gain(outputs, batch.ratios[1])
     applied = stft.synthesise(
         batch.noisy[1] * (real + 1j * imaginary), batch.clean_samples.shape[1]
@@ -73,7 +76,7 @@ def test_the_gain_is_the_weighted_sum_of_the_members_complex_spectra():
     rng = np.random.default_rng(0)
     noisy = np.exp(2j * np.pi * rng.random((5, 321))).astype(np.complex64)
     members = rng.uniform(0, 1.5, (2, 5, 321)) * np.exp(2j * np.pi * rng.random((2, 5, 321)))
-    _, ratios = describe(noisy, members, np.ones(2, bool), TRUST, grid_of(Stft(), CELLS_PER_BAND))
+    _, ratios = describe(noisy, members, np.ones(2, bool), MEMBER_WEIGHTS, grid_of(Stft()))
     outputs = np.array([0, 0, 0.1, 0.2, 0.3, 0.4])[:, None, None]
     real, imaginary = complex_gain(outputs, ratios)
     expected = 0.1 * noisy + 0.3 * members[0] + 0.4 * members[1]
@@ -86,26 +89,26 @@ def test_a_model_that_inherits_one_member_acts_as_its_parent_did_without_the_oth
     older = shaken(size_for(stft))
     older["output.bias"][-2] = -50  # the member that goes was only listened to
     absent = np.stack([members[0] * np.nan, members[1]])
-    expected = fused(older, stft, noisy, absent, [False, True], TRUST)
+    expected = fused(older, stft, noisy, absent, [False, True], MEMBER_WEIGHTS)
     newer = inherit(older, ["gone", "kept"], ["new", "kept"], np.array([1e-9, 1], "f"))
     found = fused(newer, stft, noisy, np.stack(members), [True, True], np.array([1e-9, 1], "f"))
     np.testing.assert_allclose(found, expected, atol=1e-3)
 
 
-def test_trust_is_the_best_convex_average():
+def test_the_member_weights_are_the_best_convex_average():
     samples = np.vstack([signals(), np.random.default_rng(1).normal(size=len(sentence(0)))])
-    trust = trust_from(*error_products(Clips(samples.astype(np.float16), np.array([0]))))
+    member_weights = best_average(*error_products(Clips(samples.astype(np.float16), np.array([0]))))
     best = optimize.minimize(
         lambda weights: np.sum((weights @ samples[2:] - samples[0]) ** 2),
         np.ones(3) / 3,
         bounds=[(0, 1)] * 3,
         constraints={"type": "eq", "fun": lambda weights: weights.sum() - 1},
     )
-    np.testing.assert_allclose(trust, best.x, atol=0.003)
+    np.testing.assert_allclose(member_weights, best.x, atol=0.003)
 
 
 @pytest.mark.parametrize("n_frames", [1, 24, 525, 526, 1_025, 1_026, 3_051])
-def test_windows_cover_a_row_and_overlap_by_the_fade(n_frames):
+def test_windows_cover_a_block_and_overlap_by_the_fade(n_frames):
     spans = [range(n_frames)[window] for window in _windows(n_frames, 525, 25)]
     assert (spans[0].start, spans[-1].stop) == (0, n_frames)
     assert max(map(len, spans)) <= 525
@@ -113,9 +116,9 @@ def test_windows_cover_a_row_and_overlap_by_the_fade(n_frames):
 
 
 def run_schedule(n_steps, score):
-    schedule, shares = Schedule.of(n_steps, 16), []
+    schedule, shares = Schedule.of(n_steps), []
     while schedule.step < schedule.end:
-        shares += schedule.next_shares(16).tolist()
+        shares += schedule.next_shares().tolist()
         schedule = dataclasses.replace(schedule, step=len(shares))
         if schedule.is_check_due:
             schedule = schedule.scored(score(schedule.step), patience=3)

@@ -1,4 +1,4 @@
-"""The learned fusion: a small network weighs the members' complex spectra, cell by cell."""
+"""The learned fusion: a small network weighs the members' complex spectra, bin by bin."""
 
 from dsense.stackers.fusion.stacker import Fusion
 

@@ -1,4 +1,4 @@
-"""Fusing a row of any length, window by window."""
+"""Fusing a block of any length, window by window."""
 
 import math
 from collections.abc import Callable
@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 
 from dsense.stackers.base import Arrays, Spectra
 from dsense.stackers.fusion.features import complex_gain, describe, grid_of
-from dsense.stackers.fusion.weights import CELLS_PER_BAND, Size
+from dsense.stackers.fusion.network import Size
 
-# A row much longer than the clips of training is cut into windows, each judged at its own level.
+# A block much longer than the clips of training is cut into windows, each judged at its own level.
 _WHOLE_SECONDS, _WINDOW_SECONDS, _OVERLAP_SECONDS = 10.5, 6, 2
 
 _compiled: list[tuple[Arrays, Callable[[NDArray], NDArray]]] = []
@@ -19,7 +19,7 @@ _compiled: list[tuple[Arrays, Callable[[NDArray], NDArray]]] = []
 def fuse(arrays: Arrays, size: Size, spectra: Spectra) -> NDArray:
     """(frame, frequency) complex."""
     stft, noisy, present = spectra.stft, spectra.noisy, spectra.present
-    network, grid = _network(arrays, size), grid_of(stft, CELLS_PER_BAND)
+    network, grid = _network(arrays, size), grid_of(stft)
     members = np.stack([stft.analyse(each) for each in spectra.waveforms])
     whole, longest, overlap = (
         math.ceil(s / stft.hop_seconds) for s in (_WHOLE_SECONDS, _WINDOW_SECONDS, _OVERLAP_SECONDS)

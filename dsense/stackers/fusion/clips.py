@@ -15,12 +15,11 @@ from dsense.dsp.levels import rms
 from dsense.dsp.stft import Stft
 from dsense.stackers.base import Spectra
 from dsense.stackers.fusion.features import describe, grid_of
-from dsense.stackers.fusion.weights import CELLS_PER_BAND
 
 _CLIP_SECONDS = 3
 _CLIPS_PER_BATCH = 6
 _SHARE_WITH_ABSENCES = 0.12
-_LEAST_TRUST = 1e-3
+_LEAST_WEIGHT = 1e-3
 _LARGEST_SAMPLE = 1e4  # times the mixture's RMS; float16 ends at 65,504
 
 
@@ -38,18 +37,18 @@ class Batch(NamedTuple):
 class Clips:
     """`samples` is float16 (signal, sample): the clean speech, the mixture, then each member.
 
-    Rows lie end to end, each scaled so that its mixture has unit power, and stop at `ends`.
+    Blocks lie end to end, each scaled so that its mixture has unit power, and stop at `ends`.
     """
 
     samples: NDArray
     ends: NDArray
 
     @classmethod
-    def of(cls, rows: Iterable[Spectra]) -> "Clips":
+    def of(cls, blocks: Iterable[Spectra]) -> "Clips":
         pieces = []
-        for row in rows:
-            signals = np.vstack([row.clean_waveform, row.noisy_waveform, row.waveforms])
-            scaled = np.clip(signals / rms(row.noisy_waveform), -_LARGEST_SAMPLE, _LARGEST_SAMPLE)
+        for block in blocks:
+            signals = np.vstack([block.clean_waveform, block.noisy_waveform, block.waveforms])
+            scaled = np.clip(signals / rms(block.noisy_waveform), -_LARGEST_SAMPLE, _LARGEST_SAMPLE)
             pieces.append(scaled.astype(np.float16))
         return cls(np.hstack(pieces), np.cumsum([each.shape[1] for each in pieces]))
 
@@ -57,11 +56,11 @@ class Clips:
         return self.samples.nbytes
 
     def batches(
-        self, stft: Stft, trust: NDArray, speed_jitter: float, rng: Generator
+        self, stft: Stft, member_weights: NDArray, speed_jitter: float, rng: Generator
     ) -> Iterator[Batch]:
         """Without end. Some clips lack members, as files do when one fails. Half are up to
         `speed_jitter` faster or slower, which makes new voices without running a member again."""
-        grid = grid_of(stft, CELLS_PER_BAND)
+        grid, shares = grid_of(stft), member_weights / member_weights.sum()
         n_samples = round(_CLIP_SECONDS / stft.hop_seconds) * stft.hop_samples
         while True:
             clips = []
@@ -72,19 +71,19 @@ class Clips:
                     signals = soxr.resample(drawn.T, speed, 1, "MQ")[:n_samples].T
                 else:
                     signals = self._draw(n_samples, rng)
-                present = np.ones(len(trust), bool)
+                present = np.ones(len(member_weights), bool)
                 if rng.random() < _SHARE_WITH_ABSENCES:
-                    present = rng.random(len(trust)) < 0.6
-                    present[rng.choice(len(trust), p=trust / trust.sum())] = True
+                    present = rng.random(len(member_weights)) < 0.6
+                    present[rng.choice(len(present), p=shares)] = True
                 clean, noisy, *members = (stft.analyse(each) for each in signals)
-                seen = describe(noisy, np.stack(members), present, trust, grid)
+                seen = describe(noisy, np.stack(members), present, member_weights, grid)
                 clips.append((*seen, noisy, clean, signals[0]))
             yield Batch(*map(np.stack, zip(*clips, strict=True)))
 
     def _draw(self, n_samples: int, rng: Generator) -> NDArray:
-        """float32 (signal, n_samples) from one row. Its two ends come up as often as the rest."""
-        row = np.searchsorted(self.ends, rng.integers(self.ends[-1]), side="right")
-        first, stop = self.ends[row - 1] if row else 0, self.ends[row]
+        """float32 (signal, n_samples) from one block. Its two ends come up as often as the rest."""
+        block = np.searchsorted(self.ends, rng.integers(self.ends[-1]), side="right")
+        first, stop = self.ends[block - 1] if block else 0, self.ends[block]
         start = rng.integers(first - n_samples // 3, max(stop - 2 * n_samples // 3, first))
         start = max(min(start, stop - n_samples), first)
         clip = self.samples[:, start : min(start + n_samples, stop)].astype(np.float32)
@@ -97,9 +96,9 @@ def error_products(clips: Clips) -> tuple[NDArray]:
     return (errors @ errors.T,)
 
 
-def trust_from(products: NDArray) -> NDArray:
+def best_average(products: NDArray) -> NDArray:
     """(algorithm,) positive weights of the members' average that has the least error."""
     ridge = np.diag(1e-3 * np.diag(products) + 1e-9)
     root = np.linalg.cholesky(products + ridge)
     weights, _ = scipy.optimize.nnls(root.T, np.linalg.solve(root, np.ones(len(products))))
-    return np.maximum(weights / weights.sum(), _LEAST_TRUST).astype(np.float32)
+    return np.maximum(weights / weights.sum(), _LEAST_WEIGHT).astype(np.float32)

@@ -1,10 +1,10 @@
 """What the fusion's network sees, and how its output becomes a spectrum.
 
-The network works on cells: single bins where harmonics are resolved, and groups of bins above.
+The network works on bands: single bins where harmonics are resolved, and groups of bins above.
+Neighbouring bands form a patch.
 """
 
 import functools
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,58 +12,50 @@ from numpy.typing import NDArray
 
 from dsense.dsp.stft import Stft, power
 
+BANDS_PER_PATCH = 16
 N_SHARED_FEATURES = 8
 N_SHARED_OUTPUTS = 4
 """Two that correct the sum, then the mixture's and silence's weights. The members' follow."""
 
 _FINE_BELOW_HZ = 3_200
-_BINS_PER_COARSE_CELL = 3
+_BINS_PER_COARSE_BAND = 3
 _LARGEST_RATIO = np.float32(2)
-_POWER_FLOOR = np.float32(1e-7)  # of the mean cell
+_POWER_FLOOR = np.float32(1e-7)  # of the mean bin
 
 
-@dataclass(frozen=True)
 class Grid:
-    """`cell_of_bin` is (frequency,). `pooling` sums the bins after the first `n_fine` into cells.
+    """`band_of_bin` is (frequency,). The last patch is filled up with empty bands.
 
     `advance` is the (n_fine,) turn of phase that undoes one hop at each bin's own frequency.
     """
 
-    n_fine: int
-    n_cells: int
-    cell_of_bin: NDArray
-    pooling: NDArray
-    advance: NDArray
+    def __init__(self, stft: Stft) -> None:
+        bins = np.arange(len(stft.frequencies_hz))
+        self.n_fine = n_fine = int(np.sum(stft.frequencies_hz[:-1] < _FINE_BELOW_HZ))
+        self.band_of_bin = np.minimum(bins, n_fine + (bins - n_fine) // _BINS_PER_COARSE_BAND)
+        self.band_of_bin[-1] = self.band_of_bin[-2]  # the Nyquist bin is not worth a band
+        self.n_patches = int(self.band_of_bin[-1]) // BANDS_PER_PATCH + 1
+        coarse = np.arange(n_fine, self.n_patches * BANDS_PER_PATCH)
+        self._pooling = (self.band_of_bin[n_fine:, None] == coarse).astype(np.float32)
+        turns = bins[:n_fine] * stft.hop_samples / stft.frame_samples
+        self.advance = np.exp(-2j * np.pi * turns).astype(np.complex64)
 
     def pooled(self, values: NDArray) -> NDArray:
-        """Map (..., frequency) to (..., cell)."""
-        coarse = values[..., self.n_fine :] @ self.pooling
+        """Map (..., frequency) to (..., band)."""
+        coarse = values[..., self.n_fine :] @ self._pooling
         return np.concatenate([values[..., : self.n_fine], coarse], axis=-1)
 
     def spread(self, values: NDArray) -> NDArray:
-        """Map (..., cell) to (..., frequency)."""
-        coarse = values.take(self.cell_of_bin[self.n_fine :], axis=-1)
+        """Map (..., band) to (..., frequency)."""
+        coarse = values.take(self.band_of_bin[self.n_fine :], axis=-1)
         return np.concatenate([values[..., : self.n_fine], coarse], axis=-1)
 
 
-@functools.cache
-def grid_of(stft: Stft, cells_per_band: int) -> Grid:
-    """The last band is filled up with empty cells."""
-    bins = np.arange(len(stft.frequencies_hz))
-    n_fine = int(np.sum(stft.frequencies_hz[:-1] < _FINE_BELOW_HZ))
-    coarse = n_fine + (bins - n_fine) // _BINS_PER_COARSE_CELL
-    cell_of_bin = np.where(bins < n_fine, bins, coarse)
-    cell_of_bin[-1] = cell_of_bin[-2]  # the Nyquist bin is not worth a cell
-    n_cells = -(-(int(cell_of_bin[-1]) + 1) // cells_per_band) * cells_per_band
-    pooling = cell_of_bin[n_fine:, None] == np.arange(n_fine, n_cells)
-    advance = np.exp(-2j * np.pi * bins[:n_fine] * stft.hop_samples / stft.frame_samples)
-    return Grid(
-        n_fine, n_cells, cell_of_bin, pooling.astype(np.float32), advance.astype(np.complex64)
-    )
+grid_of = functools.cache(Grid)
 
 
 def describe(
-    noisy: NDArray, members: NDArray, present: NDArray, trust: NDArray, grid: Grid
+    noisy: NDArray, members: NDArray, present: NDArray, member_weights: NDArray, grid: Grid
 ) -> tuple[NDArray, NDArray]:
     """The network's input, the same at any level, and each member's ratio to the mixture.
 
@@ -73,29 +65,29 @@ def describe(
     members : (algorithm, frame, frequency) complex
     present : (algorithm,) bool
         An absent member is replaced by the others' average.
-    trust : (algorithm,) positive
+    member_weights : (algorithm,) positive
         The weights of that average.
 
     Returns
     -------
-    features : (feature, frame, cell) float32
+    features : (feature, frame, band) float32
     ratios : (algorithm, part, frame, frequency) float32
         Real and imaginary parts. Limited in size, so that no member can add much that the mixture
         does not have.
     """
-    cells = power(noisy)
-    has_sound = cells.any(axis=1)  # digital silence must not drag the averages down
+    powers = power(noisy)
+    has_sound = powers.any(axis=1)  # digital silence must not drag the averages down
     sounding = has_sound if has_sound.any() and not has_sound.all() else slice(None)
-    level = cells[sounding].mean() or np.float32(1)
-    ratios = _limited_ratios(members * noisy.conj(), cells + level * np.float32(1e-12))
-    shares = (trust * present / np.sum(trust * present)).astype(np.float32)
+    level = powers[sounding].mean() or np.float32(1)
+    ratios = _limited_ratios(members * noisy.conj(), powers + level * np.float32(1e-12))
+    shares = (member_weights * present / np.sum(member_weights * present)).astype(np.float32)
     if not present.all():
         ratios[~present] = np.tensordot(shares[present], ratios[present], 1)
 
-    cells *= 1 / level
-    pooled = grid.pooled(cells) + _POWER_FLOOR
+    powers *= 1 / level
+    pooled = grid.pooled(powers) + _POWER_FLOOR
     logs = np.log(pooled)
-    parts = grid.pooled(ratios * cells)
+    parts = grid.pooled(ratios * powers)
     parts /= pooled
     average = np.square(np.tensordot(shares, parts, 1)).sum(axis=0)
     sizes = np.sqrt(np.einsum("ap...,ap...->a...", parts, parts))

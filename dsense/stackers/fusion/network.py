@@ -1,26 +1,116 @@
-"""The fusion's network, written once for both the framework that trains it and the one that
-applies it."""
+"""The fusion's network and its weights. PyTorch trains it, and ONNX Runtime applies it."""
 
-from typing import Protocol, TypeVar
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeVar
 
-from dsense.stackers.fusion.weights import Size
+import numpy as np
+from numpy.typing import NDArray
+
+from dsense.stackers.base import Arrays
+from dsense.stackers.fusion.features import (
+    BANDS_PER_PATCH,
+    N_SHARED_FEATURES,
+    N_SHARED_OUTPUTS,
+    n_features,
+)
+
+KERNEL_FRAMES = 3
+MARGIN_BANDS = 4
+KERNEL_BANDS = BANDS_PER_PATCH + 2 * MARGIN_BANDS
+
+_BAND_WIDTH, _SUMMARY_WIDTH, _FRAME_WIDTH = 16, 16, 128
 
 T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Size:
+    """`width` numbers stand for each patch in each frame; an LSTM has `hidden_size` each way."""
+
+    n_members: int
+    n_patches: int
+    width: int
+    hidden_size: int
+    n_blocks: int
+
+
+def initial_weights(size: Size, member_weights: NDArray, seed: int) -> dict[str, NDArray]:
+    """Random, but giving nearly the members' average by (algorithm,) `member_weights`."""
+    rng, width, features = np.random.default_rng(seed), size.width, n_features(size.n_members)
+    weights = {"bands": 0.1 * rng.standard_normal((size.n_patches, width))}
+
+    def dense(name: str, n_in: int, n_out: int) -> None:
+        weights[f"{name}.weight"] = rng.uniform(-1, 1, (n_out, n_in)) / np.sqrt(n_in)
+        weights[f"{name}.bias"] = np.zeros(n_out)
+
+    def norm(name: str) -> None:
+        weights[f"{name}.scale"], weights[f"{name}.shift"] = np.ones(width), np.zeros(width)
+
+    dense("patch", features * KERNEL_FRAMES * KERNEL_BANDS, width)
+    for block in range(size.n_blocks):
+        norm(f"across{block}")
+        dense(f"across{block}.summary", width, _SUMMARY_WIDTH)
+        dense(f"across{block}.gather", _SUMMARY_WIDTH * size.n_patches, _FRAME_WIDTH)
+        dense(f"across{block}.spread", _FRAME_WIDTH, _SUMMARY_WIDTH * size.n_patches)
+        dense(f"across{block}.widen", width + _SUMMARY_WIDTH, 2 * width)
+        dense(f"across{block}.narrow", 2 * width, width)
+        norm(f"along{block}")
+        for direction in ("forward", "backward"):
+            dense(f"along{block}.{direction}.input", width, 4 * size.hidden_size)
+            dense(f"along{block}.{direction}.state", size.hidden_size, 4 * size.hidden_size)
+        dense(f"along{block}.narrow", 2 * size.hidden_size, width)
+    norm("last")
+    dense("cells", width, BANDS_PER_PATCH * _BAND_WIDTH)
+    dense("skip", features, _BAND_WIDTH)
+    dense("output", _BAND_WIDTH, N_SHARED_OUTPUTS + size.n_members)
+    weights["output.weight"] *= 0.1
+    weights["output.bias"][2:] = np.log([0.1, 0.1, *member_weights])
+    return {name: array.astype(np.float32) for name, array in weights.items()}
+
+
+def inherit(
+    older: Arrays, older_members: Sequence[str], members: Sequence[str], member_weights: NDArray
+) -> dict[str, NDArray]:
+    """`older`'s weights, fitted to other members with (algorithm,) `member_weights`.
+
+    Those that both have, or else all, stand in for any that are gone. A new member gets a say where
+    `older` was torn between the mixture and silence.
+    """
+    weights = {name: array for name, array in older.items() if name != "trust"}
+    is_known = np.isin(members, older_members)
+    stand_ins = member_weights * is_known if is_known.any() else member_weights
+    # (member, older member): how much of each older member's input weights each takes over.
+    takes = np.equal.outer(members, older_members).astype(np.float32)
+    takes[:, ~takes.any(axis=0)] = (stand_ins / stand_ins.sum())[:, None]
+    for name in ("patch.weight", "skip.weight"):
+        n_out = len(older[name])
+        by_feature = older[name].reshape(n_out, n_features(len(older_members)), -1)
+        shared, own = np.split(by_feature, [N_SHARED_FEATURES], axis=1)
+        own = takes @ own.reshape(n_out, len(older_members), -1)
+        weights[name] = np.hstack([shared.reshape(n_out, -1), own.reshape(n_out, -1)])
+    for name in ("output.weight", "output.bias"):
+        shared, own = np.split(older[name], [N_SHARED_OUTPUTS])
+        known, torn = dict(zip(older_members, own, strict=True)), shared[-2:].mean(axis=0)
+        weights[name] = np.stack([*shared, *(known.get(each, torn) for each in members)])
+    weights["output.bias"][N_SHARED_OUTPUTS:] += np.where(is_known, 0, np.log(member_weights))
+    return weights
 
 
 class Layers(Protocol[T]):
     """Operations on tensors of (frame, ..., item, channel). A `name` selects the weights.
 
-    Tensors of cells are large and have few channels, so each framework lays them out as it likes.
+    Tensors of bands are large and have few channels, so each framework lays them out as it likes.
     """
 
+    weights: Mapping[str, Any]
+
     def patches(self, name: str, features: T) -> T:
-        """From (..., feature, frame, cell): each band, with a little of its surroundings."""
+        """From (..., feature, frame, band): each patch, with a little of its surroundings."""
 
-    def cells(self, name: str, bands: T, skip_name: str, features: T) -> T:
-        """The sum of two dense layers: from a band to all its cells, and from a cell's features."""
+    def bands(self, name: str, patches: T, skip_name: str, features: T) -> T:
+        """The sum of two dense layers: from a patch to its bands, and from a band's features."""
 
-    def offset(self, name: str, x: T) -> T: ...
     def dense(self, name: str, x: T) -> T: ...
     def norm(self, name: str, x: T) -> T: ...
     def lstm(self, name: str, x: T) -> T: ...
@@ -31,28 +121,24 @@ class Layers(Protocol[T]):
     def regroup(self, x: T, n_items: int) -> T:
         """The same numbers, dealt to `n_items`."""
 
-    def outputs(self, name: str, cells: T) -> T:
-        """A dense layer to (output, ..., frame, cell): two through tanh, the rest a softmax."""
+    def outputs(self, name: str, bands: T) -> T:
+        """A dense layer to (output, ..., frame, band): two through tanh, the rest a softmax."""
 
 
 def network(layers: Layers[T], features: T, size: Size) -> T:
-    x = layers.offset("bands", layers.patches("patch", features))
+    x = layers.add(layers.patches("patch", features), layers.weights["bands"])
     for block in range(size.n_blocks):
-        x = layers.add(x, _across_bands(layers, f"across{block}", x, size.n_bands))
-        x = layers.add(x, _along_time(layers, f"along{block}", x))
-    cells = layers.cells("cells", layers.norm("last", x), "skip", features)
-    return layers.outputs("output", layers.silu(cells))
+        x = layers.add(x, _across_patches(layers, f"across{block}", x, size.n_patches))
+        name = f"along{block}"  # each patch learns of its own past and future
+        x = layers.add(x, layers.dense(f"{name}.narrow", layers.lstm(name, layers.norm(name, x))))
+    bands = layers.bands("cells", layers.norm("last", x), "skip", features)
+    return layers.outputs("output", layers.silu(bands))
 
 
-def _across_bands(layers: Layers[T], name: str, x: T, n_bands: int) -> T:
-    """Each band learns of the whole frame, such as its pitch."""
+def _across_patches(layers: Layers[T], name: str, x: T, n_patches: int) -> T:
+    """Each patch learns of the whole frame, such as its pitch."""
     x = layers.norm(name, x)
     frame = layers.regroup(layers.dense(f"{name}.summary", x), 1)
     frame = layers.dense(f"{name}.spread", layers.silu(layers.dense(f"{name}.gather", frame)))
-    informed = layers.dense(f"{name}.widen", layers.join(x, layers.regroup(frame, n_bands)))
+    informed = layers.dense(f"{name}.widen", layers.join(x, layers.regroup(frame, n_patches)))
     return layers.dense(f"{name}.narrow", layers.silu(informed))
-
-
-def _along_time(layers: Layers[T], name: str, x: T) -> T:
-    """Each band learns of its own past and future."""
-    return layers.dense(f"{name}.narrow", layers.lstm(name, layers.norm(name, x)))

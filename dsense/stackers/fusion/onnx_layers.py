@@ -8,81 +8,72 @@ from numpy.typing import NDArray
 
 from dsense.dsp.onnx_graph import Graph, floats, in_onnx_gate_order, open_session
 from dsense.stackers.base import Arrays
-from dsense.stackers.fusion.network import network
-from dsense.stackers.fusion.weights import (
-    CELLS_PER_BAND,
-    PATCH_CELLS,
-    PATCH_FRAMES,
-    PATCH_MARGIN_CELLS,
-    Size,
-)
+from dsense.stackers.fusion.features import BANDS_PER_PATCH
+from dsense.stackers.fusion.network import KERNEL_BANDS, KERNEL_FRAMES, MARGIN_BANDS, Size, network
 
 
 def compile_network(weights: Arrays, size: Size) -> Callable[[NDArray], NDArray]:
-    """A function from float32 (feature, frame, cell) to (output, frame, cell)."""
-    n_features, n_cells = weights["skip.weight"].shape[1], size.n_bands * CELLS_PER_BAND
-    layers = _OnnxLayers(weights, n_cells)
+    """A function from float32 (feature, frame, band) to (output, frame, band)."""
+    n_features, n_bands = weights["skip.weight"].shape[1], size.n_patches * BANDS_PER_PATCH
+    layers = _OnnxLayers(weights, n_bands)
     result = network(layers, "features", size)
-    features = floats("features", [n_features, 0, n_cells])
+    features = floats("features", [n_features, 0, n_bands])
     session = open_session(layers.model([features], [floats(result)], opset=17))
     return lambda features: session.run(None, {"features": features})[0]
 
 
 class _OnnxLayers(Graph):
-    """`Layers` on tensors of (frame, item, channel). Cells are (channel, frame * cell), which
+    """`Layers` on tensors of (frame, item, channel). Bands are (channel, frame * band), which
     gives long rows to every loop and needs no transposes."""
 
-    def __init__(self, weights: Arrays, n_cells: int) -> None:
+    def __init__(self, weights: Arrays, n_bands: int) -> None:
         super().__init__()
-        self._weights, self._n_cells = weights, n_cells
+        self.weights, self._n_bands = weights, n_bands
 
     def patches(self, name: str, features: str) -> str:
-        # Conv is faster on many channels than on a wide kernel, so runs of cells become channels.
-        flat, run = self._weights[f"{name}.weight"], math.gcd(CELLS_PER_BAND, PATCH_CELLS)
-        kernel = flat.reshape(len(flat), -1, PATCH_FRAMES, PATCH_CELLS // run, run)
+        # Conv is faster on many channels than on a wide kernel, so runs of bands become channels.
+        flat, run = self.weights[f"{name}.weight"], math.gcd(BANDS_PER_PATCH, KERNEL_BANDS)
+        kernel = flat.reshape(len(flat), -1, KERNEL_FRAMES, KERNEL_BANDS // run, run)
         kernel = np.moveaxis(kernel, 4, 2).reshape(len(flat), -1, *kernel.shape[2:4])
-        padded = self.node("Pad", features, [0, 0, PATCH_MARGIN_CELLS] * 2)
+        padded = self.node("Pad", features, [0, 0, MARGIN_BANDS] * 2)
         runs = self.node("Reshape", padded, [0, 0, -1, run])
-        n_runs = (self._n_cells + 2 * PATCH_MARGIN_CELLS) // run
+        n_runs = (self._n_bands + 2 * MARGIN_BANDS) // run
         channels = self.node("Transpose", runs, perm=[0, 3, 1, 2])
-        bands = self.node(
+        patches = self.node(
             "Conv",
             self.node("Reshape", channels, [1, kernel.shape[1], -1, n_runs]),
             kernel,
-            self._weights[f"{name}.bias"],
-            strides=[1, CELLS_PER_BAND // run],
-            pads=[PATCH_FRAMES // 2, 0] * 2,
+            self.weights[f"{name}.bias"],
+            strides=[1, BANDS_PER_PATCH // run],
+            pads=[KERNEL_FRAMES // 2, 0] * 2,
         )
-        return self.node("Transpose", self.node("Squeeze", bands, [0]), perm=[1, 2, 0])
+        return self.node("Transpose", self.node("Squeeze", patches, [0]), perm=[1, 2, 0])
 
-    def cells(self, name: str, bands: str, skip_name: str, features: str) -> str:
-        weight, skip = self._weights[f"{name}.weight"], self._weights[f"{skip_name}.weight"]
-        bias = self._weights[f"{name}.bias"].reshape(CELLS_PER_BAND, -1)
-        bias = bias + self._weights[f"{skip_name}.bias"]
-        # The bias is the weight of a last channel of ones, which saves a pass over the cells.
+    def bands(self, name: str, patches: str, skip_name: str, features: str) -> str:
+        weight, skip = self.weights[f"{name}.weight"], self.weights[f"{skip_name}.weight"]
+        bias = self.weights[f"{name}.bias"].reshape(BANDS_PER_PATCH, -1)
+        bias = bias + self.weights[f"{skip_name}.bias"]
+        # The bias is the weight of a last channel of ones, which saves a pass over the bands.
         weight = np.hstack([weight, bias.reshape(-1, 1)]).reshape(*bias.shape, -1)
-        rows = self.node("Pad", self.node("Flatten", bands, axis=2), [0, 0, 0, 1], np.float32(1))
+        rows = self.node("Pad", self.node("Flatten", patches, axis=2), [0, 0, 0, 1], np.float32(1))
         context = self.node("Flatten", self.node("MatMul", rows, weight.transpose(1, 2, 0)))
         return self.node("Gemm", skip, self.node("Flatten", features), context)
 
-    def offset(self, name: str, x: str) -> str:
-        return self.node("Add", x, self._weights[name])
-
     def dense(self, name: str, x: str) -> str:
         # Gemm adds the bias for nothing, but takes only matrices.
-        weight, bias = self._weights[f"{name}.weight"], self._weights[f"{name}.bias"]
+        weight, bias = self.weights[f"{name}.weight"], self.weights[f"{name}.bias"]
         rows = self.node("Reshape", x, [-1, weight.shape[1]])
         shape = self.node("Concat", self.node("Shape", x, end=2), [len(weight)], axis=0)
         return self.node("Reshape", self.node("Gemm", rows, weight, bias, transB=1), shape)
 
     def norm(self, name: str, x: str) -> str:
-        scale, shift = self._weights[f"{name}.scale"], self._weights[f"{name}.shift"]
+        scale, shift = self.weights[f"{name}.scale"], self.weights[f"{name}.shift"]
         return self.node("LayerNormalization", x, scale, shift)
 
     def lstm(self, name: str, x: str) -> str:
         def both_ways(part: str) -> NDArray:
             ways = np.stack(
-                [self._weights[f"{name}.{way}.{part}"] for way in ("forward", "backward")]
+                [self.weights[f"{name}.{way}.{part}"] for way in ("forward", "backward")]
             )
             return in_onnx_gate_order(ways)
 
@@ -110,13 +101,13 @@ class _OnnxLayers(Graph):
     def regroup(self, x: str, n_items: int) -> str:
         return self.node("Reshape", x, [0, n_items, -1])
 
-    def outputs(self, name: str, cells: str) -> str:
-        weight, bias = self._weights[f"{name}.weight"], self._weights[f"{name}.bias"]
-        x = self.node("Gemm", weight, cells, bias[:, None])
+    def outputs(self, name: str, bands: str) -> str:
+        weight, bias = self.weights[f"{name}.weight"], self.weights[f"{name}.bias"]
+        x = self.node("Gemm", weight, bands, bias[:, None])
         corrections = self.node("Tanh", self.node("Slice", x, [0], [2], [0]))
         logits = self.node("Slice", x, [2], [len(bias)], [0])
         # Spelled out, because Softmax is slow along any axis but a long last one.
         odds = self.node("Exp", self.node("Sub", logits, self.node("ReduceMax", logits, axes=[0])))
         shares = self.node("Div", odds, self.node("ReduceSum", odds, [0]))
         both = self.node("Concat", corrections, shares, axis=0)
-        return self.node("Reshape", both, [0, -1, self._n_cells])
+        return self.node("Reshape", both, [0, -1, self._n_bands])

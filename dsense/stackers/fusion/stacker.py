@@ -9,15 +9,16 @@ from numpy.typing import NDArray
 from pydantic import Field, PrivateAttr
 
 from dsense.dsp.stft import Stft
+from dsense.errors import require_extra
 from dsense.fs.paths import joined
 from dsense.stackers.base import Arrays, Fit, Spectra, Stacker, TrainingData
 from dsense.stackers.fusion.applying import fuse
-from dsense.stackers.fusion.clips import Clips, error_products, trust_from
+from dsense.stackers.fusion.clips import Clips, best_average, error_products
 from dsense.stackers.fusion.features import grid_of
-from dsense.stackers.fusion.training import Job, require_torch, train
-from dsense.stackers.fusion.weights import CELLS_PER_BAND, Size, inherit, initial_weights
+from dsense.stackers.fusion.network import Size, inherit, initial_weights
+from dsense.stackers.fusion.training import Job, train
 
-_PARTITIONS_FOR_TRUST = 16
+_PARTITIONS_FOR_AVERAGE = 16
 
 
 class Fusion(Stacker):
@@ -51,52 +52,46 @@ class Fusion(Stacker):
         return located
 
     def accepts(self, arrays: Arrays, stft: Stft, n_members: int) -> bool:
-        trust = np.ones(n_members)
-        weights = initial_weights(self._size(stft, n_members), trust, self.seed)
-        shapes = {name: array.shape for name, array in (weights | {"trust": trust}).items()}
+        equal = np.ones(n_members)
+        weights = initial_weights(self._size(stft, n_members), equal, self.seed) | {"trust": equal}
+        shapes = {name: array.shape for name, array in weights.items()}
         return shapes == {name: array.shape for name, array in arrays.items()}
 
     def check(self) -> None:
-        require_torch()
+        require_extra("Training the fusion", "train", "torch")
 
-    def partition(self, rows: Iterable[Spectra]) -> Clips:
-        return Clips.of(rows)
+    def partition(self, blocks: Iterable[Spectra]) -> Clips:
+        return Clips.of(blocks)
 
     def fit(self, data: TrainingData) -> Fit:
         size = self._size(data.stft, len(data.members))
-        trust = trust_from(*data.sample(_PARTITIONS_FOR_TRUST).sum(error_products))
-        weights, notes = initial_weights(size, trust, self.seed), []
-        started_from = {}
+        member_weights = best_average(*data.sample(_PARTITIONS_FOR_AVERAGE).sum(error_products))
+        weights, notes = initial_weights(size, member_weights, self.seed), []
+        facts: dict[str, object] = {}
         if parent := data.parent:
-            its_size = isinstance(parent.stacker, Fusion) and parent.stacker._size(
-                parent.stft, size.n_members
-            )
-            if parent.stft == data.stft and its_size == size:
-                weights = inherit(parent.arrays, parent.members, data.members, trust)
-                started_from = {"started_from": parent.name}
+            older = parent.stacker
+            is_alike = isinstance(older, Fusion) and older._size(data.stft, size.n_members) == size
+            if is_alike and parent.stft == data.stft:
+                weights = inherit(parent.arrays, parent.members, data.members, member_weights)
+                facts["started_from"] = parent.name
             else:
                 notes.append(
                     f"Trained from scratch: {parent.name} is not a fusion of this STFT and size."
                 )
         if not data.can_validate:
             notes.append("There is too little speech to hold any out, so nothing stopped it early.")
-        settings = self.model_dump(include=set(Job.__annotations__))
-        arrays, schedule = train(Job(size, data.stft, trust, **settings), weights, data)
+        arrays, schedule = train(Job(self, size, data.stft, member_weights), weights, data)
         if data.can_validate and not schedule.best_step:
             notes.append(
                 "Training never raised the held-out SDR, so the model keeps the weights that it "
                 "started with. Try more data, more steps or a lower learning_rate."
             )
-        facts = {
-            **started_from,
-            "steps": schedule.step,
-            "kept_step": schedule.best_step if data.can_validate else schedule.step,
-        }
+        kept_step = schedule.best_step if data.can_validate else schedule.step
+        facts |= {"steps": schedule.step, "kept_step": kept_step}
         return Fit(arrays, facts, notes, without_held_out=arrays)
 
     def predict(self, arrays: Arrays, spectra: Spectra) -> NDArray:
         return fuse(arrays, self._size(spectra.stft, len(spectra.present)), spectra)
 
     def _size(self, stft: Stft, n_members: int) -> Size:
-        n_bands = grid_of(stft, CELLS_PER_BAND).n_cells // CELLS_PER_BAND
-        return Size(n_members, n_bands, self.width, self.memory, self.blocks)
+        return Size(n_members, grid_of(stft).n_patches, self.width, self.memory, self.blocks)

@@ -8,60 +8,104 @@ with the learning rate, by enough to look like a stall.
 """
 
 import json
+import math
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dsense.dsp.stft import Stft
-from dsense.errors import require_extra
 from dsense.stackers.base import Arrays, TrainingData
 from dsense.stackers.fusion.clips import Clips
-from dsense.stackers.fusion.schedule import Schedule
-from dsense.stackers.fusion.weights import Size
+from dsense.stackers.fusion.network import Size
+
+if TYPE_CHECKING:
+    from dsense.stackers.fusion.stacker import Fusion
 
 STEPS_PER_ROUND = 16
 
 _ROUNDS_PER_CHECKPOINT = 8
 _SMOOTHING_ROUNDS = 10
+_CHECKS, _FEWEST_STEPS_BETWEEN_CHECKS = 16, 128
+_WARM_UP_STEPS = 40
+_STEADY_SHARE = 0.3
+_COOLING_SHARE = 0.15  # of the steps taken, after stopping early
 
 
 @dataclass(frozen=True)
-class Job:
+class Schedule:
+    """The rate runs in straight lines through `shares` of its peak at `knots`, which are steps.
+
+    `stalled` counts the checks since the held-out score was best.
+    """
+
+    knots: list[int]
+    shares: list[float]
+    check_every: int
+    step: int = 0
+    best_step: int = 0
+    best_score: float = -math.inf
+    stalled: int = 0
+
+    @classmethod
+    def of(cls, n_steps: int) -> Self:
+        steady = math.ceil(_STEADY_SHARE * n_steps)
+        knots = [-1, min(_WARM_UP_STEPS, steady) - 1, steady - 1, n_steps]
+        between = max(n_steps / _CHECKS, min(_FEWEST_STEPS_BETWEEN_CHECKS, n_steps / 2))
+        return cls(knots, [0, 1, 1, 0], math.ceil(between / STEPS_PER_ROUND) * STEPS_PER_ROUND)
+
+    @property
+    def end(self) -> int:
+        return self.knots[-1]
+
+    @property
+    def is_check_due(self) -> bool:
+        return self.step % self.check_every == 0 or self.step == self.end
+
+    def next_shares(self) -> NDArray:
+        """(step,) of the peak rate, for the next round."""
+        steps = np.arange(self.step, min(self.step + STEPS_PER_ROUND, self.end))
+        return np.interp(steps, self.knots, self.shares)
+
+    def scored(self, score: float, patience: int) -> Self:
+        """After a check. Out of patience, it cools down before it stops, which still gains."""
+        if score >= self.best_score:  # equal where no held-out block can be scored
+            return replace(self, best_step=self.step, best_score=score, stalled=0)
+        stalled = replace(self, stalled=self.stalled + 1)
+        end = self.step + math.ceil(_COOLING_SHARE * self.step)
+        if stalled.stalled < patience or end >= self.end:
+            return stalled
+        return replace(stalled, knots=[self.step, end], shares=[float(self.next_shares()[0]), 0])
+
+
+class Job(NamedTuple):
     """What stays the same from round to round."""
 
+    settings: "Fusion"
     size: Size
     stft: Stft
-    trust: NDArray
-    steps: int
-    replicas: int
-    learning_rate: float
-    spectral_weight: float
-    speed_jitter: float
-    patience: int
-    seed: int
+    member_weights: NDArray
 
 
 def train(job: Job, weights: Arrays, data: TrainingData) -> tuple[Arrays, Schedule]:
     """The model's arrays that scored best on the held-out speech or, with none, the last."""
-    schedule, state, best = Schedule.of(job.steps, STEPS_PER_ROUND), weights, None
-    smooth = weights
+    settings, state, smooth, best = job.settings, weights, weights, None
+    schedule = Schedule.of(settings.steps)
     if saved := data.checkpoint.load():
         schedule = Schedule(**json.loads(str(saved["schedule"])))
         state, smooth, best = (_part(saved, name) for name in ("state:", "smooth:", "best:"))
-    fitting = data.sample(-(-job.steps // STEPS_PER_ROUND) * job.replicas)
-    first, show = (
-        schedule.step,
-        data.step("Resuming the fusion" if saved else "Training the fusion"),
-    )
+    fitting = data.sample(-(-settings.steps // STEPS_PER_ROUND) * settings.replicas)
+    first = schedule.step
+    show = data.step("Resuming the fusion" if saved else "Training the fusion")
 
     def check() -> None:
         nonlocal schedule, best
         chosen = state if schedule.step == schedule.end else smooth
-        candidate = {name: chosen[name] for name in weights} | {"trust": job.trust}
+        candidate = {name: chosen[name] for name in weights} | {"trust": job.member_weights}
         if data.can_validate:
-            schedule = schedule.scored(data.validate(candidate), job.patience)
+            schedule = schedule.scored(data.validate(candidate), settings.patience)
         if schedule.best_step == schedule.step or not data.can_validate:
             best = candidate
 
@@ -69,9 +113,9 @@ def train(job: Job, weights: Arrays, data: TrainingData) -> tuple[Arrays, Schedu
         check()
     while schedule.step < schedule.end:
         number = schedule.step // STEPS_PER_ROUND
-        rates = job.learning_rate * schedule.next_shares(STEPS_PER_ROUND)
-        draws = range(number * job.replicas, (number + 1) * job.replicas)
-        turns = [(_partition_for(draw, len(fitting), job.seed), draw) for draw in draws]
+        rates = settings.learning_rate * schedule.next_shares()
+        draws = range(number * settings.replicas, (number + 1) * settings.replicas)
+        turns = [(_partition_for(draw, len(fitting), settings.seed), draw) for draw in draws]
         states = fitting.each(_take_steps, turns, state, rates.tolist(), job)
         state = {name: np.mean([each[name] for each in states], axis=0) for name in states[0]}
         share = max(1 / _SMOOTHING_ROUNDS, 2 / (number + 2))
@@ -91,23 +135,20 @@ def train(job: Job, weights: Arrays, data: TrainingData) -> tuple[Arrays, Schedu
     return best, schedule
 
 
-def require_torch() -> None:
-    require_extra("Training the fusion", "train", "torch")
-
-
 def _partition_for(draw: int, n_partitions: int, seed: int) -> int:
     """Each comes up once in every pass, in an order that depends on nothing else."""
-    passes, place = divmod(draw, n_partitions)
-    return int(np.random.default_rng([seed, passes]).permutation(n_partitions)[place])
+    passes, turn = divmod(draw, n_partitions)
+    return int(np.random.default_rng([seed, passes]).permutation(n_partitions)[turn])
 
 
 def _take_steps(clips: Clips, draw: int, state: Arrays, rates: Sequence[float], job: Job) -> Arrays:
-    require_torch()
+    settings, size, stft, member_weights = job
+    settings.check()
     from dsense.stackers.fusion.descent import descend
 
-    rng = np.random.default_rng([job.seed, draw, 1])
-    batches = clips.batches(job.stft, job.trust, job.speed_jitter, rng)
-    return descend(state, batches, rates, job.size, job.stft, job.spectral_weight)
+    rng = np.random.default_rng([settings.seed, draw, 1])
+    batches = clips.batches(stft, member_weights, settings.speed_jitter, rng)
+    return descend(state, batches, rates, size, stft, settings.spectral_weight)
 
 
 def _part(arrays: Arrays, prefix: str) -> Arrays:
