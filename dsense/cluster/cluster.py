@@ -4,18 +4,20 @@ Dask takes longer to import than a short file does to enhance, so nothing here i
 workers are needed.
 """
 
+import os
+import site
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from contextvars import copy_context
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypedDict
 
 from dsense import build
-from dsense.cluster import configuration
 from dsense.errors import DsenseError
 from dsense.fs.paths import remove_tree, scratch_folder
 from dsense.settings import unknown
@@ -71,10 +73,10 @@ class Cluster(Workers):
             raise DsenseError(f"workers must be 1 or more, not {workers}.")
         self._memory_bytes = _bytes_in(memory_limit) if memory_limit else None
         if client is None and scheduler is None and not is_new:
-            client = configuration.current_client()
-            scheduler = configuration.setting("scheduler-address")
+            client = current_client()
+            scheduler = setting("scheduler-address")
         self._given, self._scheduler, self._workers = client, scheduler, workers
-        self._kind = str(cluster or configuration.setting("dsense.cluster") or "local").lower()
+        self._kind = str(cluster or setting("dsense.cluster") or "local").lower()
         if self._kind not in _KINDS:
             raise DsenseError(unknown("cluster", self._kind, _KINDS))
         self._is_ours = not (client or scheduler) and self._kind == "local"
@@ -93,7 +95,7 @@ class Cluster(Workers):
 
     @cached_property
     def client(self) -> "Client":
-        from dsense.cluster import launch, preflight
+        from dsense.cluster import launch
         from dsense.cluster.worker_setup import WorkerSetup
 
         if self._given:
@@ -103,8 +105,8 @@ class Cluster(Workers):
         else:
             client = launch.start(self._kind, self._workers, self._memory_bytes, self._resources)
         if not self._is_ours:
-            preflight.require_a_worker(client, self.progress)
-            preflight.require_same_dsense(client)
+            launch.require_a_worker(client, self.progress)
+            launch.require_same_dsense(client)
         client.register_plugin(WorkerSetup(self._is_ours))
         return client
 
@@ -115,9 +117,9 @@ class Cluster(Workers):
 
     def require_visible(self, path: Path) -> None:
         if not self._is_ours:
-            from dsense.cluster import preflight
+            from dsense.cluster import launch
 
-            preflight.require_visible(self.client, path)
+            launch.require_visible(self.client, path)
 
     def scratch(self, within: Path | None) -> Path:
         """A folder that lasts as long as the command. What a killed one left `within` goes."""
@@ -139,7 +141,7 @@ class Cluster(Workers):
     ) -> Iterator[tuple[Item, Result | Exception, float]]:
         if self.in_process:
             return _here(function, tasks, shared)
-        from dsense.cluster.submitting import on_workers
+        from dsense.cluster.futures import on_workers
 
         return on_workers(
             self.client, function, tasks, shared, "" if self._is_ours else build.name()
@@ -167,3 +169,30 @@ def _bytes_in(size: str) -> int:
     if n_bytes < _LEAST_BYTES:  # Dask would restart them for ever
         raise DsenseError(f"A worker cannot start in {n_bytes:,} bytes. Give a size such as 4GB.")
     return n_bytes
+
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+
+def current_client() -> "Client | None":
+    if distributed := sys.modules.get("distributed"):
+        with suppress(ValueError):
+            return distributed.default_client()
+    return None
+
+
+def setting(key: str) -> Any:
+    """None if Dask's configuration lacks it."""
+    is_in_environment = any(name.startswith("DASK_") for name in os.environ)
+    if not ("dask" in sys.modules or is_in_environment or any(map(os.path.exists, folders()))):
+        return None
+    import dask
+
+    return dask.config.get(key, None)
+
+
+def folders() -> set[str]:
+    """Where Dask looks for files of settings, unless a variable says otherwise."""
+    installed = (str(Path(prefix, "etc", "dask")) for prefix in (sys.prefix, *site.PREFIXES))
+    return {"/etc/dask", *installed, os.path.expanduser("~/.config/dask")}  # noqa: PTH111 (never raises)

@@ -9,8 +9,7 @@ from typing import Any, Self
 import dask
 from distributed import Client, Future
 
-from dsense.cluster.submitting import share, submit
-from dsense.cluster.waiting import Finishing, error_of, result_of
+from dsense.cluster.futures import Finishing, error_of, result_of, share, submit
 from dsense.cluster.worker_setup import keep_freed_memory
 from dsense.tasks.progress import Progress
 from dsense.tasks.workers import add_up

@@ -147,23 +147,28 @@ def _write_pairs(
     session.require_visible(folder.state / "lock")
     due, changed = folder.due(plans)
     errors: dict[str, Exception] = {Path(name).stem: error for name, error in changed.items()}
-    tasks = [x for x in pairs if due.intersection(x.names) and x.row["id"] not in errors]
+    tasks = [
+        (x, plans[x.names[0]])
+        for x in pairs
+        if due.intersection(x.names) and x.row["id"] not in errors
+    ]
     # All that is out of date goes first. If the job is then killed, no manifest describes other
     # audio, and no pair has one old side and one new.
     if stale := [name for name in earlier if name in due or name not in plans]:
         folder.remove([MANIFEST_NAME, *stale])
     for batch in session.map_batches("Mixing", _write_pair, tasks, folder.scratch):
         drafts = dict[str, Draft]()
-        for pair, result in batch:
+        for (pair, _), result in batch:
             if isinstance(result, Exception):
                 errors[str(pair.row["id"])] = result
             else:
                 drafts |= dict(zip(pair.names, result, strict=True))
         errors |= {Path(name).stem: error for name, error in folder.publish(drafts).items()}
-    return errors, sum(pair.row["id"] not in errors for pair in tasks)
+    return errors, sum(pair.row["id"] not in errors for pair, _ in tasks)
 
 
-def _write_pair(pair: Pair, scratch: Path) -> list[Draft]:
+def _write_pair(task: tuple[Pair, Plan], scratch: Path) -> list[Draft]:
+    pair, plan = task
     rate_hz, rng = pair.rate_hz, np.random.default_rng(pair.seed)
     speech = whole(pair.speech, rate_hz)
     if pair.room:
@@ -179,4 +184,4 @@ def _write_pair(pair: Pair, scratch: Path) -> list[Draft]:
         sides = mix_at_snr(speech, noise, pair.snr_db)
     encoding = Encoding(rate_hz, 1, "FLAC", "PCM_24")
     writers = (partial(writing.write, encoding=encoding, pieces=[x[:, None]]) for x in sides)
-    return [drafted(scratch, Plan(pair.key), each)[0] for each in writers]
+    return [drafted(scratch, plan, each)[0] for each in writers]

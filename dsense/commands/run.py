@@ -170,7 +170,8 @@ def _leakage(
 ) -> Iterator[str]:
     trained, tested = ([blocks[0].info for blocks in x.values()] for x in (training, testing))
     mixtures = {each.noisy_digest for each in trained}
-    voices = {each.fingerprint for each in (*trained, *(speech.pieces if speech else ()))}  # type: ignore[attr-defined]
+    voices = {each.fingerprint for each in trained}
+    voices |= {each.fingerprint for each in speech.pieces} if speech else set()
     if count := sum(each.noisy_digest in mixtures for each in tested):
         yield f"The stacker was trained on {counted(count, 'test recording')}, which flatters it."
     elif count := sum(each.fingerprint in voices for each in tested):

@@ -77,9 +77,7 @@ class Enhancement:
             if (name := self.names[id]) in changed:
                 self.failures.append(Failure.of(id, changed[name]))
             elif name in due:
-                blocks = [
-                    [(x, None) for x in each] for each in channel_blocks(audio, None, files[id])
-                ]
+                blocks = channel_blocks(audio, None, files[id])
                 self.due[id] = Task(id, audio, blocks, name, plans[name], floor, folder.scratch)
         olds = ((folder.entry(name), plans[name]) for name in due)
         if any(old and old.origin[1:] != list(new.origin[1:]) for old, new in olds):
@@ -136,45 +134,41 @@ class Enhancement:
     def _require_manifests_free(self) -> None:
         """This job takes over another manifest's copy if it lists all that the other did."""
         folder, ours = self.folder, {*self.names.values(), *self._manifests}
-        for name in self._manifests:
-            old = folder.entry(name)
-            if (
-                old
-                and old.origin
-                and old.job[:1] in ((), folder.job[:1])
-                and not folder.is_own(old)
-            ):
-                listed = folder.names(lambda x, old=old: x.origin[:1] == old.origin[:1])  # type: ignore[misc]
-                if ours.issuperset(listed):
-                    folder.adopt([name])
+        olds = (
+            x for x in map(folder.entry, self._manifests) if x and x.origin and not folder.is_own(x)
+        )
+        others = {old.origin[0] for old in olds if old.job[:1] in ((), folder.job[:1])}
+        if others and not folder.names(lambda x: others.intersection(x.origin[:1]), without=ours):
+            folder.adopt(
+                name
+                for name in self._manifests
+                if (x := folder.entry(name)) and x.origin and x.origin[0] in others
+            )
         folder.require_free(self._manifests, (self._manifest_path, ""))
 
     def _render(self, session: Session) -> None:
         """A recording that is too much of the job for one worker has a task for each block."""
         if not self.due:
             return
-        threads, parts = session.n_threads, defaultdict[str, dict[int, Part]](dict)
+        threads, parts = session.n_threads, defaultdict[str, list[Part]](list)
         fair_share = sum(x.seconds for x in self.due.values()) / (_TASKS_PER_THREAD * threads)
         long = [x for x in self.due.values() if len(x.blocks) > 1 and x.seconds > fair_share]
-        pieces = [
-            (number, replace(task, blocks=[block]))
-            for task in (long if threads > 1 else ())
-            for number, block in enumerate(task.blocks)
-        ]
-        results = session.map_tasks("Enhancing long files", render_part, pieces, self._model)
-        for (number, task), part in results:
+        pieces = [each for task in long if threads > 1 for each in task.by_block()]
+        for task, part in session.map_tasks(
+            "Enhancing long files", render_part, pieces, self._model
+        ):
             if isinstance(part, Part):
-                parts[task.id][number] = part
+                parts[task.id].append(part)
             elif task.id in self.due:
                 self.publish([(task, part)])
         for id in parts.keys() & self.due.keys():
-            self.due[id] = replace(self.due[id], blocks=[x for _, x in sorted(parts[id].items())])
+            self.due[id] = replace(self.due[id], blocks=[], stored={}, parts=sorted(parts[id]))
         tasks = sorted(self.due.values(), key=lambda task: task.id not in parts)
         for batch in session.map_batches(
             "Enhancing", render, tasks, self._model, seconds=lambda task: task.seconds
         ):
             self.publish(batch)
-            for part in (x for task, _ in batch for x in task.blocks if isinstance(x, Part)):
+            for part in (x for task, _ in batch for x in task.parts):
                 remove(part.path)  # not on the worker, whose task may have to be repeated
 
     def _write_manifest(self, finished: dict[str, AudioFile]) -> None:

@@ -1,19 +1,18 @@
-"""Filling a store with a corpus's masks: its blocks, and the work on each shard."""
+"""Filling a store with a corpus's masks."""
 
 import itertools
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+from dsense.audio.blocks import BLOCK_SECONDS
 from dsense.corpus.base import Corpus
 from dsense.corpus.spreadsheet import FAILURES_NAME, as_retry, failures_text
-from dsense.dsp.alignment import Correction
 from dsense.errors import AudioError, DsenseError, Failure
 from dsense.fs.content import write_text
-from dsense.fs.journal import Journal
-from dsense.fs.paths import files_below, remove
+from dsense.fs.paths import remove
 from dsense.inference.cache import (
     CLEAN_WAVEFORM,
     NOISY_WAVEFORM,
@@ -23,21 +22,16 @@ from dsense.inference.cache import (
     StoredBlock,
 )
 from dsense.inference.members import ChannelBlock, channel_blocks
-from dsense.inference.runner import enhance_block
-from dsense.inference.signals import Signals
 from dsense.jobs.enhancing import Enhancement
 from dsense.jobs.inputs import correction_notes, member_files
-from dsense.jobs.rendering import Rendered, Task, write_draft
 from dsense.jobs.session import Session
+from dsense.jobs.shard_work import ShardWork, update_shards
 from dsense.model import Model
 from dsense.outcome import Outcome, counted, tally
 from dsense.store.catalogue import LOCK, Store
-from dsense.store.costs import KEPT_TIMINGS, record_costs
 from dsense.store.description import LEDGER
-from dsense.store.layout import LedgerEntry, Recipes, block_label
+from dsense.store.layout import Recipes, block_label
 from dsense.store.losses import blocked_by_other_masks, refuse_losses
-from dsense.store.shards import ArrayReader, Shard
-from dsense.tasks.workers import WorkerDiedError
 
 FAILURES = f"{LEDGER}/{FAILURES_NAME}"
 
@@ -58,25 +52,6 @@ class Extraction(NamedTuple):
         for blocks in found.values():
             blocks.sort(key=lambda each: (each.info.start_sample, each.info.channel))
         return found
-
-
-class _ShardTask(NamedTuple):
-    """`audio` is that of the blocks to work on, by label. `outputs` are due too, by recording."""
-
-    number: int
-    blocks: list[StoredBlock]
-    audio: Mapping[str, ChannelBlock]
-    outputs: Mapping[str, Task]
-
-
-@dataclass
-class _Work:
-    """What came of some shards: the recordings `worked_on`, and each member's corrections."""
-
-    worked_on: set[str] = field(default_factory=set)
-    failures: list[Failure] = field(default_factory=list)
-    corrections: dict[tuple[int, str], Correction] = field(default_factory=dict)
-    timings: list[tuple[str, float]] = field(default_factory=list)
 
 
 def fill_store(
@@ -110,11 +85,11 @@ def fill_store(
             refuse_losses(store, infos, recipes, is_retry=is_retry, overwrite=overwrite)
         if not overwrite:
             failures += blocked_by_other_masks(store, infos, recipes)
-        failed, work = {each.id for each in failures}, _Work()
+        failed, work = {each.id for each in failures}, ShardWork()
         if infos := [each for each in infos if each.recording not in failed]:
             store.update(infos, layers, recipes, pipeline, only_add=only_add)
             audio = {each.label: audio[each.label] for each in infos}
-            work = _update_shards(session, store, model, layers, audio, outputs, verify)
+            work = update_shards(session, store, model, layers, audio, outputs, verify)
         failures = sorted({*failures, *work.failures})
         if not is_own_list:
             remove(failures_path)
@@ -203,127 +178,10 @@ def _plan(
 def _read_from_store(outputs: Enhancement, store: Store, infos: Sequence[BlockInfo]) -> None:
     """Have the outputs that remain use the stored arrays, so that no member runs twice."""
     labels = {each.label for each in infos if each.recording in outputs.due}
-    places = {
-        (x.info.recording, x.info.start_sample, x.info.channel): x
-        for x in store.stored_blocks()
-        if x.info.label in labels
-    }
-    rate_hz = store.description.stft.sample_rate_hz
-    for id, task in outputs.due.items():
-        blocks = [
-            [(x, places.get((id, x.noisy.start_seconds * rate_hz, x.channel))) for x, _ in block]  # type: ignore[misc]
-            for block in task.blocks
-        ]
-        outputs.due[id] = replace(task, blocks=blocks)
-
-
-def _update_shards(
-    session: Session,
-    store: Store,
-    model: Model,
-    layers: Sequence[Layer],
-    audio: Mapping[str, ChannelBlock],
-    outputs: Enhancement | None,
-    verify: bool,
-) -> _Work:
-    """Only the shards that lack an array, have a stale one or were touched; to `verify`, all."""
-    size, total, checked = store.description.rows_per_shard, _Work(), list[list[str]]()
-    journal, due_outputs = Journal(store.state / "shards.jsonl"), outputs.due if outputs else {}
-
-    def task_for(shard: int, only: str | None) -> _ShardTask:
-        blocks = store.stored_blocks(indices=range(shard * size, (shard + 1) * size))
-        infos = [x.info for x in blocks if x.info.label in audio and only in (None, x.info.label)]
-        due = {x.recording: due_outputs[x.recording] for x in infos if x.recording in due_outputs}
-        return _ShardTask(shard, blocks, {x.label: audio[x.label] for x in infos}, due)
-
-    def carry_out(title: str, shards: Mapping[int, str | None]) -> list[_ShardTask]:
-        """Returns the tasks under which workers died."""
-        fatal, shared = [], (model, store.reader, layers, store.description.recipes, claim)
-        tasks = itertools.starmap(task_for, shards.items())
-        for task, result in session.map_tasks(title, _update, tasks, *shared, count=len(shards)):
-            if isinstance(result, WorkerDiedError) and len(task.audio) > 1:
-                fatal.append(task)
-            elif isinstance(result, Exception):
-                ids = (x.info.recording for x in task.blocks if x.info.label in task.audio)
-                total.failures += [Failure.of(id, result) for id in ids]
-            else:
-                entries, stamps, work, rendered = result
-                store.record(entries, work.corrections)
-                checked.append([str(task.number), store.shard_key(task.number, stamps)])
-                total.worked_on |= work.worked_on
-                total.failures += work.failures
-                total.corrections |= work.corrections
-                total.timings = [*total.timings, *work.timings][-KEPT_TIMINGS * len(layers) :]
-                if outputs and rendered:
-                    outputs.publish([(task.outputs[id], each) for id, each in rendered.items()])
-        return fatal
-
-    variables = store.description.variables
-    stamps = {
-        f"{x}/{name}": its for x in variables for name, its in files_below(store.path / x).items()
-    }
-    for name in (each for each in stamps if each.endswith(".partial")):  # from killed writers
-        remove(store.path / name)
-    unfinished = {index // size for index in store.unfinished(layers, audio)}
-    due = [
-        x
-        for x in range(-(-len(store.blocks) // size))
-        if verify or x in unfinished or journal.find(str(x), store.shard_key(x, stamps)) is None
-    ]
-    claim = store.reader.claim() if due else ""
-    try:
-        fatal = carry_out("Extracting masks", dict.fromkeys(due))
-        # Block by block, so that the one to blame fails alone. A shard has one writer at a time.
-        for place in range(size if fatal else 0):
-            labels = {x.number: label for x in fatal for label in list(x.audio)[place:][:1]}
-            carry_out("Extracting block by block", labels)
-    finally:
-        store.save_records()
-        journal.compact()
-        journal.add(checked)
-    record_costs(store.path, total.timings)
-    return total
-
-
-def _update(
-    task: _ShardTask,
-    model: Model,
-    reader: ArrayReader,
-    layers: Sequence[Layer],
-    recipes: Recipes,
-    claim: str,
-) -> tuple[dict[tuple[int, Layer], LedgerEntry], dict[str, str], _Work, dict[str, Rendered]]:
-    shard, work, rendered = Shard(reader, task.blocks, recipes, claim), _Work(), {}
-
-    def fill(stored: StoredBlock) -> Signals:
-        signals, id = Signals(model, task.audio[stored.info.label], stored), stored.info.recording
-        for layer in (each for each in layers if each not in stored):
-            work.worked_on.add(id)
-            try:
-                values = signals[layer]
-            except Exception as error:
-                work.failures.append(Failure.of(id, error))
-            else:
-                # A stacker's mask from only some of its members must not pass as finished.
-                if layer.variable != "stacker_mask" or signals.present.all():
-                    shard.put(stored, layer, values)
-        members = signals.members
-        work.corrections |= {(stored.index, name): x for name, x in members.corrections.items()}
-        work.timings += members.timings.items()
-        return signals
-
-    wanted = (each for each in shard.blocks if each.info.label in task.audio)
-    for id, group in itertools.groupby(wanted, lambda each: each.info.recording):
-        blocks, output = list(group), task.outputs.get(id)
-        filled = map(fill, blocks)
-        if output and len(blocks) == len(output.blocks) * output.audio.n_channels:
-            # The whole recording is here, so the stacker's mask and its output take one pass.
-            channels = (itertools.islice(filled, output.audio.n_channels) for _ in output.blocks)
-            with suppress(DsenseError):  # it stays due, and then fails with its cause
-                rendered[id] = write_draft(
-                    output, (enhance_block(x, output.floor) for x in channels)
-                )
-        for _ in filled:
-            pass
-    shard.flush()
-    return shard.entries, shard.stamps(), work, rendered
+    stride, stored = (
+        BLOCK_SECONDS * store.description.stft.sample_rate_hz,
+        defaultdict[str, dict](dict),
+    )
+    for each in (x for x in store.stored_blocks() if x.info.label in labels):
+        stored[each.info.recording][each.info.start_sample // stride, each.info.channel] = each
+    outputs.due |= {id: replace(outputs.due[id], stored=its) for id, its in stored.items()}

@@ -1,8 +1,8 @@
 """A worker's part of `enhance`: the runner's blocks of one recording, into a draft file."""
 
 import uuid
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,33 +20,43 @@ from dsense.inference.runner import Warnings, enhance_block
 from dsense.inference.signals import Signals
 from dsense.model import Model
 
-Channels = Sequence[tuple[ChannelBlock, StoredBlock | None]]
-"""Those of one block, each with what a store has of it."""
-
 
 class Part(NamedTuple):
     """A block that a task of its own has enhanced, and that waits in a file."""
 
+    number: int
     path: Path
     warnings: Warnings
 
 
 @dataclass(frozen=True)
 class Task:
-    """The output `name` to make, as a draft in `scratch`, with `floor` of its input mixed in."""
+    """The output `name` to make, as a draft in `scratch`, with `floor` of its input mixed in.
+
+    `stored` has what a store holds, by block and channel. `parts` replace the `blocks` once other
+    tasks have enhanced them.
+    """
 
     id: str
     audio: AudioFile
-    blocks: Sequence[Channels | Part]
+    blocks: Sequence[Sequence[ChannelBlock]]
     name: str
     plan: Plan
     floor: float
     scratch: Path
+    stored: Mapping[tuple[int, int], StoredBlock] = field(default_factory=dict)
+    parts: Sequence[Part] = ()
 
     @property
     def seconds(self) -> float:
         """Of audio, counting each channel."""
         return self.audio.seconds * self.audio.n_channels
+
+    def by_block(self) -> Iterator["Task"]:
+        for channels in self.blocks:
+            places = ((each.noisy.index, each.channel) for each in channels)
+            stored = {place: self.stored[place] for place in places if place in self.stored}
+            yield replace(self, blocks=[channels], stored=stored)
 
 
 class Rendered(NamedTuple):
@@ -56,7 +66,8 @@ class Rendered(NamedTuple):
 
 
 def render(task: Task, model: Model) -> Rendered:
-    return write_draft(task, (_samples(each, model, task.floor) for each in task.blocks))
+    parts = ((read_arrays(each.path)["samples"], each.warnings) for each in task.parts)
+    return write_draft(task, parts if task.parts else _enhanced(task, model))
 
 
 def write_draft(task: Task, blocks: Iterable[tuple[NDArray, Warnings]]) -> Rendered:
@@ -80,19 +91,18 @@ def write_draft(task: Task, blocks: Iterable[tuple[NDArray, Warnings]]) -> Rende
     return Rendered(draft, clipped, warnings)
 
 
-def render_part(numbered: tuple[int, Task], model: Model) -> Part:
-    """The task has only the block of that number."""
-    _, task = numbered
-    path, (block, warnings) = (
-        task.scratch / uuid.uuid4().hex,
-        _samples(task.blocks[0], model, task.floor),
-    )
-    with written_whole(path) as partial, partial.open("wb") as file:
+def render_part(task: Task, model: Model) -> Part:
+    """For a task of one block."""
+    [(block, warnings)] = _enhanced(task, model)
+    with (
+        written_whole(path := task.scratch / uuid.uuid4().hex) as partial,
+        partial.open("wb") as file,
+    ):
         np.savez(file, samples=block)
-    return Part(path, warnings)
+    return Part(task.blocks[0][0].noisy.index, path, warnings)
 
 
-def _samples(block: Channels | Part, model: Model, floor: float) -> tuple[NDArray, Warnings]:
-    if isinstance(block, Part):
-        return read_arrays(block.path)["samples"], block.warnings
-    return enhance_block((Signals(model, *each) for each in block), floor)
+def _enhanced(task: Task, model: Model) -> Iterator[tuple[NDArray, Warnings]]:
+    for channels in task.blocks:
+        signals = (Signals(model, x, task.stored.get((x.noisy.index, x.channel))) for x in channels)
+        yield enhance_block(signals, task.floor)

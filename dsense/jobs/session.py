@@ -68,11 +68,11 @@ class Session(Cluster):
         self, title: str, function: Callable, items: Mapping[Location, object], *shared: object
     ) -> None:
         due = [pair for pair in items.items() if pair[0] not in self._found]
-        for (location, _), result in self.map_items(title, _call, due, function, *shared):
+        for (location, _), result in self.map_items(title, _decode, due, function, *shared):
             self._found[location] = result
 
 
-def _call(pair: tuple[Location, object], function: Callable, *shared: object) -> AudioFile:
+def _decode(pair: tuple[Location, object], function: Callable, *shared: object) -> AudioFile:
     return function(pair[1], *shared)
 
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from dsense.audio.files import AudioFile
 from dsense.corpus.base import Corpus
 from dsense.corpus.inputs import read_corpus
 from dsense.dsp.stft import Stft
@@ -161,7 +162,7 @@ def given_speech(
 def clean_speech(session: Session, corpus: Corpus, stft: Stft, components: int) -> CleanSpeech:
     """A corpus's clean side. Refuses too little for a GMM of so many `components`."""
     session.probe(each.clean for each in corpus.recordings if each.clean)
-    files, failures = {}, list(corpus.rejected)  # type: ignore[var-annotated]
+    files, failures = dict[str, AudioFile](), list(corpus.rejected)
     for each in corpus.recordings:
         try:
             if audio := each.clean and session.audio(each.clean):

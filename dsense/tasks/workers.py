@@ -6,7 +6,6 @@ Training and evaluation are written against `Workers`. The `cluster` package imp
 import pickle
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
 from typing import Any, Protocol, Self, TypeVar
 
 from dsense.errors import DsenseError, Failure, is_fatal
@@ -101,7 +100,7 @@ class Workers(ABC):
         """Like `map_tasks`, but a task takes a batch of items, sized by their audio's `seconds`."""
         least = _SECONDS_PER_TASK / _ITEMS_PER_TASK
         batches = batched(items, lambda item: max(seconds(item), least), _SECONDS_PER_TASK)
-        each = partial(attempt_each, function)
+        each = _Batched(function)
         while batches:
             alone = []
             for batch, results in self.map_tasks(title, each, batches, *shared):
@@ -157,11 +156,15 @@ def succeeded(results: Iterable[tuple[Item, Result | Exception]]) -> Iterator[tu
         yield item, result
 
 
-def attempt_each(
-    function: Callable[..., Result], batch: list, *shared: object
-) -> list[Result | Exception]:
-    results = (attempt(function, item, *shared) for item in batch)
-    return [_sendable(each) if isinstance(each, Exception) else each for each in results]
+class _Batched:
+    """A function of one item as a function of a batch, under the same name on Dask's dashboard."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function, self.__name__ = function, function.__name__
+
+    def __call__(self, batch: list, *shared: object) -> list:
+        results = (attempt(self._function, item, *shared) for item in batch)
+        return [_sendable(each) if isinstance(each, Exception) else each for each in results]
 
 
 def _sendable(error: Exception) -> Exception:

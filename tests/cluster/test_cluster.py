@@ -15,7 +15,7 @@ from distributed import Client, LocalCluster
 from helpers import RATE, causes, load, read, sentence, wait_until, with_noise, write
 
 import dsense
-from dsense.cluster import configuration, launch, waiting
+from dsense.cluster import cluster, futures, launch
 from dsense.cluster.cluster import Cluster
 
 SLOW_TO_IMPORT = {"dask", "distributed", "zarr", "xarray", "sklearn", "matplotlib", "numba"}
@@ -31,7 +31,7 @@ def no_workers(monkeypatch):
         raise WorkersWantedError
 
     monkeypatch.setattr(launch, "start", refuse)
-    monkeypatch.setattr(configuration, "current_client", lambda: None)
+    monkeypatch.setattr(cluster, "current_client", lambda: None)
 
 
 @pytest.mark.parametrize("choice", [{}, {"enhancer": "logmmse"}], ids=["fast", "logmmse"])
@@ -91,7 +91,7 @@ def test_a_task_in_this_process_cannot_swallow_an_interrupt():
 
 
 def test_settings_are_looked_for_wherever_dask_looks():
-    assert configuration.folders() >= set(dask.config.paths) - {os.environ.get("DASK_CONFIG")}
+    assert cluster.folders() >= set(dask.config.paths) - {os.environ.get("DASK_CONFIG")}
 
 
 def test_an_error_that_cannot_be_unpickled_costs_one_item(on):
@@ -106,7 +106,7 @@ def test_an_error_that_cannot_be_unpickled_costs_one_item(on):
 
 
 def test_a_result_lost_with_the_last_worker_is_not_awaited_for_ever(monkeypatch):
-    monkeypatch.setattr(waiting, "_PATIENCE_SECONDS", 0.05)
+    monkeypatch.setattr(futures, "_PATIENCE_SECONDS", 0.05)
     loopback = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": "127.0.0.1:0"}
     with (
         LocalCluster(n_workers=1, processes=False, **loopback) as cluster,
@@ -117,4 +117,4 @@ def test_a_result_lost_with_the_last_worker_is_not_awaited_for_ever(monkeypatch)
         cluster.sync(cluster.workers[0].close)
         wait_until(lambda: future.status == "lost")
         with pytest.raises(dsense.DsenseError, match="no worker"):
-            waiting.result_of(client, future)
+            futures.result_of(client, future)

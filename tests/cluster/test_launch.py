@@ -14,6 +14,8 @@ import dsense
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
 
+pytestmark = pytest.mark.slow
+
 
 def test_workers_with_no_dsense_or_another_are_named(tmp_path, pairs):
     other = shutil.copytree(

@@ -25,6 +25,8 @@ if [ -e shut ] || ! mkdir place 2> /dev/null; then echo "sbatch: error: over quo
 cp "$1" job.$$; mv job.$$ $$.sh; echo $$
 """
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def queue(tmp_path, monkeypatch):

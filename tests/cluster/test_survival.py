@@ -2,13 +2,12 @@
 
 import json
 import os
-import random
 import shutil
 import signal
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from unittest.mock import Mock
 
@@ -18,6 +17,7 @@ import psutil
 import pytest
 import xarray as xr
 from clusters import interruptible, stop
+from distributed import WorkerPlugin
 from helpers import COMMAND, RATE, causes, command, load, sentence, wait_until, write, write_pairs
 
 import dsense
@@ -30,6 +30,8 @@ from dsense.store.shards import Shard
 from dsense.tasks import processes
 
 STEPS = ["extract", "train", "enhance"]
+
+pytestmark = pytest.mark.slow
 
 
 @dataclass
@@ -82,16 +84,32 @@ def job(calm, tmp_path):
     return Job(calm.pairs, calm.pipeline, tmp_path)
 
 
-def at_work(client, job, step, seed):
-    """Waits until a step is writing or solving, and a seeded while more. Returns a busy worker."""
+@contextmanager
+def paused_midway(client, job, step):
+    """The first worker to finish a task of `step` stops before it reports that, so the step cannot
+    end. Yields a function that waits for that moment, and returns the worker's process id."""
+    marker = job.root / f"paused-{step}"
+    task = {"extract": "extract-", "train": "load-", "enhance": "render-"}[step]
 
-    def busy(word=""):
-        return [at for at, keys in client.processing().items() if keys and word in str(keys)]
+    class Pause(WorkerPlugin):
+        def transition(self, key, start, finish, **_):
+            if (start, finish) == ("executing", "memory") and str(key).startswith(task):
+                with suppress(FileExistsError):
+                    marker.symlink_to(str(os.getpid()))
+                    while not marker.with_suffix(".go").exists():
+                        time.sleep(0.02)
 
-    made = {"extract": "store/mask/c/*/0/0/0", "enhance": "out/*.wav"}.get(step)
-    wait_until(lambda: any(job.root.glob(made)) if made else busy("load"))
-    time.sleep(random.Random(f"{seed} {step}").uniform(0, 0.05))
-    return (busy() or list(client.nthreads()))[0]
+    def wait():
+        wait_until(marker.is_symlink)
+        return int(marker.readlink().name)
+
+    client.register_plugin(Pause(), "pause")
+    try:
+        yield wait
+    finally:
+        marker.with_suffix(".go").touch()
+        with suppress(OSError):  # from the worker that was killed
+            client.unregister_worker_plugin("pause")
 
 
 @contextmanager
@@ -107,11 +125,10 @@ def test_a_worker_is_killed_in_each_step(job, calm, by_hand):
     client = by_hand.client
     for step in STEPS:
         client.wait_for_workers(2, 120)
-        pids = client.run(os.getpid)
-        with ThreadPoolExecutor() as threads:
+        with ThreadPoolExecutor() as threads, paused_midway(client, job, step) as paused:
             running = threads.submit(job.do, step, **by_hand.on)
-            os.kill(pids[at_work(client, job, step, "worker")], signal.SIGKILL)
-            assert not running.done() and not running.result().failures
+            os.kill(paused(), signal.SIGKILL)
+            assert not running.result().failures
     job.assert_equals(calm)
 
 
@@ -121,9 +138,12 @@ def test_the_driver_is_killed_in_each_step_and_a_second_is_refused_only_until_th
     by_hand.client.wait_for_workers(2, 120)
     for step in STEPS:
         wait_until(lambda: not any(by_hand.client.processing().values()))
-        with started(*job.words(step), "--scheduler", by_hand.address) as driver:
-            at_work(by_hand.client, job, step, "driver")
-            driver.suspend()
+        with ExitStack() as running:
+            with paused_midway(by_hand.client, job, step) as paused:
+                words = [*job.words(step), "--scheduler", by_hand.address]
+                driver = running.enter_context(started(*words))
+                paused()
+                driver.suspend()
             with pytest.raises(dsense.DsenseError, match="another dsense run"):
                 job.do(step, **by_hand.on)
         assert driver.returncode == -signal.SIGKILL
@@ -133,10 +153,11 @@ def test_the_driver_is_killed_in_each_step_and_a_second_is_refused_only_until_th
 
 def test_workers_leave_and_others_join(job, calm, by_hand):
     with ThreadPoolExecutor() as threads:
-        running = threads.submit(job.do, "extract", **by_hand.on)
-        at_work(by_hand.client, job, "extract", "leave")
-        for worker in by_hand.workers:
-            worker.terminate()
+        with paused_midway(by_hand.client, job, "extract") as paused:
+            running = threads.submit(job.do, "extract", **by_hand.on)
+            paused()
+            for worker in by_hand.workers:
+                worker.terminate()
         by_hand.add_workers(2, wait=False)
         assert not running.result().failures
     by_hand.client.wait_for_workers(2, 120)
@@ -164,10 +185,11 @@ def test_a_signal_leaves_no_process_behind(job, calm, sent, status, on):
 def test_a_local_clusters_workers_are_all_killed(job, calm):
     with Cluster(workers=2) as cluster, ThreadPoolExecutor() as threads:
         pids = cluster.client.run(os.getpid)
-        running = threads.submit(job.do, "extract", client=cluster.client, progress=False)
-        at_work(cluster.client, job, "extract", "all")
-        for pid in pids.values():
-            os.kill(pid, signal.SIGKILL)
+        with paused_midway(cluster.client, job, "extract") as paused:
+            running = threads.submit(job.do, "extract", client=cluster.client, progress=False)
+            paused()
+            for pid in pids.values():
+                os.kill(pid, signal.SIGKILL)
         assert not running.result(120).failures
     job.assert_equals(calm, ["extract"])
 

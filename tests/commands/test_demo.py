@@ -1,7 +1,10 @@
+import pytest
 from helpers import DEMO_SPEECH
 
 from dsense.corpus.inputs import read_corpus
 from dsense.report.terminal import result_lines
+
+pytestmark = pytest.mark.slow
 
 
 def test_the_stacker_beats_all_five_members(demo):

@@ -11,6 +11,8 @@ from helpers import CLASSICAL, causes
 import dsense
 from dsense.audio.files import probe
 
+pytestmark = pytest.mark.slow
+
 
 def tool(shared, name, *arguments):
     words = [sys.executable, shared / "bench" / name, *map(str, arguments)]

@@ -9,7 +9,7 @@ from mir_eval.separation import bss_eval_sources
 from sklearn.svm import LinearSVC
 
 import dsense
-from dsense.cluster import waiting
+from dsense.cluster import futures
 from dsense.cluster.cluster import Cluster
 from dsense.model import Model
 from dsense.store.catalogue import Store
@@ -170,7 +170,7 @@ def test_a_model_is_checked_when_opened_and_runs_no_code(tmp_path, model):
 
 
 def test_workers_that_stay_out_of_memory_stop_the_command(monkeypatch):
-    monkeypatch.setattr(waiting, "_PATIENCE_SECONDS", 1)
+    monkeypatch.setattr(futures, "_PATIENCE_SECONDS", 1)
     with pytest.raises(dsense.DsenseError, match="cannot start in 4 bytes"):
         Cluster(memory_limit="4")
     monkeypatch.setattr("dsense.cluster.cluster._LEAST_BYTES", 0)

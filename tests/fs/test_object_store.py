@@ -33,6 +33,8 @@ from dsense.fs.paths import as_path, remove, stamps
 
 SECRET = "not-a-real-secret-key"
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def s3():
@@ -111,8 +113,9 @@ def test_a_folder_of_odd_files_resumes_and_spares_others_files(s3, apart, tmp_pa
     again = dsense.enhance("s3://bucket/in", "s3://bucket/in/out", **options)
     assert (again.done, again.reused) == (1, 2) and not s3.exists("bucket/in/out/failures.csv")
     s3.pipe("bucket/in/out/sub/b.flac", b"mine")
-    with pytest.raises(dsense.DsenseError, match="did not write"):
-        dsense.enhance("s3://bucket/in", "s3://bucket/in/out", **options)
+    edited = dsense.enhance("s3://bucket/in", "s3://bucket/in/out", **options)
+    assert "changed since" in causes(edited)["sub/b"]
+    assert s3.cat_file("bucket/in/out/sub/b.flac") == b"mine"
 
 
 def test_a_manifests_urls(s3, apart, tmp_path):

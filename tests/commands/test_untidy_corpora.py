@@ -1,4 +1,4 @@
-"""Channels, bands, seams and pairs; and running again."""
+"""Long files, bad pairs and odd ids; and running again."""
 
 import csv
 import os
@@ -32,68 +32,18 @@ def enhanced(tmp_path, samples, rate=RATE, **options):
     return read(tmp_path / "out.wav")
 
 
-@pytest.mark.parametrize("length", [0, 1, 100, 800, 120 * RATE - 1, 120 * RATE, 120 * RATE + 1])
-def test_a_member_that_changes_nothing_gives_the_input_back(tmp_path, length, unchanged):
-    tone = np.sin(np.arange(length) / 7 + 1).astype(np.float32) / 2
-    np.testing.assert_allclose(enhanced(tmp_path, tone, **unchanged), tone, atol=1e-6)
-
-
+@pytest.mark.slow
 def test_a_long_file_is_shared_out_and_comes_out_the_same(tmp_path, client, on):
     noisy = with_noise(np.resize(sentence(0), 245 * RATE))
     with get_task_stream(client) as stream:
         shared = enhanced(tmp_path, noisy, **ONE, **on)
-    assert (
-        len({task["worker"] for task in stream.data if task["key"].startswith("render_part")}) == 2
-    )
-    assert not list(tmp_path.glob(".dsense/drafts/*"))
+    parts = [task["worker"] for task in stream.data if task["key"].startswith("render_part")]
+    assert (len(parts), len(set(parts))) == (5, 2)
+    left = {path.name for path in tmp_path.rglob("*") if path.stat().st_size > 10_000}
+    assert left == {"in.wav", "out.wav"}  # and no scratch file of a block
     with Cluster(workers=1) as alone:
         dsense.enhance(tmp_path / "in.wav", tmp_path / "alone.wav", **ONE, client=alone.client)
     np.testing.assert_array_equal(read(tmp_path / "alone.wav"), shared)
-
-
-@pytest.mark.parametrize("rate", [16_000, 48_000])
-def test_a_stereo_image_stays_in_place(tmp_path, rate, on):
-    left = soxr.resample(sentence(3), RATE, rate)
-    speech = np.c_[left, np.roll(left, 7) / 4]
-    output = enhanced(tmp_path, speech + left.std() * 0.6 * hiss(speech.shape), rate, **on)
-    gains = np.sum(output * speech, axis=0) / np.sum(speech**2, axis=0)
-    assert abs(20 * np.log10(gains[1] / gains[0])) < 0.5 and gains[0] > 0.8
-    assert snr_db(left, output[:, 0]) > 9
-
-
-def test_the_two_sides_of_a_call_are_cleaned_apart(tmp_path, on):
-    speech = np.c_[
-        np.pad(sentence(3)[:32_000], (0, 32_000)), np.pad(sentence(4)[:32_000], (32_000, 0))
-    ]
-    noisy = speech + 0.03 * hiss(speech.shape)
-    both = enhanced(tmp_path, np.c_[noisy, 0 * noisy[:, 0]], **on)
-    np.testing.assert_array_equal(both[:, 1], enhanced(tmp_path, noisy[:, 1], **on))
-    assert not both[:, 2].any()
-
-
-@pytest.mark.parametrize("rate", [22_050, 48_000, 192_000])
-def test_hiss_that_is_only_above_8_khz_falls_and_speech_there_stays(tmp_path, rate, on):
-    low = soxr.resample(np.pad(sentence(0), (RATE // 2, 0)), RATE, rate) / 2
-    high_pass = signal.butter(12, 8_700, "high", fs=rate, output="sos")
-    envelope = np.abs(signal.sosfilt(signal.butter(8, 4_000, "high", fs=rate, output="sos"), low))
-    speech = low + signal.sosfilt(high_pass, envelope * hiss(len(low), 1))
-    noisy = speech + signal.sosfilt(high_pass, hiss(len(low))) * 0.2 * envelope.std()
-    outputs = [enhanced(tmp_path, each, rate, **on) for each in (speech, noisy)]
-    clean, before, kept, after = signal.sosfilt(high_pass, [speech, noisy, *outputs])
-    assert abs(10 * np.log10(kept.var() / clean.var())) < 1
-    assert 10 * np.log10(after[: rate // 3].var() / before[: rate // 3].var()) < -10
-
-
-@pytest.mark.parametrize("rate", [8_000, 44_100])
-def test_digital_silence_stays_silence_to_the_sample(tmp_path, rate, on):
-    noisy = soxr.resample(with_noise(sentence(0)), RATE, rate)
-    noisy[rate : rate + rate // 20] = noisy[:100] = 0
-    output = enhanced(tmp_path, noisy, rate, **on)
-    assert (
-        not output[rate : rate + rate // 20].any()
-        and output[rate - 1]
-        and output[rate + rate // 20]
-    )
 
 
 @pytest.mark.parametrize(
@@ -114,6 +64,7 @@ def test_a_pair_is_the_same_speech_at_the_same_time(change, fault):
         assert fault in found and bool(found) == bool(fault)
 
 
+@pytest.mark.slow
 def test_pairs_of_two_rates_are_converted_and_misaligned_ones_never_trained_on(
     tmp_path, own_pairs, small, store, on
 ):
@@ -186,6 +137,7 @@ def test_an_id_cannot_leave_through_a_link_nor_be_anothers_folder(tmp_path, on):
         dsense.enhance(tmp_path / "m.csv", tmp_path / "out", **ONE, **on)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("verb", ["enhance", "extract"])
 def test_a_dry_run_sizes_the_job_and_writes_nothing(tmp_path, pairs, small, verb, on):
     source = shutil.copytree(pairs.parent / "noisy", tmp_path / "in")
@@ -201,6 +153,7 @@ def test_a_dry_run_sizes_the_job_and_writes_nothing(tmp_path, pairs, small, verb
     assert facts["sampled"] < facts["recordings"] == 21 and facts["core_hours"] > 0
 
 
+@pytest.mark.slow
 def test_an_hour_finishes_on_workers_of_one_gigabyte(tmp_path):
     minute = np.resize(with_noise(sentence(0)) / 2, (60 * RATE, 1))
     write_pieces(tmp_path / "in.wav", Encoding(RATE, 1, "WAV", "PCM_16"), [minute] * 60)
