@@ -36,13 +36,13 @@ def enhanced(tmp_path, samples, rate=RATE, **options):
 def test_a_long_file_is_shared_out_and_comes_out_the_same(tmp_path, client, on):
     noisy = with_noise(np.resize(sentence(0), 245 * RATE))
     with get_task_stream(client) as stream:
-        shared = enhanced(tmp_path, noisy, **ONE, **on)
+        shared = enhanced(tmp_path, noisy, **on)
     parts = [task["worker"] for task in stream.data if task["key"].startswith("render_part")]
     assert (len(parts), len(set(parts))) == (5, 2)
     left = {path.name for path in tmp_path.rglob("*") if path.stat().st_size > 10_000}
     assert left == {"in.wav", "out.wav"}  # and no scratch file of a block
     with Cluster(workers=1) as alone:
-        dsense.enhance(tmp_path / "in.wav", tmp_path / "alone.wav", **ONE, client=alone.client)
+        dsense.enhance(tmp_path / "in.wav", tmp_path / "alone.wav", client=alone.client)
     np.testing.assert_array_equal(read(tmp_path / "alone.wav"), shared)
 
 
