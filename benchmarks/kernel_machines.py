@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 from fastrvm import RVC
-from sklearn.mixture import GaussianMixture
+from sklearn.gmm import GaussianMixture
 from threadpoolctl import threadpool_limits
 
 from dsense.dsp.gmm import VARIANCE_FLOOR, expectation, log_spectra, maximisation, refine
@@ -40,8 +40,8 @@ def peer_rvm(kernel, labels):
     return weights
 
 
-def rvms(rows, stacker):
-    [sample] = draw_frames(rows, stacker.features, stacker.context_frames, 20_000, 0)
+def rvms(blocks, stacker):
+    [sample] = draw_frames(blocks, stacker.features, stacker.context_frames, 20_000, 0)
     points = (sample.points - sample.points.mean(axis=0)) / sample.points.std(axis=0)
     is_held, length = sample.folds(3) == 0, median_distance(points)
     solvers = {
@@ -70,17 +70,17 @@ def rvms(rows, stacker):
             )
 
 
-def mixtures(rows):
-    distinct = {row.origin[2]: row for row in rows}.values()
-    frames = np.concatenate([log_spectra(row.clean_waveform, row.stft) for row in distinct])
+def gmms(blocks):
+    distinct = {block.origin[2]: block for block in blocks}.values()
+    frames = np.concatenate([log_spectra(block.clean_waveform, block.stft) for block in distinct])
     seeds = frames[np.random.default_rng(0).choice(len(frames), COMPONENTS, replace=False)]
-    start, _ = next(refine(seeds, lambda mixture: expectation(frames, mixture)))
+    start, _ = next(refine(seeds, lambda gmm: expectation(frames, gmm)))
 
     def ours(passes):
-        mixture = start
+        gmm = start
         for _ in range(passes):
-            mixture = maximisation(expectation(frames, mixture))
-        return mixture
+            gmm = maximisation(expectation(frames, gmm))
+        return gmm
 
     def peer(passes, dtype):
         return GaussianMixture(
@@ -98,8 +98,8 @@ def mixtures(rows):
     print(
         f"\nEM on {len(frames):,} frames   seconds a pass  log-likelihood a frame  times dsense's"
     )
-    mixture, seconds = timed(ours, PASSES)
-    likelihood = expectation(frames, mixture)[3] / len(frames)
+    gmm, seconds = timed(ours, PASSES)
+    likelihood = expectation(frames, gmm)[3] / len(frames)
     print(f"{'dsense':22} {seconds / PASSES:14.3f}  {likelihood:22.2f}")
     for dtype in (np.float32, np.float64):
         # The difference leaves out scikit-learn's set-up and its last labelling.
@@ -113,10 +113,10 @@ def mixtures(rows):
 def main(path: Path) -> None:
     warnings.filterwarnings("ignore", "Best performing initialization did not converge")
     store, pipeline = Store(path), Pipeline.load("rvm-2006")
-    rows = [Signals(Model(pipeline), stored=x) for x in store.stored_blocks()]
+    blocks = [Signals(Model(pipeline), stored=x) for x in store.stored_blocks()]
     with threadpool_limits(1):
-        mixtures(rows)
-        rvms(rows, pipeline.stacker)
+        gmms(blocks)
+        rvms(blocks, pipeline.stacker)
 
 
 if __name__ == "__main__":

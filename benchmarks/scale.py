@@ -30,7 +30,7 @@ from dsense.dsp.masks import power_ratio
 from dsense.enhancers import Segment
 from dsense.jobs.training import Training
 from dsense.pipeline import Pipeline
-from dsense.stackers.linear_svm import LinearSvm
+from dsense.stackers.linear import LinearSvm
 from dsense.store.catalogue import Store
 
 RATE_HZ, PER_FOLDER = 16_000, 1_000

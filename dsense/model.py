@@ -1,4 +1,4 @@
-"""Trained models: folders of JSON and arrays, so that opening one runs nothing."""
+"""Trained models. A model is a folder of JSON and arrays, so it contains no code."""
 
 import hashlib
 import io
@@ -13,13 +13,7 @@ from numpy.typing import NDArray
 
 from dsense.dsp.gmm import Gmm
 from dsense.errors import DsenseError
-from dsense.fs.content import (
-    MODEL_DESCRIPTION,
-    UNREADABLE,
-    encoded,
-    read_arrays,
-    versions,
-)
+from dsense.fs.content import MODEL_DESCRIPTION, UNREADABLE, encoded, read_arrays, versions
 from dsense.fs.paths import PathLike, as_path
 from dsense.pipeline import DEFAULT_PIPELINE, Pipeline
 from dsense.settings import unknown
@@ -34,10 +28,10 @@ _BUNDLED = Path(__file__).parent / "data" / "models"
 
 @dataclass(frozen=True)
 class Model:
-    """A pipeline, and the `arrays` that its stacker learned. With none, only its members can run.
+    """A pipeline and the `arrays` that its stacker learned. Without arrays, only its members run.
 
-    `training` has JSON facts on how they were learned. `speech` is the GMM of a synthesis that
-    reconstructs. `member_versions` are those that a saved model was trained with.
+    `training` has JSON facts about the training. `speech` is the GMM for a synthesis that
+    reconstructs. `member_versions` are the versions that a saved model was trained with.
     """
 
     pipeline: Pipeline
@@ -50,9 +44,9 @@ class Model:
     def ready(
         cls, model: PathLike | None, enhancer: str | None, pipeline: PathLike | Pipeline | None
     ) -> tuple["Model", list[str]]:
-        """A saved `model` or one `enhancer`, checked that it can run, and notes for the user.
+        """Return a saved `model` or one `enhancer`, ready to run, and notes for the user.
 
-        `pipeline` declares the outside members that either one names.
+        `pipeline` declares the user's own members, if the model or the enhancer needs any.
         """
         if model is not None and enhancer is not None:
             raise DsenseError("Give a model or an enhancer, not both.")
@@ -78,18 +72,17 @@ class Model:
         return ready, [f"The member {x} has changed since the model was trained." for x in changed]
 
     def recipe(self) -> Any:
-        """All but the audio that the model's output depends on, as JSON values."""
+        """Everything that the model's output depends on, except the audio, as JSON values."""
         pipeline = self.pipeline
         if self.arrays is None:
             return [pipeline.stft.model_dump(), pipeline.recipes()]
         arrays = {k: hashlib.sha256(x.tobytes()).hexdigest() for k, x in self._all_arrays().items()}
         tables, members = pipeline.tables(), list(pipeline.recipes().values())
         recipe = {**tables["stacker"], "stft": tables["stft"], "members": members, "arrays": arrays}
-        if newer := versions(
-            stacker=pipeline.stacker.version, synthesis=pipeline.synthesis.version
-        ):
+        stacker, synthesis = pipeline.stacker, pipeline.synthesis
+        if newer := versions(stacker=stacker.version, synthesis=synthesis.version):
             recipe["versions"] = newer
-        is_masking = type(pipeline.synthesis) is Masking
+        is_masking = type(synthesis) is Masking
         return recipe if is_masking else recipe | {"synthesis": tables["synthesis"]}
 
     def _all_arrays(self) -> Arrays:
@@ -97,12 +90,13 @@ class Model:
         return {**(self.arrays or {}), **{_SPEECH + name: array for name, array in speech.items()}}
 
     def with_outside_members_of(self, declared: Pipeline) -> "Model":
+        """This model, with the user's own members taken from the `declared` pipeline."""
         return replace(self, pipeline=self.pipeline.with_outside_members_of(declared))
 
     def files(self) -> dict[str, bytes]:
-        """The content of the model's folder, in the order to write it.
+        """The files of the model's folder, by name, in the order to write them.
 
-        Files are named by their content and listed last, so a crash leaves the older model.
+        Names include a hash, and the description is last, so a crash leaves the old model whole.
         """
         files, tables, archive = dict[str, bytes](), self.pipeline.tables(), io.BytesIO()
 
@@ -129,26 +123,37 @@ class Model:
 
     @classmethod
     def load(cls, name_or_path: PathLike | None = None) -> "Model":
-        """Open a model's folder, or a bundled model by name; by default, the default one."""
+        """Open a model's folder, or a bundled model by its name. The default is "fast".
+
+        >>> Model.load("best").pipeline.name
+        'best'
+        """
         folder = bundled(DEFAULT_MODEL) if name_or_path is None else _find(name_or_path)
-        description = _describe(folder)
+        if not (path := folder / MODEL_DESCRIPTION).is_file():
+            raise DsenseError(
+                f"{folder}: not a model; it has no {MODEL_DESCRIPTION}. "
+                f"Give a folder that `dsense train` wrote."
+            )
         try:
+            description = json.loads(path.read_text(encoding="utf-8"))
+            if description["format"] != "dsense-model":
+                raise ValueError(f"the format in {MODEL_DESCRIPTION} is not dsense-model")
+            if description["format_version"] > FORMAT_VERSION:
+                raise DsenseError(f"{folder}: written by a newer dsense. Upgrade dsense.")
             arrays = read_arrays(folder / description["arrays"])
             # The weights depend on the members' order, which a JSON object need not keep.
             tables = description["pipeline"]
             members = {name: tables["enhancers"][name] for name, _ in description["members"]}
-            pipeline = Pipeline.from_tables(
-                description["name"], tables | {"enhancers": members}, folder / MODEL_DESCRIPTION
-            )
+            tables = tables | {"enhancers": members}
+            pipeline = Pipeline.from_tables(description["name"], tables, path)
             named = [path for each in pipeline.enhancers.values() for path in each.files().values()]
-            if any(path.parent != folder for path in named):
+            if any(file.parent != folder for file in named):
                 raise ValueError("it names a file outside its folder")
             speech = _take_speech(arrays, pipeline)
             if not pipeline.stacker.accepts(arrays, pipeline.stft, len(members)):
                 raise ValueError("its arrays do not fit its settings")
-            return cls(
-                pipeline, arrays, description["training"], speech, dict(description["members"])
-            )
+            member_versions = dict(description["members"])
+            return cls(pipeline, arrays, description["training"], speech, member_versions)
         except UNREADABLE as error:
             raise DsenseError(
                 f"{folder}: the model is damaged ({error}). Copy or train it again."
@@ -156,6 +161,7 @@ class Model:
 
 
 def bundled(name: str) -> Path:
+    """The folder of a model that comes with dsense."""
     folders = {path.name: path for path in sorted(_BUNDLED.iterdir())}
     if name.lower() not in folders:
         raise DsenseError(f"{unknown('model', name, folders)} For a folder, write ./{name}")
@@ -163,7 +169,7 @@ def bundled(name: str) -> Path:
 
 
 def _find(name_or_path: PathLike) -> Path:
-    """A folder that is no model, such as an output called "best", does not hide a bundled one."""
+    """Find a model's folder. An output folder called "best" does not hide the bundled model."""
     given, names = as_path(name_or_path), sorted(path.name for path in _BUNDLED.iterdir())
     is_name = isinstance(name_or_path, str) and name_or_path.lower() in names
     if is_name and not (given / MODEL_DESCRIPTION).exists():
@@ -173,32 +179,12 @@ def _find(name_or_path: PathLike) -> Path:
     return given.absolute()
 
 
-def _describe(folder: Path) -> dict[str, Any]:
-    if not (path := folder / MODEL_DESCRIPTION).is_file():
-        raise DsenseError(
-            f"{folder}: not a model; it has no {MODEL_DESCRIPTION}. "
-            f"Give a folder that `dsense train` wrote."
-        )
-    try:
-        description = json.loads(path.read_text(encoding="utf-8"))
-        if description["format"] != "dsense-model":
-            raise ValueError("its format is not dsense-model")
-        if description["format_version"] > FORMAT_VERSION:
-            raise DsenseError(
-                f"{folder}: this model was written by a newer dsense. Upgrade dsense."
-            )
-    except UNREADABLE as error:
-        raise DsenseError(
-            f"{path}: damaged, or not a model of dsense's ({error}). Copy or train it again."
-        ) from None
-    return description
-
-
 def _take_speech(arrays: dict[str, NDArray], pipeline: Pipeline) -> Gmm | None:
+    """Remove the GMM from a model's `arrays` and return it, if the pipeline has one."""
     if not (synthesis := pipeline.reconstruction):
         return None
     speech = Gmm(*(arrays.pop(_SPEECH + each.name) for each in fields(Gmm)))
     shape = (synthesis.components, len(pipeline.stft.frequencies_hz))
     if [each.shape for each in vars(speech).values()] != [shape[:1], shape, shape]:
-        raise ValueError("its mixture does not fit its settings")
+        raise ValueError("its GMM does not fit its settings")
     return speech

@@ -31,8 +31,11 @@ _SYSTEMS = (NOISY, AVERAGE, STACKER, ORACLE, RATIO_ORACLE)
 
 
 class Figures(Settings):
-    """The variants that Weiss & Ellis's figures set beside the stacker: another `classifier`, and a
-    `rival` kind of mask. `example` is the id of the test recording to draw."""
+    """The variants that Weiss & Ellis's figures compare with the stacker.
+
+    `classifier` is another classifier, and `rival` is another kind of mask. `example` is the id of
+    the test recording to draw.
+    """
 
     classifier: Annotated[str, ANY_CASE] = ""
     rival: Annotated[str, ANY_CASE] = ""
@@ -41,7 +44,10 @@ class Figures(Settings):
 
 @dataclass(frozen=True)
 class Pipeline:
-    """`variants` and `figures` are for `run` alone. Stores and models do not keep them."""
+    """The parts that turn noisy audio into enhanced speech, with their settings.
+
+    Only `run` uses `variants` and `figures`. Stores and models do not keep them.
+    """
 
     name: str
     stft: Stft
@@ -53,7 +59,15 @@ class Pipeline:
 
     @classmethod
     def load(cls, name_or_path: "PathLike | Pipeline") -> "Pipeline":
+        """Read a TOML file, or a bundled pipeline by its name. A `Pipeline` is only checked.
+
+        >>> list(Pipeline.load("ensemble-2013").enhancers)
+        ['mmse', 'logmmse', 'omlsa', 'vts', 'indirect-vts']
+        """
         if isinstance(name_or_path, Pipeline):
+            for each in (name_or_path, *name_or_path.variants.values()):
+                STACKERS.name_of(type(each.stacker))  # raises if it could not be saved
+                SYNTHESES.name_of(type(each.synthesis))
             return name_or_path
         if "://" in str(name_or_path):
             raise DsenseError("A pipeline is a name or a local file, not a URL.")
@@ -72,9 +86,9 @@ class Pipeline:
         origin: Path,
         member: Declare = declarations.saved,
     ) -> "Pipeline":
-        """Check a parsed file. Paths in it are relative to the file `origin`.
+        """Build a pipeline from the tables of the file `origin`. Paths are relative to that file.
 
-        By default the tables are a model's or a store's, and cannot declare outside members.
+        By default the tables come from a model or a store, and cannot declare outside members.
         """
         tables = _table(tables, str(origin))
         if strangers := sorted(tables.keys() - set(_TABLES)):
@@ -98,7 +112,7 @@ class Pipeline:
 
     @property
     def reconstruction(self) -> Reconstruction | None:
-        """Its synthesis, if that needs a model of clean speech."""
+        """The synthesis, if it needs a GMM of clean speech."""
         return self.synthesis if isinstance(self.synthesis, Reconstruction) else None
 
     @property
@@ -107,7 +121,7 @@ class Pipeline:
         return len(self.enhancers) > 1 and self.stacker.needs_members
 
     def with_only(self, name: str) -> "Pipeline":
-        """This pipeline's framing with one member: its own of that name, or one at its defaults."""
+        """This pipeline with only the member `name`. A new member gets its default settings."""
         name = name.lower()
         member = self.enhancers.get(name) or declarations.declared(
             name, {}, Path.cwd(), "--enhancer"
@@ -115,7 +129,7 @@ class Pipeline:
         return replace(self, name=name, enhancers={name: member})
 
     def with_outside_members_of(self, declared: "Pipeline") -> "Pipeline":
-        """Fill in the members that a model only names."""
+        """Take the user's own members, which a saved model only names, from `declared`."""
         members = {
             name: declared.enhancers.get(name, member) if isinstance(member, Absent) else member
             for name, member in self.enhancers.items()
@@ -151,7 +165,7 @@ class Pipeline:
         }
 
     def recipes(self) -> dict[str, dict[str, Any]]:
-        """For each member, all but the audio that its output depends on."""
+        """For each member, everything that its output depends on, except the audio."""
         return {
             name: {"method": declarations.table_of(enhancer)["method"], **enhancer.identity()}
             for name, enhancer in self.enhancers.items()
@@ -163,7 +177,7 @@ def _find(given: Path) -> Path:
         return given.absolute()
     folder = next(folder for folder in _BUNDLED if folder.is_dir())
     bundled = {path.stem: path for path in sorted(folder.glob("*.toml"))}
-    # A missing best.toml is the user's own file, looked for in the wrong place.
+    # "best" and "pipelines/best.toml" mean the bundled file. "best.toml" means the user's own.
     name = given.stem if given.parent == Path("pipelines") else given.as_posix()
     if name not in bundled:
         raise DsenseError(f"{given}: no such file, and {unknown('pipeline', name, bundled)}")
@@ -216,17 +230,20 @@ def _figures(table: object, variants: Mapping[str, Pipeline], origin: Path) -> F
 def _check_name(name: str, taken: Sequence[str], where: str) -> None:
     if name in taken or not re.fullmatch(r"\w[\w.+-]*", name):
         raise DsenseError(
-            f"{where}: choose another name, of letters, digits and hyphens; "
-            f"{', '.join(taken)} are taken."
+            f"{where}: choose another name. Use letters, digits and hyphens. These names are "
+            f"taken: {', '.join(taken)}."
         )
 
 
 def _part(kinds: Registry[Part], noun: str, table: object, where: str) -> Part:
-    """The first of the `kinds` is the default."""
+    """Build the stacker or synthesis that the table's "method" names; by default, the first."""
     settings = _table(table, where)
     method = str(settings.pop("method", next(iter(kinds)))).lower()
     if method not in kinds:
-        raise DsenseError(f"{where}: {unknown(noun, method, kinds)}")
+        raise DsenseError(
+            f"{where}: {unknown(noun, method, kinds)} If it is a plug-in, install the package that "
+            f"offers it in the entry-point group {kinds.group}, on the workers too."
+        )
     return kinds[method].parse(settings, where)
 
 

@@ -1,5 +1,6 @@
 """Registries of named parts, which other packages extend through entry points."""
 
+import inspect
 from collections.abc import Iterator, Mapping
 from importlib.metadata import EntryPoint, entry_points
 from typing import Any, TypeVar
@@ -25,11 +26,14 @@ class Registry(Mapping[str, type[Part]]):
         title = f"The plug-in {name} ({entry.value}, in the entry-point group {self.group})"
         try:
             part = entry.load()
-        except Exception as error:  # importing another package can raise anything
+        except (Exception, SystemExit) as error:  # importing another package can raise anything
             raise DsenseError(f"{title} cannot be imported: {error!r}. Reinstall it.") from error
         if not (isinstance(part, type) and issubclass(part, self._base)):
             base = f"{self._base.__module__}.{self._base.__name__}"
             raise DsenseError(f"{title} must be a subclass of {base}.")
+        if inspect.isabstract(part):
+            missing = ", ".join(sorted(vars(part)["__abstractmethods__"]))
+            raise DsenseError(f"{title} is not complete. It must define {missing}.")
         return part
 
     def __iter__(self) -> Iterator[str]:

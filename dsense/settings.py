@@ -1,4 +1,4 @@
-"""Frozen, checked settings, and messages for the ones that users get wrong."""
+"""Settings that are checked once and then frozen, and messages for users' mistakes in them."""
 
 import difflib
 import re
@@ -23,14 +23,20 @@ def _one_or_more(value: object) -> list[object]:
 
 
 ONE_OR_MORE = BeforeValidator(_one_or_more)
+"""Lets a setting be one value or a list, in any letter case."""
 
 
 def listed(words: Words) -> list[str]:
+    """The values of an option that can be repeated, as a list."""
     return [words] if isinstance(words, str) else list(words)
 
 
 def unknown(kind: str, name: object, known: Iterable[str]) -> str:
-    """Say that `name` is not a known `kind`, with the nearest one that is."""
+    """Say that `name` is not a known `kind`, and suggest the nearest name that is.
+
+    >>> unknown("stacker", "medain", ["mean", "median"])
+    "unknown stacker 'medain'. Did you mean 'median'?"
+    """
     choices = list(known)
     nearest = difflib.get_close_matches(str(name).lower(), choices, n=1)
     hint = f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from: {', '.join(choices)}."
@@ -44,6 +50,7 @@ class Settings(BaseModel):
 
     @classmethod
     def parse(cls, values: Mapping[str, Any], where: str) -> Self:
+        """Check `values`. A mistake raises `DsenseError`, whose message starts with `where`."""
         try:
             return cls.model_validate(values)
         except ValidationError as error:

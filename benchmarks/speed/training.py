@@ -13,7 +13,7 @@ from sklearn.svm import LinearSVC
 from dsense.dsp.masks import PowerRatio, power_ratio, unpack
 from dsense.enhancers import Segment
 from dsense.pipeline import Pipeline
-from dsense.stackers.linear_svm import LinearSvm
+from dsense.stackers.linear import LinearSvm
 from dsense.stackers.svm_solver import Curvature, Examples, hinge, moments, solve
 
 UTTERANCES = 100
@@ -23,7 +23,7 @@ C = 1e-3
 OBJECTIVE_TOLERANCE = 1e-3
 
 
-class Row(NamedTuple):
+class Block(NamedTuple):
     """As much of `Spectra` as a linear SVM trains on."""
 
     noisy: NDArray
@@ -32,12 +32,12 @@ class Row(NamedTuple):
     oracle: PowerRatio
 
 
-def extracted(pipeline: Pipeline, noisy: NDArray, clean: NDArray) -> Row:
+def extracted(pipeline: Pipeline, noisy: NDArray, clean: NDArray) -> Block:
     segment, analyse = Segment(noisy), pipeline.stft.analyse
     outputs = [analyse(each.enhance(segment)) for each in pipeline.enhancers.values()]
     spectrum = analyse(noisy)
     masks, oracle = (power_ratio(each, spectrum) for each in (np.array(outputs), analyse(clean)))
-    return Row(spectrum, np.ones(len(outputs), bool), masks, oracle)
+    return Block(spectrum, np.ones(len(outputs), bool), masks, oracle)
 
 
 def one_pass(examples: Examples) -> Result:
@@ -87,8 +87,8 @@ def all_bins(examples: Examples, work: str) -> Result:
 
 def races(folder: Path) -> Iterator[Result]:
     pipeline = Pipeline.load("ensemble-2013")
-    rows = [extracted(pipeline, *pair) for pair in read_pairs(folder, UTTERANCES)]
-    yield one_pass(pipeline.stacker.partition(rows))
+    blocks = [extracted(pipeline, *pair) for pair in read_pairs(folder, UTTERANCES)]
+    yield one_pass(pipeline.stacker.partition(blocks))
     for exponent in (0.5, 0):
-        examples = LinearSvm(cost_exponent=exponent).partition(rows)
+        examples = LinearSvm(cost_exponent=exponent).partition(blocks)
         yield all_bins(examples, f"SVMs, cost_exponent {exponent}")

@@ -16,7 +16,7 @@ from dsense.enhancers.base import Segment, SpectralEnhancer
 from dsense.errors import DsenseError
 from dsense.fs.content import MODEL_DESCRIPTION, UNREADABLE, file_digest, read_arrays
 from dsense.fs.paths import PathSetting, stamp
-from dsense.stats.kernel_bank import Bank
+from dsense.stats.kernels import Bank
 
 
 class _Refiltering(SpectralEnhancer):

@@ -94,9 +94,9 @@ class Training:
             fit = pipeline.stacker.fit(data)
             seconds = sum(x.info.n_samples for x in examples.blocks) / pipeline.stft.sample_rate_hz
             facts |= {"rows": count, "hours": round(seconds / 3600, 3), "held_out": {}}
-            if compare and data.can_validate and fit.without_held_out is not None:
+            if compare and (unbiased := data.arrays_to_compare(fit)) is not None:
                 data.step("Comparing on held-out speech")
-                systems, held = data.validation.compare(fit.without_held_out), examples.held
+                systems, held = data.validation.compare(unbiased), examples.held
                 for name, cost in read_costs(store.path).items():
                     if name in pipeline.enhancers and name in systems:
                         systems[name]["seconds_per_hour"] = cost
@@ -110,7 +110,7 @@ class Training:
                 folder.write(name, content)
             folder.remove(folder.names(folder.is_own, without=files))
             remove(checkpoint.path)
-        used = data.n_fitting if fit.without_held_out is fit.arrays else data.n_used
+        used = data.n_used
         outcome = _outcome(f"Trained {folder.root} on {counted(used, 'block')}.", model, failures)
         notes = [*unlisted_notes(store), *fit.notes]
         return replace(outcome, output=folder.root, done=count, notes=notes)

@@ -1,17 +1,15 @@
-"""The stackers that a pipeline can name."""
+"""The stackers that a pipeline can name. The first one is the default."""
 
 from dsense.plugins import Registry
-from dsense.stackers.base import Stacker
+from dsense.stackers.base import Fit, Spectra, Stacker, TrainingData
 from dsense.stackers.fusion import Fusion
 from dsense.stackers.kernel_stackers import KernelSvm, Rvm
-from dsense.stackers.linear_svm import LinearSvm
-from dsense.stackers.linear_svr import LinearSvr
-from dsense.stackers.patch_classifiers import NaiveBayes, PatchSvm
+from dsense.stackers.linear import LinearSvm, LinearSvr
+from dsense.stackers.patches import DecisionTree, NaiveBayes, PatchSvm, RandomForest
 from dsense.stackers.pitch_mask import PitchMask
-from dsense.stackers.trees import DecisionTree, RandomForest
 from dsense.stackers.voting import Mean, Median, Vote
 
-__all__ = ["STACKERS", "Stacker"]
+__all__ = ["STACKERS", "Fit", "Spectra", "Stacker", "TrainingData"]
 
 STACKERS: Registry[Stacker] = Registry(
     "dsense.stackers",

@@ -1,4 +1,4 @@
-"""A random sample of the training frames, drawn on the workers, and its folds."""
+"""A random sample of the training frames, drawn on the workers."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -16,27 +16,29 @@ _THIRDS = 3
 
 @dataclass(frozen=True)
 class FrameSample:
-    """The frames that drew the lowest `lots`, in their order; so samples of parts add up to a
-    sample of the whole.
+    """The `most` frames with the lowest random `priorities`. Samples of parts can be added.
 
-    `points` is (frame, feature) and `labels` (frame, frequency). `origins` is (frame, 3): numbers
-    for the speaker, for the clean recording, and for which third of its row a frame is in.
+    `points` is (frame, feature) and `labels` is (frame, frequency). `origins` is (frame, 3). It
+    numbers each frame's speaker, its clean recording, and the third of the block that it lies in.
     """
 
     most: int
-    lots: NDArray
+    priorities: NDArray
     points: NDArray
     labels: NDArray
     origins: NDArray
 
     def __add__(self, other: "FrameSample") -> "FrameSample":
-        kept = np.argsort(np.r_[self.lots, other.lots], kind="stable")[: self.most]
+        kept = np.argsort(np.r_[self.priorities, other.priorities], kind="stable")[: self.most]
         pairs = zip(self._arrays(), other._arrays(), strict=True)
         return FrameSample(self.most, *(np.concatenate(pair)[kept] for pair in pairs))
 
     def folds(self, count: int) -> NDArray:
-        """(frame,) numbers. A fold is whole speakers, else whole recordings, else stretches of
-        time: neighbouring frames, or one sentence in two noises, would flatter narrow kernels."""
+        """Assign each frame to one of `count` folds for cross-validation, as (frame,) numbers.
+
+        Whole speakers stay together if possible, or else recordings, or else stretches of time.
+        Near copies of a frame in two folds would favour narrow kernels.
+        """
         for origins in self.origins.T:
             _, group, sizes = np.unique(origins, return_inverse=True, return_counts=True)
             if len(sizes) >= count and sizes.max() <= len(origins) / 2:
@@ -48,30 +50,30 @@ class FrameSample:
         return fold_of[group]
 
     def _arrays(self) -> tuple[NDArray, ...]:
-        return self.lots, self.points, self.labels, self.origins
+        return self.priorities, self.points, self.labels, self.origins
 
 
 def draw_frames(
-    rows: Iterable[Spectra], groups: Sequence[str], reach: int, most: int, seed: int
+    blocks: Iterable[Spectra], groups: Sequence[str], context_frames: int, most: int, seed: int
 ) -> tuple[FrameSample]:
-    """Frames of digital silence have nothing to teach, and are left out."""
+    """Draw up to `most` frames with the feature `groups`. Digital silence is left out."""
     sample = None
-    for row in rows:
-        label, speaker, recording = (int(digest(name), 16) >> 1 for name in row.origin)
-        lots = np.random.default_rng([seed, label]).random(len(row.noisy))
-        highest = sample.lots[-1] if sample and len(sample.lots) == most else 1
-        frames = np.argsort(lots)
-        frames = frames[(lots[frames] < highest) & row.noisy[frames].any(axis=1)][:most]
+    for block in blocks:
+        label, speaker, recording = (int(digest(name), 16) >> 1 for name in block.origin)
+        priorities = np.random.default_rng([seed, label]).random(len(block.noisy))
+        highest = sample.priorities[-1] if sample and len(sample.priorities) == most else 1
+        frames = np.argsort(priorities)
+        frames = frames[(priorities[frames] < highest) & block.noisy[frames].any(axis=1)][:most]
         if sample and not len(frames):
             continue
-        masks = filled_masks(row) if "masks" in groups else None
-        values = Features(row.noisy_waveform, row.stft, masks).gather(groups)
-        labels = speech_exceeds_noise(row.stft.analyse(row.clean_waveform), row.noisy)
-        origins = np.broadcast_arrays(speaker, recording, frames * _THIRDS // len(lots))
+        masks = filled_masks(block) if "masks" in groups else None
+        values = Features(block.noisy_waveform, block.stft, masks).gather(groups)
+        labels = speech_exceeds_noise(block.stft.analyse(block.clean_waveform), block.noisy)
+        origins = np.broadcast_arrays(speaker, recording, frames * _THIRDS // len(priorities))
         drawn = FrameSample(
             most,
-            lots[frames],
-            with_context(values, frames, reach),
+            priorities[frames],
+            with_context(values, frames, context_frames),
             labels[frames],
             np.stack(origins, axis=1),
         )

@@ -3,7 +3,6 @@
 import itertools
 import time
 from abc import abstractmethod
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Annotated, ClassVar, Literal, NamedTuple
 
@@ -18,17 +17,17 @@ from dsense.errors import DsenseError
 from dsense.settings import ANY_CASE, ONE_OR_MORE
 from dsense.stackers.base import Arrays, Fit, Spectra, Stacker, TrainingData, filled_masks
 from dsense.stackers.frame_sample import FrameSample, draw_frames
-from dsense.stats.kernel_bank import Bank, Design
-from dsense.stats.kernels import KERNELS, Kernel, kernel_matrix, median_distance
+from dsense.stats.kernels import KERNELS, Bank, Design, Kernel, kernel_matrix, median_distance
 from dsense.stats.rvm import fit_rvm
 
 _FEWEST_FRAMES, _MOST_FRAMES = 30, 20_000
 _FOLDS, _VALIDATION_FRAMES = 3, 3_000
 _BINS_PER_TASK = 4
+_Width = Annotated[float, Field(ge=0.01, le=100)]
 
 
 class _Choice(NamedTuple):
-    """`width` is in median distances between frames. Only an SVM has a `c`."""
+    """A candidate of cross-validation. `width` is in median distances. Only an SVM has a `c`."""
 
     kernel: Kernel
     width: float
@@ -40,37 +39,29 @@ class _Choice(NamedTuple):
 
 
 class _KernelStacker(Stacker):
-    """Speech is where it has more power than the noise. Where several kernels or widths are given,
-    the most accurate on `validation_bins` frequencies is chosen by cross-validation."""
+    """Classifies whether speech has more power than the noise in each time-frequency bin.
 
-    version: ClassVar[int] = 1
+    If several kernels or widths are given, cross-validation on `validation_bins` frequencies
+    chooses the most accurate (Weiss & Ellis 2006).
+    """
+
     gain_is_probability: ClassVar[bool] = True
 
     features: Annotated[tuple[Group, ...], ONE_OR_MORE] = ("spectrum",)
     context_frames: int = Field(default=5, ge=0, le=20)
     frames: int = Field(default=2_000, ge=_FEWEST_FRAMES, le=_MOST_FRAMES)
     kernel: Annotated[tuple[Kernel, ...], ONE_OR_MORE] = KERNELS
-    width: Annotated[tuple[Annotated[float, Field(ge=0.01, le=100)], ...], ONE_OR_MORE] = (
-        0.5,
-        1,
-        2,
-    )
+    width: Annotated[tuple[_Width, ...], ONE_OR_MORE] = (0.5, 1, 2)
     validation_bins: PositiveInt = 8
     seed: int = Field(default=0, ge=0)
     training_rows: PositiveInt | None = 1_000
 
     @abstractmethod
-    def weigh(self, kernel: NDArray, labels: NDArray, c: float | None) -> NDArray:
-        """Map a (frame, frame) kernel and (frame,) bool labels of both kinds to (frame + 1,)
-        weights, ending in the intercept."""
+    def fit_weights(self, kernel: NDArray, labels: NDArray, c: float | None) -> NDArray:
+        """Map a (frame, frame) kernel and (frame,) bool labels to (frame + 1,) weights.
 
-    @property
-    def costs(self) -> Sequence[float | None]:
-        return [None]
-
-    @property
-    def is_soft(self) -> bool:
-        return False
+        The labels include both classes. The last weight is the intercept.
+        """
 
     @property
     def needs_members(self) -> bool:
@@ -84,13 +75,15 @@ class _KernelStacker(Stacker):
                 f"The training data has only {len(sample.points)} frames that are not silent, and "
                 f"{_FEWEST_FRAMES} are needed. Give more speech."
             )
-        centres, scales = self._standardisation(sample.points, data)
+        centres, scales = self._centres_and_scales(sample.points, data)
         sample = replace(sample, points=(sample.points - centres) * scales)
         unit = median_distance(sample.points)
         accuracies = self._cross_validate(data, sample, unit)
         best = max(accuracies, key=lambda choice: accuracies[choice])
 
-        matrix = data.made(kernel_matrix, best.kernel, best.width * unit, *[sample.points] * 2)
+        matrix = data.compute_once(
+            kernel_matrix, best.kernel, best.width * unit, *[sample.points] * 2
+        )
         bands = np.split(sample.labels.T, range(0, sample.labels.shape[1], _BINS_PER_TASK)[1:])
         learned = matrix.on_all("Training by frequency", _learn_band, bands, self, best.c)
         weights = np.concatenate([each for each, _ in learned]).astype(np.float32)
@@ -102,7 +95,7 @@ class _KernelStacker(Stacker):
             n_members=len(data.members) if self.needs_members else 0,
             kernel=best.kernel,
             length=best.width * unit,
-            is_soft=self.is_soft,
+            is_soft=isinstance(self, Rvm) and self.output == "soft",
         )
         bank = Bank(design, centres, scales, sample.points[in_use], weights[:, np.r_[in_use, True]])
         facts = {
@@ -115,8 +108,7 @@ class _KernelStacker(Stacker):
                 each.title: round(value, 4) for each, value in accuracies.items() if value
             },
         }
-        arrays = bank.arrays()
-        return Fit(arrays, facts, without_held_out=arrays)
+        return Fit(bank.arrays(), facts)
 
     def accepts(self, arrays: Arrays, stft: Stft, n_members: int) -> bool:
         design = Bank.of(arrays).design
@@ -127,66 +119,57 @@ class _KernelStacker(Stacker):
         masks = filled_masks(spectra) if self.needs_members else None
         return rounded(Bank.of(arrays).gain(spectra.noisy_waveform, masks) ** 2)
 
-    def _standardisation(self, points: NDArray, data: TrainingData) -> tuple[NDArray, NDArray]:
-        """(feature,) centres and scales, after which each group has a total variance of 1."""
+    def _centres_and_scales(self, points: NDArray, data: TrainingData) -> tuple[NDArray, NDArray]:
+        """Return (feature,) centres and scales that give each group of features a variance of 1."""
         sizes = [
             count_values(name, data.stft, len(data.members)) * (self.context_frames + 1)
             for name in self.features
         ]
         spreads = points.std(axis=0, dtype=np.float64)
-        # An empty band hardly varies in training, and must not swamp the rest if it is ever filled.
+        # A band that is empty in training must not dominate the others when it later has sound.
         floors = [0.1 * each.mean() or 1 for each in np.split(spreads, np.cumsum(sizes)[:-1])]
-        scales = 1 / (
-            np.maximum(spreads, np.repeat(floors, sizes)) * np.repeat(np.sqrt(sizes), sizes)
-        )
+        spreads = np.maximum(spreads, np.repeat(floors, sizes))
+        scales = 1 / (spreads * np.repeat(np.sqrt(sizes), sizes))
         return points.mean(axis=0, dtype=np.float64).astype(np.float32), scales.astype(np.float32)
 
     def _cross_validate(
         self, data: TrainingData, sample: FrameSample, unit: float
     ) -> dict[_Choice, float]:
-        """Each choice's accuracy; 0 if there is only one."""
-        tasks = [
-            [_Choice(kernel, width, c) for c in self.costs]
-            for kernel, width in itertools.product(self.kernel, self.width)
-        ]
+        """Return each choice's accuracy. A single choice is not tested, and gets 0."""
+        costs = self.c if isinstance(self, KernelSvm) else (None,)
+        kernels = itertools.product(self.kernel, self.width)
+        tasks = [[_Choice(kernel, width, c) for c in costs] for kernel, width in kernels]
         choices = [choice for task in tasks for choice in task]
         if len(choices) == 1:
             return {choices[0]: 0.0}
         n_bins, some = sample.labels.shape[1], slice(_VALIDATION_FRAMES)
         count = min(self.validation_bins, n_bins)
         bins = ((np.arange(count) + 0.5) * n_bins / count).astype(int)
-        shared = data.made(
-            _Folds, sample.points[some], sample.labels[some, bins].T, sample.folds(_FOLDS)[some]
-        )
+        folds = sample.points[some], sample.labels[some, bins].T, sample.folds(_FOLDS)[some]
+        shared = data.compute_once(tuple, folds)
         scores = shared.on_all("Choosing a kernel", _accuracies, tasks, self, unit)
         return dict(zip(choices, itertools.chain(*scores), strict=True))
 
 
 class Rvm(_KernelStacker):
-    """`vector_cost` and `max_variance` are those of `fit_rvm`."""
+    """A relevance vector machine. `fit_rvm` explains `vector_cost` and `max_variance`."""
 
     output: Annotated[Literal["soft", "binary"], ANY_CASE] = "soft"
     vector_cost: float = Field(default=0.2, ge=0)
     max_variance: PositiveFloat = 32.0
 
-    @property
-    def is_soft(self) -> bool:
-        return self.output == "soft"
-
-    def weigh(self, kernel: NDArray, labels: NDArray, c: float | None) -> NDArray:
+    def fit_weights(self, kernel: NDArray, labels: NDArray, c: float | None) -> NDArray:
         return fit_rvm(kernel, labels, self.vector_cost, self.max_variance)
 
 
 class KernelSvm(_KernelStacker):
+    """A support vector machine. `c` lists the values of LIBSVM's C to choose from."""
+
     # libsvm takes its own copy of the kernel matrix, in double precision.
     frames: int = Field(default=2_000, ge=_FEWEST_FRAMES, le=_MOST_FRAMES // 2)
     c: Annotated[tuple[Annotated[float, Field(gt=0, le=1e4)], ...], ONE_OR_MORE] = (0.25, 1, 4)
 
-    @property
-    def costs(self) -> Sequence[float]:
-        return self.c
-
-    def weigh(self, kernel: NDArray, labels: NDArray, c: float | None) -> NDArray:
+    def fit_weights(self, kernel: NDArray, labels: NDArray, c: float | None) -> NDArray:
         from sklearn.svm import SVC  # slow to import
 
         svm, weights = SVC(C=c, kernel="precomputed").fit(kernel, labels), np.zeros(len(labels) + 1)
@@ -194,27 +177,23 @@ class KernelSvm(_KernelStacker):
         return weights
 
 
-class _Folds(NamedTuple):
-    """(frame, feature) `points`, (frequency, frame) `labels` and (frame,) `numbers`."""
-
-    points: NDArray
-    labels: NDArray
-    numbers: NDArray
-
-
 def _accuracies(
-    choices: list[_Choice], stacker: _KernelStacker, unit: float, folds: _Folds
+    choices: list[_Choice], stacker: _KernelStacker, unit: float, sample: tuple[NDArray, ...]
 ) -> list[float]:
-    """For choices that differ only in `c`."""
-    matrix = kernel_matrix(choices[0].kernel, choices[0].width * unit, folds.points, folds.points)
-    right = np.zeros(len(choices))
-    for held in (folds.numbers == number for number in np.unique(folds.numbers)):
+    """Cross-validate choices that differ only in `c`.
+
+    `sample` has (frame, feature) points, (frequency, frame) labels and (frame,) fold numbers.
+    """
+    points, labels, folds = sample
+    matrix = kernel_matrix(choices[0].kernel, choices[0].width * unit, points, points)
+    correct = np.zeros(len(choices))
+    for held in (folds == number for number in np.unique(folds)):
         among, across = matrix[np.ix_(~held, ~held)], matrix[np.ix_(held, ~held)]
-        for place, choice in enumerate(choices):
-            weights, _ = _learn_band(folds.labels[:, ~held], stacker, choice.c, among)
+        for index, choice in enumerate(choices):
+            weights, _ = _learn_band(labels[:, ~held], stacker, choice.c, among)
             sums = across @ weights[:, :-1].T + weights[:, -1]
-            right[place] += np.sum((sums.T >= 0) == folds.labels[:, held])
-    return (right / folds.labels.size).tolist()
+            correct[index] += np.sum((sums.T >= 0) == labels[:, held])
+    return (correct / labels.size).tolist()
 
 
 def _learn_band(
@@ -224,7 +203,7 @@ def _learn_band(
     weights, started = np.zeros((len(band), len(kernel) + 1)), time.thread_time()
     for own, labels in zip(weights, band, strict=True):
         if labels.any() and not labels.all():
-            own[:] = stacker.weigh(kernel, labels, c)
-        else:  # Laplace's rule of succession
+            own[:] = stacker.fit_weights(kernel, labels, c)
+        else:  # only one class, so the odds come from Laplace's rule of succession
             own[-1] = np.log1p(len(labels)) * (1 if labels.any() else -1)
     return weights, time.thread_time() - started

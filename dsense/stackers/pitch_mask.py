@@ -1,7 +1,7 @@
 """The pitch-based mask, with its thresholds tuned on the training data."""
 
 from collections.abc import Iterable, Sequence
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,11 +18,11 @@ _THRESHOLDS = np.linspace(-1, 1, 101)
 
 
 class PitchMask(Stacker):
-    """Keeps the cells of voiced frames that agree with the pitch by more than their frequency's
-    threshold. The thresholds and one `unvoiced_score` are those with the best "accuracy", or the
-    least error in "magnitude"."""
+    """In voiced frames, keeps the bins whose agreement with the pitch is above a threshold.
 
-    version: ClassVar[int] = 1
+    Training chooses a threshold for each frequency, and one of the values of `unvoiced_score`.
+    It looks for the best "accuracy", or for the least error in "magnitude".
+    """
 
     tune_for: Annotated[Literal["accuracy", "magnitude"], ANY_CASE] = "accuracy"
     unvoiced_score: Annotated[tuple[_Score, ...], ONE_OR_MORE] = (0.2, 0.25, 0.3, 0.35, 0.4, 0.5)
@@ -33,16 +33,18 @@ class PitchMask(Stacker):
         return False
 
     def fit(self, data: TrainingData) -> Fit:
-        [worth] = data.scan(
-            "Tracking pitch", _worth_by_agreement, self.unvoiced_score, self.tune_for
+        [benefit] = data.scan(
+            "Tracking pitch", _benefit_by_agreement, self.unvoiced_score, self.tune_for
         )
-        above = np.cumsum(worth[..., ::-1], axis=2)  # from the highest threshold, which wins a tie
+        above = np.cumsum(
+            benefit[..., ::-1], axis=2
+        )  # from the highest threshold, which wins a tie
         best = above.max(axis=2).sum(axis=1).argmax()
         arrays = {
             "unvoiced_score": np.array(self.unvoiced_score[best], float),
             "thresholds": _THRESHOLDS[::-1][above[best].argmax(axis=1)],
         }
-        return Fit(arrays, {"unvoiced_score": self.unvoiced_score[best]}, without_held_out=arrays)
+        return Fit(arrays, {"unvoiced_score": self.unvoiced_score[best]})
 
     def accepts(self, arrays: Arrays, stft: Stft, n_members: int) -> bool:
         shapes = arrays["unvoiced_score"].shape, arrays["thresholds"].shape
@@ -54,25 +56,25 @@ class PitchMask(Stacker):
         return PowerRatio((agreement > arrays["thresholds"]).astype(np.float32))
 
 
-def _worth_by_agreement(
-    rows: Iterable[Spectra], unvoiced_scores: Sequence[float], tune_for: str
+def _benefit_by_agreement(
+    blocks: Iterable[Spectra], unvoiced_scores: Sequence[float], tune_for: str
 ) -> tuple[NDArray]:
-    """(unvoiced score, frequency, threshold): what is gained by keeping the cells whose agreement
-    is above each threshold and no higher than the next."""
+    """The (unvoiced score, frequency, threshold) benefit of keeping the time-frequency bins whose
+    agreement lies between each threshold and the next."""
     totals = np.zeros(1)
-    for row in rows:
-        clean = row.stft.analyse(row.clean_waveform)
-        worth = 2.0 * speech_exceeds_noise(clean, row.noisy) - 1
+    for block in blocks:
+        clean = block.stft.analyse(block.clean_waveform)
+        benefit = 2.0 * speech_exceeds_noise(clean, block.noisy) - 1
         if tune_for == "magnitude":
-            errors = (np.abs(row.noisy) - np.abs(clean)) ** 2
-            # Over a guess at the error that will be left, since rows are averaged in dB.
-            worth = (power(clean) - errors) / (np.minimum(power(clean), errors).sum() or np.inf)
-        correlogram, histograms = Correlogram(row.noisy_waveform, row.stft), []
-        shape = (worth.shape[1], len(_THRESHOLDS) + 1)
+            errors = (np.abs(block.noisy) - np.abs(clean)) ** 2
+            # Blocks are averaged in dB, so divide by an estimate of the error that will remain.
+            benefit = (power(clean) - errors) / (np.minimum(power(clean), errors).sum() or np.inf)
+        correlogram, histograms = Correlogram(block.noisy_waveform, block.stft), []
+        shape = (benefit.shape[1], len(_THRESHOLDS) + 1)
         for score in unvoiced_scores:
             levels = np.searchsorted(_THRESHOLDS, correlogram.agreement(correlogram.track(score)))
-            places = levels + shape[1] * np.arange(shape[0])
-            sums = np.bincount(places.ravel(), worth.ravel(), shape[0] * shape[1])
+            index = levels + shape[1] * np.arange(shape[0])
+            sums = np.bincount(index.ravel(), benefit.ravel(), shape[0] * shape[1])
             histograms.append(sums.reshape(shape)[:, 1:])
         totals = totals + np.array(histograms)
     return (totals,)

@@ -1,12 +1,12 @@
-"""Many linear SVMs that share their input, solved together from sums over partitions.
+"""Many linear SVMs with the same input, solved together from sums over partitions.
 
-Each output minimises LIBLINEAR's primal, with the intercept as the last weight:
+Each output minimises LIBLINEAR's primal objective, with the intercept as the last weight:
 
     |w|^2 / 2 + C * sum(cost * max(0, 1 - label * (w . [x, 1]))^2)
 
-Every output runs its own L-BFGS, but all share each pass over the data, which is two matrix
-products, and one Gram matrix for a first guess at their Hessians. A pass keeps no state, so a
-partition can be spilled to disk, or lost and read again.
+Every output runs its own L-BFGS. All outputs share each pass over the data, which is two matrix
+products. They also share one Gram matrix, which gives a first estimate of their Hessians. A pass
+keeps no state, so a partition can be spilled to disk, or lost and read again.
 """
 
 from collections.abc import Callable, Iterator
@@ -22,15 +22,15 @@ from dsense.dsp.masks import unpack
 from dsense.stackers.base import SumOver
 
 _FRAMES_AT_ONCE = 2_048
-_GRAM_STRIDE = 3  # neighbouring frames are alike, and the Hessians are only a guess
+_GRAM_STRIDE = 3  # neighbouring frames are similar, and the Hessians are only an estimate
 _HISTORY = 12
-# An output's last step is small enough to need no pass to check it, and cuts the gap by about this.
+# An output's last step needs no pass to check it, and divides its gap by about this factor.
 _LAST_STEP_GAIN = 4
 _SUFFICIENT_DECREASE = 1e-4
 
 
 class Examples(NamedTuple):
-    """Both arrays are `masks.pack`ed."""
+    """Training frames. Arrays of floats are packed with `masks.pack`."""
 
     features: NDArray
     """(frame, feature), the last feature being 1."""
@@ -41,9 +41,9 @@ class Examples(NamedTuple):
 Loss = Callable[[Examples, NDArray, NDArray], tuple[NDArray, ...]]
 
 
-def blocks(examples: Examples, outputs: NDArray) -> Iterator[tuple[NDArray, NDArray]]:
-    """Consecutive float32 features and targets; the features' memory is reused."""
-    # A few outputs make a pass memory-bound, and then blocks should fit in the cache.
+def chunks(examples: Examples, outputs: NDArray) -> Iterator[tuple[NDArray, NDArray]]:
+    """Yield float32 features and targets, some frames at a time. The features share one buffer."""
+    # With few outputs, memory limits the speed of a pass, so a chunk should fit in the cache.
     size = min(max(8 * len(outputs), 64), _FRAMES_AT_ONCE)
     buffer = np.empty((size, examples.features.shape[1]), np.float32)
     for start in range(0, len(examples.features), size):
@@ -52,11 +52,11 @@ def blocks(examples: Examples, outputs: NDArray) -> Iterator[tuple[NDArray, NDAr
 
 
 def moments(examples: Examples) -> tuple[NDArray, NDArray]:
-    """The (feature, feature) Gram matrix of some frames, weighted by their mean cost, and each
-    output's cost-weighted sum of all the frames, (output, feature)."""
+    """The sums for `Curvature.of`: a (feature, feature) Gram matrix, and the (output, feature)
+    sum of the frames. Both are weighted by the costs."""
     n_outputs, n_features = examples.targets.shape[1], examples.features.shape[1]
     gram, sums = np.zeros((n_features, n_features)), np.zeros((n_outputs, n_features))
-    for features, targets in blocks(examples, np.arange(n_outputs)):
+    for features, targets in chunks(examples, np.arange(n_outputs)):
         costs = np.abs(targets)
         sums += costs.T @ features
         sample = features[::_GRAM_STRIDE] * np.sqrt(costs[::_GRAM_STRIDE].mean(axis=1))[:, None]
@@ -75,16 +75,18 @@ def hinge(examples: Examples, outputs: NDArray, weights: NDArray) -> tuple[NDArr
         Total cost of the frames inside the margin.
     """
     loss, active = np.zeros(len(weights)), np.zeros(len(weights))
-    gradient, is_moved = np.zeros(weights.shape, np.float32), weights.any()
-    for features, targets in blocks(examples, outputs):
-        pulls = features @ weights.T if is_moved else np.zeros(targets.shape, np.float32)
-        _margins_to_pulls(pulls, targets, loss, active)
-        gradient += pulls.T @ features
+    gradient, is_nonzero = np.zeros(weights.shape, np.float32), weights.any()
+    for features, targets in chunks(examples, outputs):
+        residuals = features @ weights.T if is_nonzero else np.zeros(targets.shape, np.float32)
+        _margins_to_residuals(residuals, targets, loss, active)
+        gradient += residuals.T @ features
     return loss, -2 * gradient, active
 
 
 @compiled(nogil=True, fastmath=True)
-def _margins_to_pulls(values: NDArray, targets: NDArray, loss: NDArray, active: NDArray) -> None:
+def _margins_to_residuals(
+    values: NDArray, targets: NDArray, loss: NDArray, active: NDArray
+) -> None:
     """Replace (frame, output) margins by target * slack, and add to the two (output,) sums."""
     zero, one = np.float32(0), np.float32(1)
     for frame in range(len(values)):
@@ -98,11 +100,11 @@ def _margins_to_pulls(values: NDArray, targets: NDArray, loss: NDArray, active: 
 
 @dataclass(frozen=True)
 class Curvature:
-    """Each output's Hessian per unit of cost is guessed as one covariance that all share, plus
-    the square of its own mean frame.
+    """An estimate of each output's Hessian, per unit of cost.
 
-    `variances` (feature,) and the columns of `basis` are that covariance's eigenpairs, and `means`
-    (output, feature) are in that basis.
+    It is a covariance that all outputs share, plus the outer product of the output's mean frame.
+    `variances` (feature,) and the columns of `basis` are the eigenvalues and eigenvectors of that
+    covariance. `means` (output, feature) are in that basis.
     """
 
     variances: NDArray
@@ -118,7 +120,7 @@ class Curvature:
         return cls(np.maximum(variances, 0), basis, means @ basis)
 
     def inverse(self, outputs: NDArray, scales: NDArray) -> Callable[[NDArray], NDArray]:
-        """Solve (1 + scale * guess) x = b for (output, feature) rows b, by Sherman-Morrison."""
+        """Solve (1 + scale * Hessian) x = b for (output, feature) b (Sherman-Morrison)."""
         diagonal = 1 + scales[:, None] * self.variances
         means = np.sqrt(scales[:, None]) * self.means[outputs]
         solved = means / diagonal
@@ -126,29 +128,27 @@ class Curvature:
         return lambda rows: rows / diagonal - (_dot(solved, rows) / norms)[:, None] * solved
 
 
-@dataclass(frozen=True)
-class Solution:
-    """(output, feature) weights; `unsettled` outputs ran out of passes."""
+class Solution(NamedTuple):
+    """Float32 (output, feature) `weights`. `unconverged` counts outputs that ran out of passes."""
 
     weights: NDArray
     passes: int
-    unsettled: int
+    unconverged: int
 
 
 def solve(
     sum_over: SumOver,
     curvature: Curvature,
     c: float,
-    *,
     loss: Loss = hinge,
     start: NDArray | None = None,
     tolerance: float = 1e-4,
-    max_passes: int = 200,
     on_pass: Callable[[float], None] = lambda done: None,
+    max_passes: int = 200,
 ) -> Solution:
-    """Minimise until each output's estimated relative distance from its optimum is `tolerance`.
+    """Minimise each output's objective, to within a relative error of about `tolerance`.
 
-    `on_pass` hears what fraction of the work seems to be done.
+    `start` is a first (output, feature) guess. `on_pass` is called with the fraction that is done.
     """
     basis, n_outputs = curvature.basis, len(curvature.means)
 
@@ -159,40 +159,42 @@ def solve(
 
     # The search runs in the covariance's eigenbasis, where the guessed Hessians are cheap.
     points = np.zeros((n_outputs, len(basis)), np.float32) if start is None else start @ basis
-    live = np.arange(n_outputs)
-    objectives, gradients, scales = evaluate(live, points)
-    history: list[tuple[NDArray, NDArray]] = []  # of the live outputs alone
+    running = np.arange(n_outputs)
+    objectives, gradients, scales = evaluate(running, points)
+    history: list[tuple[NDArray, NDArray]] = []  # only for the running outputs
     steps, gains = np.ones(n_outputs, np.float32), np.full(n_outputs, np.inf)
     passes, spent, threshold = 1, 0, _LAST_STEP_GAIN * tolerance
     while True:
-        directions = _descent(gradients[live], curvature.inverse(live, scales[live]), history)
-        slopes = _dot(gradients[live], directions)
+        directions = _descent(
+            gradients[running], curvature.inverse(running, scales[running]), history
+        )
+        slopes = _dot(gradients[running], directions)
         # The predicted gain can be small by chance, so the last real one must be small too.
-        gaps = np.maximum(-slopes / 2, gains[live] / 4) / np.maximum(objectives[live], 1e-30)
-        going = (gaps > threshold) & (slopes < 0) & (steps[live] > 1e-6)
-        # A gap shrinks by about e in a pass, whose cost goes with the outputs still in it.
-        spent += len(live)
+        gaps = np.maximum(-slopes / 2, gains[running] / 4) / np.maximum(objectives[running], 1e-30)
+        going = (gaps > threshold) & (slopes < 0) & (steps[running] > 1e-6)
+        # A pass divides a gap by about e. Its cost is proportional to the outputs still running.
+        spent += len(running)
         on_pass(spent / (spent + np.sum(1 + np.log(np.minimum(gaps[going], 1) / threshold))))
         if not going.all():
-            points[live[~going]] += steps[live[~going], None] * directions[~going]
-            live, directions, slopes = live[going], directions[going], slopes[going]
+            points[running[~going]] += steps[running[~going], None] * directions[~going]
+            running, directions, slopes = running[going], directions[going], slopes[going]
             history = [(move[going], change[going]) for move, change in history]
-        if not len(live) or passes == max_passes:
-            return Solution(points @ basis.T, passes, len(live))
+        if not len(running) or passes == max_passes:
+            return Solution(points @ basis.T, passes, len(running))
 
-        moves = steps[live, None] * directions
-        trials = points[live] + moves
-        new_objectives, new_gradients, new_scales = evaluate(live, trials)
+        moves = steps[running, None] * directions
+        trials = points[running] + moves
+        new_objectives, new_gradients, new_scales = evaluate(running, trials)
         passes += 1
-        # A refused trial still tells the curvature along its direction.
-        history = [*history[1 - _HISTORY :], (moves, new_gradients - gradients[live])]
-        decrease = objectives[live] - new_objectives
-        better = decrease >= -_SUFFICIENT_DECREASE * steps[live] * slopes
-        steps[live] = np.where(better, 1, steps[live] / 2)
-        moved = live[better]
+        # A rejected trial still measures the curvature along its direction.
+        history = [*history[1 - _HISTORY :], (moves, new_gradients - gradients[running])]
+        decrease = objectives[running] - new_objectives
+        better = decrease >= -_SUFFICIENT_DECREASE * steps[running] * slopes
+        steps[running] = np.where(better, 1, steps[running] / 2)
+        moved = running[better]
         points[moved], gradients[moved] = trials[better], new_gradients[better]
         objectives[moved], scales[moved] = new_objectives[better], new_scales[better]
-        gains[live] = np.abs(decrease)
+        gains[running] = np.abs(decrease)
 
 
 def _dot(left: NDArray, right: NDArray) -> NDArray:
@@ -206,16 +208,18 @@ def _descent(
     directions = -gradients
     shares = []
     for move, change in reversed(pairs):
-        bend = _dot(move, change)
-        inverse = np.divide(1, bend, out=np.zeros_like(bend), where=bend > 0)
+        product = _dot(move, change)
+        inverse = np.divide(1, product, out=np.zeros_like(product), where=product > 0)
         share = inverse * _dot(move, directions)
         directions -= share[:, None] * change
         shares.append((inverse, share))
     directions = guess(directions)
     if pairs:
         move, change = pairs[-1]
-        bend, guessed = _dot(move, change), _dot(change, guess(change))
-        directions *= np.divide(bend, guessed, out=np.ones_like(bend), where=bend > 0)[:, None]
+        product, guessed = _dot(move, change), _dot(change, guess(change))
+        directions *= np.divide(product, guessed, out=np.ones_like(product), where=product > 0)[
+            :, None
+        ]
     for (move, change), (inverse, share) in zip(pairs, reversed(shares), strict=True):
         directions += (share - inverse * _dot(change, directions))[:, None] * move
     return directions

@@ -10,33 +10,36 @@ from dsense.fs.content import digest
 COLUMN = "held_out"
 
 _SHARE = 0.2  # split between the voices and the noises, where both are held out
-_LEEWAY = 1.75  # how many times its share of the items a choice of groups may take
-_FEWEST_NOISES = 8  # with fewer, each is too much of the corpus to go without
+_LEEWAY = 1.75  # the held-out groups may have this many times their share of the items
+_FEWEST_NOISES = 8  # with fewer noises, training cannot spare any of them
 
 
 @dataclass(frozen=True)
 class HoldOut:
-    """Whether each example is held out, and how many of each unit that covers."""
+    """Whether each example is held out, and the `counts` of held-out speakers and noises."""
 
     is_held: list[bool]
     counts: dict[str, int]
 
 
 def hold_out(
-    rows: Sequence[Mapping[str, str]], recordings: Sequence[str], *, with_noises: bool = True
+    lines: Sequence[Mapping[str, str]], recordings: Sequence[str], *, with_noises: bool = True
 ) -> HoldOut:
-    """Split examples, given each one's manifest columns and the name of its clean recording.
+    """Choose the examples to hold out, from their manifest lines and clean recordings' names.
 
     An example is held out if its voice or its noise is, so that training hears neither. A
     `held_out` column overrides that choice.
+
+    >>> hold_out([{"speaker": name} for name in "aabbccddee"], [""] * 10).counts
+    {'speakers': 1}
     """
-    speakers = [row.get("speaker", "") for row in rows]
-    noise_unit, noises = "noise recordings", [row.get("noise", "") for row in rows]
+    speakers = [line.get("speaker", "") for line in lines]
+    noise_unit, noises = "noise recordings", [line.get("noise", "") for line in lines]
     if not any(noises):
-        noise_unit, noises = "noise types", [row.get("noise_type", "") for row in rows]
+        noise_unit, noises = "noise types", [line.get("noise_type", "") for line in lines]
     voices, held_voices, held_noises = choose(speakers, recordings, noises if with_noises else [])
-    is_held = [row.get(COLUMN, "").lower() in ("yes", "true", "1") for row in rows]
-    if 0 < sum(is_held) < len(rows):
+    is_held = [line.get(COLUMN, "").lower() in ("yes", "true", "1") for line in lines]
+    if 0 < sum(is_held) < len(lines):
         held_voices, held_noises = (
             set(compress(names, is_held)) - set(compress(names, (not x for x in is_held))) - {""}
             for names in (voices, noises)
@@ -53,19 +56,22 @@ def hold_out(
 def choose(
     speakers: Sequence[str], recordings: Sequence[str], noises: Sequence[str]
 ) -> tuple[Sequence[str], set[str], set[str]]:
-    """What stands for the voices, which is the speakers if some can be spared, and the voices and
-    noises to hold out. Each argument has a name for each item, empty where it is unknown."""
+    """Return the names that identify voices, the voices to hold out, and the noises to hold out.
+
+    Each argument has a name for each item, or "" where it is unknown. Voices are the speakers if
+    some can be spared, or else the recordings.
+    """
     has_noises = len(set(noises) - {""}) >= _FEWEST_NOISES
     for voices in (speakers, recordings):
-        if has_noises and (held := _some(voices, _SHARE / 2)):
-            return voices, held, _some(noises, _SHARE / 2)
-        if held := _some(voices, _SHARE):
+        if has_noises and (held := _choose_groups(voices, _SHARE / 2)):
+            return voices, held, _choose_groups(noises, _SHARE / 2)
+        if held := _choose_groups(voices, _SHARE):
             return voices, held, set()
     return recordings, set(), set()
 
 
-def _some(names: Sequence[str], share: float) -> set[str]:
-    """That share of the groups, in an order that looks random, passing over any too large."""
+def _choose_groups(names: Sequence[str], share: float) -> set[str]:
+    """Choose about `share` of the names, in a fixed random order. Skip any that is too common."""
     sizes, chosen = Counter(name for name in names if name), set[str]()
     wanted, room = max(round(share * len(sizes)), 1), _LEEWAY * share * len(names)
     for name in sorted(sizes, key=digest):

@@ -7,15 +7,17 @@ from numpy.typing import NDArray
 from scipy.special import stdtrit
 
 _RESAMPLES = 2_000
-_MOST_UNITS = 1_000  # more are pooled at random, which keeps them independent
+_MOST_UNITS = 1_000  # more units are merged into this many random, independent pools
 
 
 def half_widths(differences: NDArray, weights: NDArray, units: NDArray) -> NDArray | None:
-    """For the weighted means of (system, recording) paired `differences`, as (system,).
+    """The (system,) half-widths of the 95% intervals of weighted mean differences.
 
-    Recordings with the same label in `units` are drawn together; with one label there is no
-    interval. It is Student's t times the bootstrap's standard error, since the bootstrap's own
-    percentiles are far too close together for a few speakers.
+    `differences` is (system, recording). `weights` and `units` are (recording,). Recordings with
+    the same label in `units` are resampled together. With only one label, the result is None.
+
+    A half-width is Student's t times the bootstrap's standard error. The bootstrap's own
+    percentiles are far too narrow when there are few speakers.
     """
     labels, unit_of = np.unique(units, return_inverse=True)
     if (count := min(len(labels), _MOST_UNITS)) < 2:

@@ -1,11 +1,11 @@
 """The relevance vector machine, by fast marginal likelihood maximisation (Tipping & Faul 2003).
 
-Their algorithm weighs every candidate, and finds the posterior's mode again, for each move. This
-one makes many moves in a round: on a shortlist of candidates, under one Laplace approximation. A
-round that lowers the evidence is undone, and tried with fewer moves.
+A move adds, re-estimates or deletes one vector. The paper scores every candidate and finds the
+posterior's mode again for each move. This solver makes many moves in a round, on a shortlist of
+candidates, under one Laplace approximation. If a round lowers the evidence, it tries fewer moves.
 
-Each weight has a prior `variance`, their 1 / alpha, which is 0 for a vector that is not in use.
-`sparsity` and `quality` are their s and q. The candidates are the kernel's columns and a constant.
+A weight's prior `variance` is the paper's 1 / alpha; it is 0 for an unused vector. `sparsity` and
+`quality` are the paper's s and q. The candidates are the kernel's columns and a constant.
 """
 
 from typing import NamedTuple
@@ -26,8 +26,8 @@ _NEWTON_STEPS = 25
 
 
 class _Posterior(NamedTuple):
-    """At its mode. `basis` is (vector, frame), `odds` (frame,) and `factor`, the Hessian's lower
-    Cholesky factor, (vector, vector). The rest are (vector,), but for the log `evidence`."""
+    """The posterior at its mode. `basis` is (vector, frame) and the log-`odds` are (frame,).
+    `factor` is the Hessian's lower Cholesky factor. The other arrays are (vector,)."""
 
     vectors: NDArray
     basis: NDArray
@@ -41,7 +41,7 @@ class _Posterior(NamedTuple):
 def fit_rvm(
     kernel: NDArray, labels: NDArray, vector_cost: float = 0.0, max_variance: float = np.inf
 ) -> NDArray:
-    """(frame + 1,) weights, most of them 0 and the last the intercept, that give the log-odds.
+    """Return sparse (frame + 1,) weights that give the log-odds. The last is the intercept.
 
     Parameters
     ----------
@@ -50,7 +50,7 @@ def fit_rvm(
     vector_cost
         The nats of evidence that a vector must add to be used.
     max_variance
-        Of a weight's prior. With these two at their defaults, it is Tipping's machine.
+        The largest prior variance of a weight. With both defaults, this is Tipping's machine.
     """
     rng, n_moves, none = np.random.default_rng(0), _MOST_MOVES, np.empty(0)
     now = _mode(none.astype(int), np.empty((0, len(labels))), none, none, labels)
@@ -78,7 +78,7 @@ def fit_rvm(
 
 
 def _columns(kernel: NDArray, candidates: NDArray) -> NDArray:
-    """float64 (candidate, frame)."""
+    """The candidates' basis functions, as float64 (candidate, frame)."""
     columns = kernel[np.minimum(candidates, len(kernel) - 1)].astype(np.float64)
     columns[candidates == len(kernel)] = 1
     return columns
@@ -92,13 +92,13 @@ def _shortlist(
     Exact sparsities take a pass over the kernel for each vector in use. But a sparsity is the
     variance of a candidate's product with a draw from N(0, C⁻¹), and a few draws take one pass.
     """
-    chances = expit(now.odds)
-    spreads = chances * (1 - chances)
+    probs = expit(now.odds)
+    spreads = probs * (1 - probs)
     draws = rng.standard_normal((_PROBES, len(labels))) * np.sqrt(spreads)
     priors = rng.standard_normal((_PROBES, len(now.vectors))) / np.sqrt(now.variances)
-    probes = np.vstack([labels - chances, draws])
-    pulls = probes @ now.basis.T - np.vstack([now.weights / now.variances, priors])
-    probes -= (scipy.linalg.cho_solve((now.factor, True), pulls.T).T @ now.basis) * spreads
+    probes = np.vstack([labels - probs, draws])
+    gradients = probes @ now.basis.T - np.vstack([now.weights / now.variances, priors])
+    probes -= (scipy.linalg.cho_solve((now.factor, True), gradients.T).T @ now.basis) * spreads
     squares = np.column_stack([probes.astype(np.float32) @ kernel, probes.sum(axis=1)]) ** 2
     ranked = np.argsort(-squares[0] / np.maximum(squares[1:].mean(axis=0), 1e-100))
     return ranked[~np.isin(ranked, now.vectors)][:_SHORTLIST]
@@ -107,11 +107,11 @@ def _shortlist(
 def _sparsity_and_quality(
     columns: NDArray, labels: NDArray, now: _Posterior
 ) -> tuple[NDArray, NDArray, NDArray]:
-    """For (candidate, frame) that start with the basis: the paper's S, as (candidate, candidate),
-    its (candidate,) Q, and the (candidate,) floors under which a sparsity is rounding error."""
-    chances, n_vectors = expit(now.odds), len(now.vectors)
-    weighted = columns * np.sqrt(chances * (1 - chances))
-    gram, slopes = weighted @ weighted.T, columns @ (labels - chances)
+    """Return the paper's (candidate, candidate) S and (candidate,) Q, and the (candidate,) floors
+    under which a sparsity is rounding error. `columns` starts with the vectors in use."""
+    probs, n_vectors = expit(now.odds), len(now.vectors)
+    weighted = columns * np.sqrt(probs * (1 - probs))
+    gram, slopes = weighted @ weighted.T, columns @ (labels - probs)
     explained = scipy.linalg.solve_triangular(now.factor, gram[:n_vectors], lower=True)
     # The gradient would be 0 at an exact mode. With a wide kernel, what is left of it matters.
     gradient = slopes[:n_vectors] - now.weights / now.variances
@@ -129,8 +129,7 @@ def _move(
     vector_cost: float,
     max_variance: float,
 ) -> int:
-    """Add, re-estimate or delete whichever gains most, up to `most` times and in place. Returns
-    how many moves were made."""
+    """Make the best move, in place, up to `most` times. Return the number of moves made."""
     for count in range(most):
         best, best_gain, best_variance = -1, LEAST_GAIN, 0.0
         for i, now in enumerate(variances):
@@ -165,17 +164,17 @@ def _evidence(s: float, q: float, variance: float) -> float:
 def _mode(
     vectors: NDArray, basis: NDArray, variances: NDArray, weights: NDArray, labels: NDArray
 ) -> _Posterior:
-    """By Newton's method, from `weights`."""
+    """Find the posterior's mode by Newton's method, starting from `weights`."""
 
     def loss(weights: NDArray, odds: NDArray) -> float:
         return np.logaddexp(0, odds).sum() - odds @ labels + 0.5 * weights @ (weights / variances)
 
     odds = weights @ basis
     for steps in range(_NEWTON_STEPS + 1):
-        chances, before = expit(odds), loss(weights, odds)
-        weighted = basis * np.sqrt(chances * (1 - chances))
+        probs, before = expit(odds), loss(weights, odds)
+        weighted = basis * np.sqrt(probs * (1 - probs))
         factor = np.linalg.cholesky(weighted @ weighted.T + np.diag(1 / variances))
-        gradient = basis @ (labels - chances) - weights / variances
+        gradient = basis @ (labels - probs) - weights / variances
         step = scipy.linalg.cho_solve((factor, True), gradient)
         if step @ gradient < 1e-4 or steps == _NEWTON_STEPS:
             break

@@ -1,4 +1,4 @@
-"""What a synthesis is, and the simplest one."""
+"""The interface of a synthesis, and the simplest synthesis."""
 
 from abc import abstractmethod
 from typing import ClassVar
@@ -11,19 +11,24 @@ from dsense.stackers.base import Prediction
 
 
 class Synthesis(Settings):
-    """A way from a stacker's prediction to speech. Raise `version` when its output changes."""
+    """Turns a stacker's prediction into speech. The fields of a subclass are its settings.
 
-    version: ClassVar[int]
+    Another package offers its subclass in the entry-point group `dsense.syntheses`.
+    """
+
+    version: ClassVar[int] = 1
+    """Raise this when the output changes, so that outputs are made again."""
 
     @abstractmethod
     def spectrum(self, prediction: Prediction, speech: Gmm | None) -> NDArray:
-        """The complex (frame, frequency) spectrum of the speech. `speech` is the model's GMM."""
+        """Return the complex (frame, frequency) spectrum of the speech.
+
+        `speech` is the model's GMM of clean speech. It is None unless this is a `Reconstruction`.
+        """
 
 
 class Masking(Synthesis):
-    """The noisy spectrum under the stacker's mask. Also called refiltering."""
-
-    version: ClassVar[int] = 1
+    """Applies the stacker's mask to the noisy spectrum. This is also called refiltering."""
 
     def spectrum(self, prediction: Prediction, speech: Gmm | None) -> NDArray:
         return prediction.spectrum

@@ -1,10 +1,10 @@
-"""Filling in the cells that a mask hides, from a Gaussian mixture over clean log spectra.
+"""Reconstruct the time-frequency bins that a mask hides, from a GMM of clean log spectra.
 
-A cell's `reliability` is the probability that it holds speech. One that does not is an upper bound
-on the speech, which has a Gaussian's truncated mean under it.
+A bin's `reliability` is the probability that speech dominates it. Where noise dominates, the
+observed power is an upper bound on the speech, so the estimate is a truncated Gaussian's mean.
 """
 
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Literal
 
 import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
@@ -23,8 +23,8 @@ from dsense.synthesis.base import Synthesis
 
 Estimate = Literal["magnitude", "log", "unbounded"]
 
-_NEGLIGIBLE = 1e-5  # of a frame's posterior
-_LOWEST_LEVEL = 0.03  # of the whole row's, or a pause would be taken for a quiet talker
+_NEGLIGIBLE = 1e-5  # components with a smaller posterior are skipped
+_LOWEST_LEVEL = 0.03  # relative to the chunk's level, so that a pause is not a quiet talker
 _FRAMES_AT_ONCE = 2_048
 _DENSITY = np.float32(1 / np.sqrt(2 * np.pi))
 _NATS_PER_DB = np.float32(np.log(10) / 10)
@@ -32,10 +32,10 @@ _ZERO, _HALF = np.float32(0), np.float32(0.5)
 
 
 class Reconstruction(Synthesis):
-    """The `estimate` has the least squared error in "magnitude" or in "log" power. An "unbounded"
-    one is in log power too, but learns nothing from hidden cells, which may come out louder."""
+    """Fills in hidden bins. The `estimate` minimises the error in "magnitude" or "log" power.
 
-    version: ClassVar[int] = 1
+    "unbounded" is like "log", but ignores the upper bounds, so a hidden bin may become louder.
+    """
 
     components: int = Field(default=512, ge=1, le=4_096)
     passes: PositiveInt = 20
@@ -52,16 +52,15 @@ class Reconstruction(Synthesis):
     ) -> NDArray:
         """Map complex `noisy` and `reliability`, both (frame, frequency), to an amplitude gain.
 
-        The mixture's speech has a mean cell power of 1; this one's is that of the nearby
-        reliable cells.
+        The GMM's speech has a mean power of 1, so the input is scaled by its nearby reliable bins.
         """
-        cells = power(noisy).astype(np.float64)
-        kept, sounding = np.mean(reliability * cells, axis=1), cells.max(axis=1) > 0
+        powers = power(noisy).astype(np.float64)
+        kept, sounding = np.mean(reliability * powers, axis=1), powers.max(axis=1) > 0
         if not kept.any():
             return np.zeros(noisy.shape, np.float32)
         lowest = _LOWEST_LEVEL * kept[sounding].mean()
         levels = np.maximum(local_mean(kept, sounding, hop_seconds), lowest)
-        observed = np.log(np.maximum(cells / levels[:, None], POWER_FLOOR))
+        observed = np.log(np.maximum(powers / levels[:, None], POWER_FLOOR))
         hidden = hidden_speech(observed, reliability, speech, self.estimate)
         if self.estimate == "magnitude":
             return reliability + (1 - reliability) * hidden
@@ -71,44 +70,43 @@ class Reconstruction(Synthesis):
 def hidden_speech(
     observed: NDArray, reliability: NDArray, speech: Gmm, estimate: Estimate
 ) -> NDArray:
-    """What each cell's speech is expected to be, if it is hidden.
+    """Estimate the speech in each time-frequency bin, assuming that noise hides it.
 
     Parameters
     ----------
     observed : (frame, frequency)
-        Natural-log power, on the mixture's scale.
+        Natural-log power, on the GMM's scale.
     reliability : (frame, frequency)
 
     Returns
     -------
     (frame, frequency) float32
-        The mean of the speech's magnitude over the observed one, or of ln of their powers' ratio.
+        For "magnitude", the expected ratio of the speech's magnitude to the observed magnitude.
+        Otherwise, the expected natural log of the ratio of their powers.
     """
     means, spreads = speech.means.astype(np.float32), np.sqrt(speech.variances, dtype=np.float32)
     weights, bounded = speech.weights.astype(np.float32), estimate != "unbounded"
     by_bin = means.T.copy(), (1 / spreads).T.copy()
     estimates = np.empty(observed.shape, np.float32)
     for start in range(0, len(observed), _FRAMES_AT_ONCE):
-        block = slice(start, start + _FRAMES_AT_ONCE)
-        seen, trust = observed[block].astype(np.float32), reliability[block].astype(np.float32)
-        scores = _log_likelihoods(seen, trust, weights, *by_bin, bounded)
+        chunk = slice(start, start + _FRAMES_AT_ONCE)
+        seen, reliable = observed[chunk].astype(np.float32), reliability[chunk].astype(np.float32)
+        scores = _log_likelihoods(seen, reliable, weights, *by_bin, bounded)
         posterior = softmax(scores + np.log(speech.weights), axis=1).astype(np.float32)
         if bounded:
-            estimates[block] = _truncated(seen, posterior, means, spreads, estimate == "log")
+            estimates[chunk] = _truncated(seen, posterior, means, spreads, estimate == "log")
         else:
-            estimates[block] = posterior @ means - seen
+            estimates[chunk] = posterior @ means - seen
     return estimates
 
 
-def _fit_mills_ratio() -> NDArray:
-    def ratio_over_t(t: NDArray) -> NDArray:
-        return np.sqrt(np.pi / 2) * erfcx(4 * (1 / t - 1) / np.sqrt(2)) / t
-
-    fitted = Chebyshev.interpolate(ratio_over_t, 8, domain=[0, 1]).convert(kind=Polynomial)
-    return fitted.coef.astype(np.float32)
+def _mills_ratio_over_t(t: NDArray) -> NDArray:
+    return np.sqrt(np.pi / 2) * erfcx(4 * (1 / t - 1) / np.sqrt(2)) / t
 
 
-_MILLS = tuple(_fit_mills_ratio()[::-1])
+# Compiled code evaluates this polynomial in t = 4 / (4 + |z|), because it cannot call SciPy.
+_POLYNOMIAL = Chebyshev.interpolate(_mills_ratio_over_t, 8, [0, 1]).convert(kind=Polynomial)
+_MILLS = tuple(_POLYNOMIAL.coef.astype(np.float32)[::-1])
 
 
 @inline
@@ -129,17 +127,17 @@ def _log_likelihoods(
     precisions: NDArray,
     bounded: bool,
 ) -> NDArray:
-    """(frame, component), less a constant; `means` and `precisions`, which are 1 / standard
-    deviation, are (frequency, component).
+    """The (frame, component) log-likelihoods, up to a constant for each frame.
 
-    Densities are relative to that of the cell's nearest component, and stop at exp(-50) of it.
+    `means` and `precisions` (1 / standard deviation) are (frequency, component). Densities are
+    relative to that of the bin's nearest component, and are at least exp(-50) of it.
     """
     scores = np.zeros((len(observed), len(weights)), np.float32)
-    densities, below = np.empty(len(weights), np.float32), np.empty(len(weights), np.float32)
+    densities, cdf = np.empty(len(weights), np.float32), np.empty(len(weights), np.float32)
     for k in range(len(means)):
         mean, precision = means[k], precisions[k]
         for frame in range(len(observed)):
-            seen, trust, score = observed[frame, k], reliability[frame, k], scores[frame]
+            seen, reliable, score = observed[frame, k], reliability[frame, k], scores[frame]
             nearest, above = np.int32(2**31 - 1), np.int32(0)
             for c in range(len(weights)):
                 z = (seen - mean[c]) * precision[c]
@@ -148,27 +146,31 @@ def _log_likelihoods(
                 above = np.int32(above | np.int32(z > 0))
             least = np.int32(nearest).view(np.float32)
             scale = decay(least) if above else ONE  # under every mean, the tails stay relative
-            mean_density = mean_below = _ZERO
+            mean_density = mean_cdf = _ZERO
             for c in range(len(weights)):
                 z = (seen - mean[c]) * precision[c]
                 height = decay(_HALF * z * z - least)
                 tail = _DENSITY * scale * height * _mills_ratio(z)
-                densities[c], below[c] = height * precision[c], ONE - tail if z > 0 else tail
+                densities[c], cdf[c] = height * precision[c], ONE - tail if z > 0 else tail
                 mean_density += weights[c] * densities[c]
-                mean_below += weights[c] * below[c]
+                mean_cdf += weights[c] * cdf[c]
             if bounded:  # each is divided by its mean, since one is a density and one is not
-                present, hidden, rest = trust / mean_density, (ONE - trust) / mean_below, 0.0
+                present, hidden, rest = reliable / mean_density, (ONE - reliable) / mean_cdf, 0.0
             else:  # the density is per dB
                 absolute = decay(least) * _DENSITY * _NATS_PER_DB
-                present, hidden, rest = trust * absolute if trust < 1 else ONE, _ZERO, 1 - trust
+                present, hidden, rest = (
+                    reliable * absolute if reliable < 1 else ONE,
+                    _ZERO,
+                    1 - reliable,
+                )
             floor = np.float32(rest + 1e-36)
             for c in range(len(weights)):
-                score[c] += log(present * densities[c] + hidden * below[c] + floor)
+                score[c] += log(present * densities[c] + hidden * cdf[c] + floor)
     return scores
 
 
 @inline
-def _lifted_below(z: np.float32) -> np.float32:
+def _scaled_cdf(z: np.float32) -> np.float32:
     """The standard normal's distribution function, times exp(z² / 2) where z is negative."""
     tail = _DENSITY * _mills_ratio(z)
     return ONE - tail * decay(_HALF * z * z) if z > 0 else tail
@@ -176,7 +178,7 @@ def _lifted_below(z: np.float32) -> np.float32:
 
 @inline
 def _excess(z: np.float32) -> np.float32:
-    """z² / 2 where z is positive: the part of the density's exponent that is not lifted."""
+    """z² / 2 where z is positive: the part of the density's exponent that is not scaled away."""
     return _HALF * z * max(z, _ZERO)
 
 
@@ -195,11 +197,11 @@ def _truncated(
             mean, spread = means[c], spreads[c]
             for k in range(len(seen)):
                 z = (seen[k] - mean[k]) / spread[k]
-                below = _lifted_below(z)
+                cdf = _scaled_cdf(z)
                 if in_log:
-                    value = -spread[k] * (z + _DENSITY * decay(_excess(z)) / below)
+                    value = -spread[k] * (z + _DENSITY * decay(_excess(z)) / cdf)
                 else:  # a log-normal's partial mean
                     shifted = z - _HALF * spread[k]
-                    value = decay(_excess(z) - _excess(shifted)) * _lifted_below(shifted) / below
+                    value = decay(_excess(z) - _excess(shifted)) * _scaled_cdf(shifted) / cdf
                 total[k] += weight * value
     return totals

@@ -25,8 +25,8 @@ _FEWEST_FRAMES = 10  # for each component
 _MOST_STORED_SECONDS = 3_600
 
 
-class _Piece(NamedTuple):
-    """`read` gives its (sample,) on a worker, and `key` names its content."""
+class _SpeechBlock(NamedTuple):
+    """One block of clean speech. `read` gives its (sample,), and `key` is its content's hash."""
 
     fingerprint: str
     key: str
@@ -44,11 +44,11 @@ class FittedGmm(NamedTuple):
 
 @dataclass
 class CleanSpeech:
-    """Speech from `path`. A recording counts once, however many noises it was mixed with."""
+    """The clean speech in `path`. A recording counts once, even if it is in many mixtures."""
 
     path: Path
     stft: Stft
-    pieces: Sequence[_Piece]
+    pieces: Sequence[_SpeechBlock]
     failures: Sequence[Failure] = ()
     _fitted: dict[tuple[int, int, int], FittedGmm] = field(default_factory=dict)
 
@@ -56,9 +56,10 @@ class CleanSpeech:
     def of_files(
         cls, path: Path, files: Mapping[str, AudioFile], stft: Stft, failures: Sequence[Failure]
     ) -> Self:
+        """All the blocks and channels of these files."""
         rate_hz = stft.sample_rate_hz
         pieces = [
-            _Piece(
+            _SpeechBlock(
                 audio.fingerprint,
                 digest(audio.digest, channel, block.index),
                 block.count_samples(rate_hz),
@@ -71,13 +72,13 @@ class CleanSpeech:
 
     @classmethod
     def of_examples(cls, examples: Examples, stft: Stft) -> Self:
-        """Up to an hour of those that are not held out."""
+        """Up to an hour of a store's clean speech that is not held out."""
         blocks = examples.split(held=False)
         distinct = {
             (x.info.clean_recording, x.info.channel, x.info.start_sample): x for x in blocks
         }
         pieces = [
-            _Piece(
+            _SpeechBlock(
                 each.info.fingerprint,
                 digest(each.checksums[CLEAN_WAVEFORM]),
                 each.info.n_samples,
@@ -91,9 +92,11 @@ class CleanSpeech:
 
     @property
     def key(self) -> str:
+        """A hash of the speech."""
         return digest([each.key for each in self.pieces])
 
     def require_enough(self, components: int, n_frames: int | None = None) -> None:
+        """Raise `DsenseError` if there are too few frames for a GMM of this size."""
         n_frames = sum(map(self._count_frames, self.pieces)) if n_frames is None else n_frames
         if n_frames < (fewest := _FEWEST_FRAMES * components):
             raise DsenseError(
@@ -104,12 +107,12 @@ class CleanSpeech:
             )
 
     def fit(self, workers: Workers, components: int, passes: int, seed: int) -> FittedGmm:
-        """The variants of a pipeline share one fit."""
+        """Fit a GMM on the workers. The result is cached for the variants of a pipeline."""
         if (settings := (components, passes, seed)) not in self._fitted:
             self._fitted[settings] = self._fit(workers, *settings)
         return self._fitted[settings]
 
-    def _count_frames(self, piece: _Piece) -> int:
+    def _count_frames(self, piece: _SpeechBlock) -> int:
         return self.stft.count_frames(piece.n_samples)
 
     def _fit(self, workers: Workers, components: int, passes: int, seed: int) -> FittedGmm:
@@ -117,7 +120,7 @@ class CleanSpeech:
         parts = [(batch, self.stft) for batch in batched(self.pieces, self._count_frames, size)]
         frames = workers.load("Loading speech", _load, parts)
         [sizes] = frames.sum(_size) if parts else [[]]
-        self.require_enough(components, sum(sizes))  # digital silence is left out by now
+        self.require_enough(components, sum(sizes))  # again, now without digital silence
         chosen = np.random.default_rng(seed).choice(sum(sizes), components, replace=False)
         turns = [(at, chosen - sum(sizes[:at])) for at in range(len(sizes))]
         seeds = np.concatenate(frames.each(_pick, turns))
@@ -130,7 +133,7 @@ class CleanSpeech:
         return FittedGmm(gmm, sum(sizes), likelihoods)
 
 
-def _load(pieces: list[_Piece], stft: Stft) -> NDArray:
+def _load(pieces: list[_SpeechBlock], stft: Stft) -> NDArray:
     return np.concatenate([log_spectra(each.read(), stft) for each in pieces])
 
 

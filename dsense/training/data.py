@@ -1,4 +1,4 @@
-"""Stored blocks as a stacker's `TrainingData`, read by the workers that keep them."""
+"""The `TrainingData` that a stacker gets: stored blocks, which the workers read and keep."""
 
 import sys
 from collections.abc import Callable, Sequence
@@ -11,14 +11,14 @@ from dsense.fs.content import UNREADABLE, digest, read_arrays, written_whole
 from dsense.inference.cache import StoredBlock
 from dsense.inference.signals import Signals
 from dsense.model import Model
-from dsense.stackers.base import Arrays, Checkpoint, Parent, Split
+from dsense.stackers.base import Arrays, Checkpoint, Fit, Parent, Split
 from dsense.tasks.workers import Partitions, SumOver, Workers, add_up, batched, succeeded
 from dsense.training.examples import Examples, frames_per_partition
 from dsense.training.validation import Validation
 
 
 class CheckpointFile:
-    """Hidden in the model's folder. `key` names the data and settings that it belongs to."""
+    """A hidden file in the model's folder. `key` identifies the training's data and settings."""
 
     def __init__(self, folder: Path, key: str) -> None:
         self.path, self._key = folder / ".checkpoint.npz", key
@@ -35,7 +35,7 @@ class CheckpointFile:
 
 
 class StoredData:
-    """`n_fitting` blocks are for fitting, and `n_used` counts the held-out ones that join in."""
+    """Implements `TrainingData`. `n_used` counts the blocks that the stacker has trained on."""
 
     def __init__(
         self,
@@ -48,15 +48,15 @@ class StoredData:
         self.stft, self.parent, self.checkpoint = model.pipeline.stft, parent, checkpoint
         self.members: Sequence[str] = list(model.pipeline.enhancers)
         self._workers, self._model, count = workers, model, len(examples.blocks)
-        # A shuffle that is always the same.
+        # Sorting by a hash shuffles the blocks in the same way every time.
         fitting, held = (
             sorted(examples.split(held=x), key=lambda each: digest(each.info.label))
             for x in (False, True)
         )
         most = model.pipeline.stacker.training_rows or count
-        self._spares_held = most < count  # they would take it past its limit
-        self.n_fitting = len(fitting := fitting[:most])
-        self.n_used = len(fitting) if self._spares_held else count
+        self._is_limited = most < count  # then the held-out blocks would exceed the limit
+        self.n_used, self._n_blocks = len(fitting := fitting[:most]), count
+        self._gave_held_out = False
         limit = frames_per_partition(sum(map(self._count_frames, fitting + held)))
         self._batches = batched(fitting, self._count_frames, limit)
         self._first_held = len(self._batches)
@@ -68,27 +68,36 @@ class StoredData:
     def can_validate(self) -> bool:
         return self._first_held < len(self._batches)
 
-    def over(self, split: Split) -> SumOver:
-        if split == "fit" or (split == "all" and self._spares_held):
+    def sum_over(self, split: Split) -> SumOver:
+        if split == "fit" or (split == "all" and self._is_limited):
             return self.sample().sum
+        self._gave_held_out = True
+        if split == "all":
+            self.n_used = self._n_blocks
         return self._span(self._first_held if split == "held" else 0, len(self._batches)).sum
+
+    def arrays_to_compare(self, fit: Fit) -> Arrays | None:
+        """The arrays that can be scored fairly on the held-out speech, if there are any."""
+        if not self.can_validate:
+            return None
+        return fit.without_held_out if self._gave_held_out else fit.arrays
 
     def sample(self, most: int = sys.maxsize) -> Partitions:
         return self._span(0, min(most, self._first_held))
 
     def scan(self, title: str, function: Callable[..., tuple], /, *args: object) -> tuple:
         tasks = list(enumerate(self._batches[: self._first_held]))
-        total, early, due = None, {}, 0
+        total: tuple = ()
+        waiting, due = {}, 0
         results = self._workers.map_tasks(title, _scan, tasks, self._model, function, args)
         for (number, _), result in succeeded(results):
-            early[number] = result
-            while due in early:  # in order, so that rounding does not depend on the workers
-                total = add_up(total, early.pop(due)) if total else early.pop(due)
+            waiting[number] = result
+            while due in waiting:  # add in order, so that rounding does not depend on the workers
+                total = add_up(total, waiting.pop(due)) if total else waiting.pop(due)
                 due += 1
-        assert total
         return total
 
-    def made(self, function: Callable[..., object], /, *args: object) -> Partitions:
+    def compute_once(self, function: Callable[..., object], /, *args: object) -> Partitions:
         return self._workers.load("", function, [args])
 
     def validate(self, candidate: Arrays) -> float:

@@ -11,9 +11,9 @@ from dsense.stats.holdout import hold_out
 
 
 class Examples:
-    """The usable `blocks` of the store at `path`, by label, so that its history has no effect.
+    """The usable `blocks` of the store at `path`, sorted by label.
 
-    `held` says which of them validation has. `failures` are the pairs that cannot be used.
+    `held` says which blocks are held out. `failures` lists the pairs that cannot be used.
     """
 
     def __init__(self, path: Path, stored: Sequence[StoredBlock], pipeline: Pipeline) -> None:
@@ -50,6 +50,8 @@ class Examples:
 
 
 def frames_per_partition(total_frames: int) -> float:
-    """Enough partitions to share out, each small enough to spill. The number of workers has no
-    say, so that results do not depend on it."""
+    """A size that gives enough partitions to share out, each small enough to spill to disk.
+
+    The size ignores the number of workers, so that results do not depend on that number.
+    """
     return min(max(total_frames / 8, 1_024), 16_384)

@@ -18,11 +18,11 @@ from dsense.stackers.base import Arrays
 from dsense.tasks.workers import Partitions, Workers, batched
 
 _MOST_SECONDS, _SECONDS_PER_TASK = 900, 75
-_CEILING_DB = 40.0  # or blocks with no noise, which score up to 100, would decide every mean
+_CEILING_DB = 40.0  # blocks with no noise score up to 100 dB, and would dominate the mean
 
 
 class Validation:
-    """Takes the first 15 minutes of `blocks`, which are in random order."""
+    """Scores a model on the first 15 minutes of `blocks`, which are in random order."""
 
     def __init__(self, workers: Workers, model: Model, blocks: Sequence[StoredBlock]) -> None:
         def seconds(each: StoredBlock) -> float:
@@ -33,13 +33,15 @@ class Validation:
         self._batches = batched(used, seconds, _SECONDS_PER_TASK)
 
     def mean_sdr(self, candidate: Arrays) -> float:
-        """In dB."""
+        """The stacker's mean SDR in dB, with the `candidate` arrays."""
         total, count = self._parts.sum(_total_sdrs, replace(self._model, arrays=candidate), False)
         return float(total[0] / count) if count else -math.inf
 
     def compare(self, candidate: Arrays) -> dict[str, dict[str, float]]:
-        """By system, in dB: its mean "sdr" and its "sdr_gain" over the input. A member also has
-        the SDR that it "adds", which is what the stacker loses without it."""
+        """Return each system's mean "sdr" and its "sdr_gain" over the input, in dB.
+
+        A member also has "adds", which is the SDR that the stacker loses without that member.
+        """
         total, count = self._parts.sum(_total_sdrs, replace(self._model, arrays=candidate), True)
         if not count:
             return {}
@@ -58,8 +60,10 @@ class Validation:
 
 
 def _total_sdrs(blocks: list[StoredBlock], model: Model, in_full: bool) -> tuple[NDArray, int]:
-    """The stacker's. `in_full` adds the input's, each member's, their average's, and the stacker's
-    without each member."""
+    """Return the (system,) sums of SDRs in dB, and the number of blocks. The stacker is first.
+
+    `in_full` adds the input, each member, their average, and the stacker without each member.
+    """
     total, count = np.zeros(1), 0
     for signals in (Signals(model, stored=each) for each in blocks):
         outputs = [signals.output()]

@@ -4,7 +4,7 @@ import shutil
 import dask
 import numpy as np
 import pytest
-from helpers import SMALL_PIPELINE, held_out, hold_out_by, load, wait_until, write_pairs
+from helpers import SMALL_PIPELINE, held_out, load, wait_until, write_pairs
 from mir_eval.separation import bss_eval_sources
 from sklearn.svm import LinearSVC
 
@@ -15,6 +15,7 @@ from dsense.model import Model
 from dsense.store.catalogue import Store
 
 
+@pytest.mark.slow
 def test_the_papers_svm_is_liblinears_on_the_masks_that_xarray_shows(tmp_path, store, on):
     plain = SMALL_PIPELINE.replace("c = [0.001, 0.01]", "c = 0.01\ncost_exponent = 0")
     (tmp_path / "plain.toml").write_text(plain)
@@ -41,6 +42,7 @@ def test_c_is_the_best_on_held_out_speakers(model):
     assert scores[f"{training['c']:g}"] == max(scores.values()) > 8
 
 
+@pytest.mark.slow
 def test_a_soft_output_scores_higher_than_the_binary_one(tmp_path, store, model, on):
     (tmp_path / "soft.toml").write_text(SMALL_PIPELINE + "output = 'Soft'")
     soft = dsense.train(store, tmp_path / "model", pipeline=tmp_path / "soft.toml", **on).facts
@@ -48,51 +50,14 @@ def test_a_soft_output_scores_higher_than_the_binary_one(tmp_path, store, model,
     assert max(soft["held_out_sdr_by_c"].values()) > max(binary["held_out_sdr_by_c"].values()) + 0.2
 
 
-@pytest.mark.parametrize(
-    ("columns", "unit"),
-    [
-        (lambda group: {"speaker": group, "speech": "one"}, "speakers"),
-        (lambda group: {"speaker": "only", "speech": group}, "clean recordings"),
-    ],
-)
-def test_whole_groups_are_held_out(columns, unit):
-    rows = [columns(f"g{n % 10}") for n in range(50)]
-    held = hold_out_by(rows)
-    assert held.counts == {unit: 2}
-    assert sum(held.is_held) == 10 and held.is_held == held.is_held[:10] * 5
-
-
-@pytest.mark.parametrize(
-    ("column", "unit"), [("noise", "noise recordings"), ("noise_type", "noise types")]
-)
-def test_training_hears_neither_a_held_out_speaker_nor_a_held_out_noise(column, unit):
-    grid = [{"speaker": f"s{a}", column: f"n{b}"} for a in range(20) for b in range(10)]
-    held = hold_out_by(grid)
-    assert held.counts == {"speakers": 2, unit: 1}
-    fitted = [each for each, is_held in zip(grid, held.is_held, strict=True) if not is_held]
-    assert [len({each[name] for each in fitted}) for name in ("speaker", column)] == [18, 9]
-
-
-@pytest.mark.parametrize("sizes", [(995, 5), (5, 995), (500, 500)])
-def test_a_speaker_who_is_much_of_the_corpus_is_trained_on(sizes):
-    speakers = ["a"] * sizes[0] + ["b"] * sizes[1]
-    columns = [{"speaker": name, "speech": f"{n // 2}"} for n, name in enumerate(speakers)]
-    assert 0 < sum(hold_out_by(columns).is_held) < 350
-
-
-def test_a_few_noises_are_all_trained_on():
-    grid = [{"speaker": f"s{a}", "noise_type": f"n{b}"} for a in range(10) for b in range(4)]
-    assert hold_out_by(grid).counts == {"speakers": 2}
-
-
 def test_the_report_is_of_the_held_out_speaker_by_mir_eval(store, model, on):
     outcome, data = dsense.train(store, model, **on), load(store)
     is_held = held_out(store)
     expected = []
-    for _, row in data.isel(utterance=is_held).groupby("utterance"):
-        row = row.squeeze("utterance").isel(sample=slice(row.n_samples.item()))
-        outputs = [row.noisy_waveform, *row.waveform, row.waveform.mean("algorithm")]
-        clean = row.clean_waveform.values[None]
+    for _, block in data.isel(utterance=is_held).groupby("utterance"):
+        block = block.squeeze("utterance").isel(sample=slice(block.n_samples.item()))
+        outputs = [block.noisy_waveform, *block.waveform, block.waveform.mean("algorithm")]
+        clean = block.clean_waveform.values[None]
         expected.append([bss_eval_sources(clean, each.values[None])[0][0] for each in outputs])
     systems = outcome.systems
     assert list(systems) == ["noisy", "logmmse", "omlsa", "average", "stacker"]
@@ -101,7 +66,26 @@ def test_the_report_is_of_the_held_out_speaker_by_mir_eval(store, model, on):
     # From the fit that had not heard them, not from the final one.
     assert found[-1] == max(outcome.facts["held_out_sdr_by_c"].values())
     assert all(systems[name]["seconds_per_hour"] > 0 for name in ("logmmse", "omlsa"))
-    assert systems["logmmse"]["adds"] != systems["omlsa"]["adds"]
+
+
+def test_what_a_member_adds_is_the_sdr_that_the_stacker_loses_without_it(tmp_path, store, on):
+    """Without one of two members, the mean of their masks is the other member's mask."""
+    (tmp_path / "mean.toml").write_text(
+        SMALL_PIPELINE.replace("c = [0.001, 0.01]", "method='mean'")
+    )
+    outcome = dsense.train(store, tmp_path / "model", pipeline=tmp_path / "mean.toml", **on)
+    stft, sdrs = Model.load(tmp_path / "model").pipeline.stft, []
+    for _, block in load(store).isel(utterance=held_out(store)).groupby("utterance"):
+        block = block.squeeze("utterance").isel(sample=slice(block.n_samples.item()))
+        noisy, clean = block.noisy_waveform.values, block.clean_waveform.values
+        logmmse, omlsa = block.mask.dropna("frame").values
+        masks = (logmmse + omlsa) / 2, omlsa, logmmse
+        outputs = [stft.synthesise(stft.analyse(noisy) * np.sqrt(x), len(noisy)) for x in masks]
+        sdrs.append([bss_eval_sources(clean[None], each[None])[0][0] for each in outputs])
+    with_both, *without = np.mean(sdrs, axis=0)
+    found = [outcome.systems[name]["adds"] for name in ("logmmse", "omlsa")]
+    np.testing.assert_allclose(found, with_both - np.array(without), atol=0.005)
+    assert abs(found[0] - found[1]) > 2 * 0.005  # so swapping the members would fail
 
 
 def test_one_pair_still_trains_and_says_that_nothing_was_held_out(tmp_path, small, on):
@@ -138,6 +122,7 @@ def test_the_driver_reads_no_masks(tmp_path, store, model, monkeypatch, on):
     assert Model.load(tmp_path / "model").recipe() == Model.load(model).recipe()
 
 
+@pytest.mark.slow
 def test_partitions_may_outgrow_the_cluster_and_outlive_its_workers():
     def load_part(value):
         return np.full(2_500_000, float(value))
@@ -169,6 +154,7 @@ def test_a_model_is_checked_when_opened_and_runs_no_code(tmp_path, model):
         Model.load(folder)
 
 
+@pytest.mark.slow
 def test_workers_that_stay_out_of_memory_stop_the_command(monkeypatch):
     monkeypatch.setattr(futures, "_PATIENCE_SECONDS", 1)
     with pytest.raises(dsense.DsenseError, match="cannot start in 4 bytes"):

@@ -2,6 +2,7 @@
 
 import csv
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -41,8 +42,8 @@ def folder(tmp_path_factory, on):
 
 
 @pytest.fixture(scope="module")
-def rows(folder):
-    """(masks, oracle) of the rows to fit to, in training's order, then of the one held out."""
+def blocks(folder):
+    """(masks, oracle) of the blocks to fit to, in training's order, then of the one held out."""
     data, stored = (
         load(folder / "store"),
         Store(folder / "store").blocks,
@@ -54,19 +55,26 @@ def rows(folder):
 
 
 @pytest.fixture
-def predicted(tmp_path, folder, rows, on):
+def predicted(tmp_path, folder, blocks, on):
     def train_and_predict(settings):
         (tmp_path / "mine.toml").write_text(f"{MEMBERS}[stacker]\n{settings}")
         dsense.train(folder / "store", tmp_path / "model", pipeline=tmp_path / "mine.toml", **on)
         model, store = Model.load(tmp_path / "model"), Store(folder / "store")
-        signals = Signals(model, stored=store.stored_blocks()[rows[1]])
+        signals = Signals(model, stored=store.stored_blocks()[blocks[1]])
         return model.pipeline.stacker.predict(model.arrays, signals)
 
     return train_and_predict
 
 
+def random_masks(present=(True, True, True)):
+    """As much of `Spectra` as a stacker of masks needs."""
+    masks = np.random.default_rng(1).random((3, 40, N_BINS), np.float32)
+    masks[~np.array(present)] = np.nan
+    return SimpleNamespace(masks=masks, present=np.array(present))
+
+
 def patches(masks, bin, frames, bins):
-    """Cell by cell, with the nearest frame past an end and nothing past an edge."""
+    """Frame by frame, with the nearest frame past an end and nothing past an edge."""
     last = masks.shape[1] - 1
     near = [each for each in range(N_BINS) if abs(each - bin) <= bins]
     return np.array(
@@ -89,13 +97,14 @@ def patches(masks, bin, frames, bins):
         ("random-forest", RandomForestClassifier(10, random_state=0), "binary", 1, 1),
     ],
 )
+@pytest.mark.slow
 def test_a_saved_classifier_decides_as_scikit_learns(
-    predicted, rows, method, peer, features, frames, bins
+    predicted, blocks, method, peer, features, frames, bins
 ):
     settings = {"method": method, "features": features, "context_frames": frames}
     settings |= {"context_bins": bins, "training_rows": 2}
     mask = predicted("\n".join(f"{key} = {json.dumps(value)}" for key, value in settings.items()))
-    *fitted, _, (held, _) = rows[0]
+    *fitted, _, (held, _) = blocks[0]
     for bin in (0, 3, N_BINS - 1):
 
         def inputs(masks, bin=bin):
@@ -110,19 +119,18 @@ def test_a_saved_classifier_decides_as_scikit_learns(
 
 @pytest.mark.parametrize("method", ["patch-svm", "naive-bayes", "decision-tree", "random-forest"])
 @pytest.mark.parametrize("label", [False, True])
-def test_a_frequency_with_one_class_always_gets_it(folder, method, label):
-    stacker, store = STACKERS[method](), Store(folder / "store")
+def test_a_frequency_with_one_class_always_gets_it(method, label):
+    stacker = STACKERS[method]()
     values = np.random.default_rng(0).random((30, 3), np.float32)
     learned = stacker.learn(values, np.full(30, label), np.arange(3))
     arrays = stacker.combine([learned] * N_BINS, 3 * N_BINS + 1)
-    model = Model(Pipeline.load(folder / "members.toml"))
-    assert (stacker.predict(arrays, Signals(model, None, store.stored_blocks()[0])) == label).all()
+    assert (stacker.predict(arrays, random_masks()) == label).all()
 
 
-def test_regression_reaches_liblinears_optimum(tmp_path, predicted, rows):
+def test_regression_reaches_liblinears_optimum(tmp_path, predicted, blocks):
     mask = predicted("method = 'linear-svr'\nc = 0.01\ntraining_rows = 3")
     assert mask.min() >= 0 and mask.max() <= 1 and len(np.unique(mask)) > 100
-    weights, fitted = Model.load(tmp_path / "model").arrays["weights"], rows[0][:3]
+    weights, fitted = Model.load(tmp_path / "model").arrays["weights"], blocks[0][:3]
     features = np.vstack([np.hstack(masks) for masks, _ in fitted]).astype(float)
     for bin in (1, 9):
         targets = np.concatenate([oracle[:, bin] for _, oracle in fitted])
@@ -144,8 +152,17 @@ def test_regression_reaches_liblinears_optimum(tmp_path, predicted, rows):
         ("vote", lambda masks: (masks > 0.5).sum(axis=0) >= 2),
     ],
 )
-def test_averages_and_votes(predicted, rows, method, expected):
-    np.testing.assert_allclose(predicted(f"method = '{method}'"), expected(rows[0][-1][0]), 0.004)
+def test_averages_and_votes(method, expected):
+    spectra = random_masks()
+    found = STACKERS[method]().predict({}, spectra)
+    np.testing.assert_allclose(found, expected(spectra.masks), 0.004)
+
+
+@pytest.mark.parametrize("method", ["mean", "median", "vote"])
+def test_averages_and_votes_ignore_members_that_failed(method):
+    spectra = random_masks(present=(False, True, False))
+    expected = spectra.masks[1] > 0.5 if method == "vote" else spectra.masks[1]
+    np.testing.assert_allclose(STACKERS[method]().predict({}, spectra), expected, 0.004)
 
 
 @pytest.mark.parametrize("name", ["skip", "feature", "roots"])
@@ -159,6 +176,7 @@ def test_a_tree_that_leads_nowhere_is_refused(tmp_path, predicted, name):
         Model.load(tmp_path / "model")
 
 
+@pytest.mark.slow
 def test_a_run_scores_each_variant_from_one_extraction(tmp_path, folder, on):
     variants = """
     [stacker]

@@ -5,7 +5,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.svm import LinearSVC
 
 from dsense.dsp.masks import pack, unpack
-from dsense.stackers.calibration import logistic_curves, margin_histograms
+from dsense.stackers.linear import logistic_curves, margin_histograms
 from dsense.stackers.svm_solver import Curvature, Examples, moments, solve
 
 
@@ -40,7 +40,7 @@ def test_every_output_reaches_liblinears_objective(weighted, c):
     examples = problem(weighted)
     features, targets = (unpack(array).astype(float) for array in examples)
     solution = fit(examples, c)
-    assert not solution.unsettled
+    assert not solution.unconverged
     for weights, target in zip(solution.weights, targets.T, strict=True):
         peer = LinearSVC(C=c, tol=1e-9).fit(features[:, :-1], target > 0, np.abs(target))
         best = objective(np.r_[peer.coef_[0], peer.intercept_], features, target, c)
@@ -51,13 +51,13 @@ def test_an_output_with_one_class_or_no_cost_is_solved_too():
     features, _ = problem(False, 200)
     targets = np.tile([1.0, -1.0, 0.0], (200, 1))
     solution = fit(Examples(features, pack(targets)), 1)
-    assert not solution.unsettled
+    assert not solution.unconverged
     np.testing.assert_array_equal(np.sign(unpack(features) @ solution.weights.T), targets)
 
 
 def test_running_out_of_passes_is_reported():
     solution = fit(problem(True), 10, max_passes=3)
-    assert (solution.passes, solution.unsettled) == (3, 6)
+    assert (solution.passes, solution.unconverged) == (3, 6)
 
 
 def test_calibration_is_logistic_regression_on_the_margins():

@@ -9,7 +9,7 @@ from dsense.synthesis.reconstruction import Reconstruction, hidden_speech
 NATS_PER_DB = np.log(10) / 10
 
 
-def mixture(components=24, bins=9):
+def gmm(components=24, bins=9):
     rng = np.random.default_rng(0)
     shape = (components, bins)
     return Gmm(
@@ -32,14 +32,14 @@ def by_scipy(y, r, speech, estimate):
         heights = np.exp(steps / 2 + normal.logpdf(y + steps) - normal.logcdf(y))
         hidden = integrate.simpson(heights, x=steps.ravel(), axis=0)
     with np.errstate(divide="ignore"):
-        cells = np.logaddexp(np.log(r) + density, np.log1p(-r) + below)
-    return softmax(np.log(speech.weights) + cells.sum(axis=1)) @ hidden
+        bins = np.logaddexp(np.log(r) + density, np.log1p(-r) + below)
+    return softmax(np.log(speech.weights) + bins.sum(axis=1)) @ hidden
 
 
 @pytest.mark.parametrize("estimate", ["magnitude", "log", "unbounded"])
 @pytest.mark.parametrize("is_hard", [False, True])
-def test_hidden_cells_match_scipy(estimate, is_hard):
-    rng, speech = np.random.default_rng(1), mixture()
+def test_hidden_bins_match_scipy(estimate, is_hard):
+    rng, speech = np.random.default_rng(1), gmm()
     observed, reliability = rng.normal(-2, 2.5, (6, 9)), rng.random((6, 9))
     reliability = reliability.round() if is_hard else reliability
     expected = [
@@ -57,7 +57,7 @@ def test_the_truncated_mean_holds_far_into_both_tails():
 
 @pytest.mark.parametrize("estimate", ["magnitude", "log"])
 def test_a_gain_keeps_what_is_reliable_adds_nothing_and_ignores_the_level(estimate):
-    rng, speech, synthesis = np.random.default_rng(2), mixture(), Reconstruction(estimate=estimate)
+    rng, speech, synthesis = np.random.default_rng(2), gmm(), Reconstruction(estimate=estimate)
     noisy = (rng.normal(size=(50, 9)) * np.exp(rng.normal(0, 6, (50, 9)))).astype(np.complex64)
     noisy[:5] = 0
     reliability = rng.choice([0, 1e-30, 0.3, 1], noisy.shape).astype(np.float32)
