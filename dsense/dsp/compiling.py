@@ -1,101 +1,96 @@
-"""Decorators for loops that numba compiles at first use."""
+"""Decorators for loops that numba compiles. numba is slow to import, so that waits for a call."""
 
 import functools
+import inspect
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
+from types import FunctionType
 from typing import Any
 
 _is_uncompiled = ContextVar("is_uncompiled", default=False)
 
 
 class _Kernel:
-    """Stands for `numba.njit(function)`, without importing numba until that is needed."""
+    """A function that is handed to `numba.njit` on its first call."""
 
-    def __init__(self, function: Callable[..., Any], **options: object) -> None:
+    def __init__(self, function: Callable, runs_in_numpy: bool, options: dict[str, object]) -> None:
         functools.update_wrapper(self, function)
-        self._name = function.__qualname__
-        self.py_func, self.targetoptions = function, options  # by these names numba inlines it
+        self._function, self._runs_in_numpy, self._options = function, runs_in_numpy, options
 
     def __call__(self, *args: Any, **named: Any) -> Any:
-        return self.dispatcher(*args, **named)
+        in_numpy = self._runs_in_numpy and _is_uncompiled.get()
+        return (self._function if in_numpy else self.jitted)(*args, **named)
 
     def __reduce__(self) -> str:
-        return self._name
+        return self._function.__qualname__
 
     @functools.cached_property
-    def dispatcher(self) -> Any:
-        # numba's cache watches a kernel's own file, but not those of the steps that it calls.
-        sources = (Path(each).read_bytes() for each in sorted(self._files()))
-        self.py_func.__qualname__ = f"{self._name}_{zlib.crc32(b''.join(sources)):08x}"
+    def jitted(self) -> Any:
+        """numba's version of a copy of the function, which calls numba's version of each kernel.
+
+        Nothing that is shared is changed here, so several threads may arrive at once.
+        """
+        import numba
+
+        function = self._function
+        used = inspect.getclosurevars(function).globals
+        steps = {name: each.jitted for name, each in used.items() if isinstance(each, _Kernel)}
+        ranges = {name: range for name, each in used.items() if each is bins}
+        names = function.__globals__ | steps | ranges
+        copy = FunctionType(
+            function.__code__, names, None, function.__defaults__, function.__closure__
+        )
+        # numba's cache notices a change only in the kernel's own file. So the kernel's name
+        # includes a checksum of the other files.
+        sources = b"".join(Path(each).read_bytes() for each in sorted(self._imported_files()))
+        copy.__qualname__ = f"{function.__qualname__}_{zlib.crc32(sources):08x}"
         try:
-            return _numba().njit(self.py_func, cache=True, **self.targetoptions)
-        except RuntimeError:  # there is no folder that it may write to
-            return _numba().njit(self.py_func, **self.targetoptions)
+            return numba.njit(copy, cache=True, **self._options)
+        except RuntimeError:  # numba found no folder where it may write its cache
+            return numba.njit(copy, **self._options)
 
-    def _files(self) -> set[str]:
-        """Of the kernels that its module imports, and so on."""
-        own, names = self.py_func.__module__, self.py_func.__globals__.values()
-        steps = [x for x in names if isinstance(x, _Kernel) and x.py_func.__module__ != own]
-        return {file for x in steps for file in (x.py_func.__code__.co_filename, *x._files())}
-
-    @property
-    def _numba_type_(self) -> Any:
-        """Lets another kernel call this one."""
-        return _numba().typeof(self.dispatcher)
+    def _imported_files(self) -> set[str]:
+        """The files of the kernels that this kernel's module imports, directly or not."""
+        files = set()
+        for each in list(self._function.__globals__.values()):
+            if isinstance(each, _Kernel) and each.__module__ != self.__module__:
+                files |= {inspect.getfile(each._function), *each._imported_files()}
+        return files
 
 
-class _Recursion(_Kernel):
-    def __call__(self, *args: Any, **named: Any) -> Any:
-        return (self.py_func if _is_uncompiled.get() else self.dispatcher)(*args, **named)
+def compiled(*, runs_in_numpy: bool = False, **options: object) -> Callable[[Callable], Callable]:
+    """Make a decorator that compiles with these options of `numba.njit`, and caches on disk.
 
-
-def compiled(**options: object) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """A decorator with the options of `numba.njit`. What it compiles is cached on disk."""
-    return lambda function: _Kernel(function, **options)
+    A compiled function calls another by its bare name: `log(x)`, not `fast_math.log(x)`.
+    With `runs_in_numpy`, the function runs as plain Python inside `uncompiled()`.
+    """
+    return lambda function: _Kernel(function, runs_in_numpy, options)
 
 
 kernel = compiled(fastmath=True, error_model="numpy", nogil=True)
+"""Decorates a loop over arrays."""
 
+inline = compiled(runs_in_numpy=True, fastmath=True, error_model="numpy", inline="always")
+"""Decorates a step of a kernel. The step is compiled with the options of that kernel."""
 
-def inline(function: Callable[..., Any]) -> Callable[..., Any]:
-    """For a step of a kernel, whose options it takes."""
-    return _Recursion(function, fastmath=True, error_model="numpy", inline="always")
-
-
-def recursion(function: Callable[..., Any]) -> Callable[..., Any]:
-    """For a kernel that can also run `uncompiled`, a frame at a time.
-
-    Its inner loop is over `bins`, and it and its steps use only what NumPy does to whole arrays.
-    With no fastmath, both ways round alike, and so give the same bits.
-    """
-    return _Recursion(function, error_model="numpy", nogil=True)
+recursion = compiled(runs_in_numpy=True, error_model="numpy", nogil=True)
+"""Decorates a loop over frames that NumPy can also run. Its inner loops must be over `bins`.
+There is no fastmath, so both ways give the same bits."""
 
 
 def bins(count: int) -> Iterable[Any]:
-    """In a `recursion`: each index if it is compiled, and otherwise all of them at once."""
+    """Loop over frequency bins in a `recursion`: `range(count)` in numba, one slice in NumPy."""
     return [slice(count)]
 
 
 @contextmanager
 def uncompiled() -> Iterator[None]:
-    """Run each `recursion` in NumPy, which on a little audio is quicker than loading numba."""
+    """Run each `recursion` in NumPy. For a little audio, that is faster than importing numba."""
     token = _is_uncompiled.set(True)
     try:
         yield
     finally:
         _is_uncompiled.reset(token)
-
-
-@functools.cache
-def _numba() -> Any:
-    import numba.extending
-
-    numba.extending.overload(bins, inline="always", strict=False)(lambda count: _each_index)
-    return numba
-
-
-def _each_index(count: int) -> range:
-    return range(count)

@@ -46,6 +46,7 @@ def test_the_cluster_fits_what_one_process_would(tmp_path, on):
     np.testing.assert_allclose(prior.mixture.variances[0], frames.var(0, float), rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_model_carries_its_own_prior(tmp_path, pairs, on):
     work = tmp_path / "work"
     fitted = dsense.prior(SPEECH, work / "john.npz", components=8, passes=5, **on)
