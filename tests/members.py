@@ -1,8 +1,10 @@
 """Outside members, honest and otherwise. Also a program: `members.py NAME INPUT OUTPUT`."""
 
+import json
 import os
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
 from scipy import signal
@@ -27,9 +29,11 @@ def liar(samples, rate):
     return scaled(wiener(samples, rate), rate, gain=-100, delay=384, extra=1)
 
 
-def needs_48_khz_at_its_level(samples, rate):
-    assert rate == 48_000 and abs(20 * np.log10(samples.std()) + 35) < 1
-    return samples
+def reporting_low_pass(samples, rate):
+    """Removes all above 3 kHz, and writes the rate and the level of its input to given.json."""
+    level_dbfs = 10 * np.log10(np.mean(samples.astype(float) ** 2))
+    Path("given.json").write_text(json.dumps([rate, len(samples) / rate, level_dbfs]))
+    return signal.sosfiltfilt(signal.butter(8, 3_000, fs=rate, output="sos"), samples)
 
 
 def hiss(samples, rate):

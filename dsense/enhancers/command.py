@@ -1,6 +1,5 @@
-"""A program as a member."""
+"""An enhancer that is a command-line program."""
 
-import os
 import shutil
 from pathlib import Path
 
@@ -12,12 +11,15 @@ from dsense.audio.writing import handed_over
 from dsense.dsp.resampling import resample
 from dsense.enhancers.outside import BlackBox
 from dsense.errors import AudioError, DsenseError, MemberError
+from dsense.fs.user_code import command_fingerprints
 from dsense.tasks.processes import crashed, last_words, run_for
 
 
 class Command(BlackBox):
-    """`command` is run in `directory`, with no shell. It reads the 16-bit WAV file `{input}` and
-    writes `{output}`."""
+    """Runs `command` in `directory`, with no shell.
+
+    The program reads the 16-bit WAV file `{input}` and writes the WAV file `{output}`.
+    """
 
     command: tuple[str, ...]
 
@@ -35,11 +37,8 @@ class Command(BlackBox):
                 f"{self.command[0]}: no such program. Install it, or correct the path."
             )
 
-    def code_files(self) -> list[Path]:
-        """The program, and each word that names a file, such as a script or its weights."""
-        words = [self._program() or "", *(word.rpartition("=")[2] for word in self.command[1:])]
-        paths = (self.directory / word for word in words)
-        return [path for path in paths if os.path.isfile(path)]  # noqa: PTH113 (any word is safe)
+    def fingerprints(self) -> list[object]:
+        return command_fingerprints([self._program() or "", *self.command[1:]], self.directory)
 
     def arguments(self) -> list[str]:
         words = [word for word in self.command[1:] if "{" not in word]
@@ -49,24 +48,21 @@ class Command(BlackBox):
         with handed_over(samples, self.rate_hz, self.command[1:]) as (words, scratch):
             made, log = scratch / "output.wav", scratch / "log"
             words = [word.replace("{output}", str(made)) for word in words]
-            self._run([self._program() or self.command[0], *words], log)
+            with log.open("wb") as file:
+                program = self._program() or self.command[0]
+                options = {"cwd": self.directory, "stdout": file, "stderr": file}
+                if status := run_for(self.timeout_seconds, [program, *words], **options):
+                    raise crashed(status, log)
             if not made.exists():
                 raise MemberError(f"it wrote no {{output}}{last_words(log)}")
             try:
                 audio = files.probe(made)
             except AudioError as error:
                 raise MemberError(f"its output{str(error).removeprefix(str(made))}") from None
-            # Enough to show that it is too long, whatever its size.
+            # The file could be huge, so read only enough to show that it is too long.
             most = 4 * (len(samples) // self.rate_hz + 1) * audio.encoding.rate_hz
             return resample(audio.read(0, most)[:, 0].copy(), audio.encoding.rate_hz, self.rate_hz)
 
     def _program(self) -> str | None:
         name = self.command[0]
         return shutil.which(name if Path(name).name == name else str(self.directory / name))
-
-    def _run(self, words: list[str], log: Path) -> None:
-        with log.open("wb") as output:
-            options = {"cwd": self.directory, "stdout": output, "stderr": output}
-            status = run_for(self.timeout_seconds, words, **options)
-        if status:
-            raise crashed(status, log)

@@ -1,12 +1,11 @@
-"""A Python function as a member."""
+"""An enhancer that is a Python function. It runs in a process of its own, called its host."""
 
 import os
 import subprocess
 import sys
 import threading
+from collections.abc import Iterator
 from contextlib import suppress
-from importlib.machinery import PathFinder
-from importlib.util import find_spec
 from pathlib import Path
 
 from numpy.typing import NDArray
@@ -15,13 +14,14 @@ from pydantic import Field, JsonValue
 from dsense.enhancers import function_host
 from dsense.enhancers.outside import BlackBox
 from dsense.errors import DsenseError, MemberError
+from dsense.fs.user_code import fingerprints, module_file
 from dsense.tasks.processes import crashed, kill_tree, start, watched
 
 _MOST_HOSTS = 16
 
 
 class _Hosts(threading.local):
-    """Each thread's processes, which keep what their functions loaded."""
+    """Each thread's hosts. They stay alive between calls, so that weights load only once."""
 
     def __init__(self) -> None:
         self.running: dict[str, subprocess.Popen] = {}
@@ -34,7 +34,8 @@ class _Hosts(threading.local):
 
 
 _hosts = _Hosts()
-os.register_at_fork(after_in_child=_hosts.__init__)  # type: ignore[misc]  # the pipes are the parent's
+# A forked child starts its own hosts, because the pipes belong to its parent.
+os.register_at_fork(after_in_child=_hosts.__init__)  # type: ignore[misc]
 
 
 class Function(BlackBox):
@@ -44,25 +45,16 @@ class Function(BlackBox):
     options: dict[str, JsonValue] = Field(default_factory=dict)
 
     def check(self) -> None:
-        place = self.function.rpartition(":")[0]
-        if not self.code_files():
+        if not self._file():
             raise DsenseError(
-                f"{place}: no such file in {self.directory}, and no such module. "
+                f"{self._place}: no such file in {self.directory}, and no such module. "
                 f"Install it, or give the function as file.py:name."
             )
 
-    def code_files(self) -> list[Path]:
-        """The function's own file, found without running it."""
-        place = self.function.rpartition(":")[0]
-        if place.endswith(".py"):
-            return [path] if (path := self.directory / place).is_file() else []
-        top, *rest = place.split(".")
-        spec = PathFinder.find_spec(top, [str(self.directory)])
-        if top not in ("", "__main__") and not (spec and spec.origin):  # a bare folder comes last
-            spec = find_spec(top) or spec
-        for part in rest:
-            spec = spec and PathFinder.find_spec(part, list(spec.submodule_search_locations or []))
-        return [Path(spec.origin)] if spec and spec.origin and spec.has_location else []
+    def fingerprints(self) -> list[object]:
+        modules = [] if self._place.endswith(".py") else [self._place]
+        words = [str(self._file() or ""), *_strings_in(self.options)]
+        return fingerprints(words, self.directory, modules)
 
     def arguments(self) -> list[str]:
         return list(map(str, self.options.values()))
@@ -76,11 +68,20 @@ class Function(BlackBox):
                 header, output = function_host.receive(host.stdout)
         except (EOFError, OSError):
             with suppress(subprocess.TimeoutExpired):
-                host.wait(5)  # for its own exit status
+                host.wait(5)  # so that we report its own exit status, and not our kill
             raise crashed(_hosts.stop(self.instance_key)) from None
         if "error" in header:
             raise MemberError(f"it raised {header['error']}")
         return output
+
+    @property
+    def _place(self) -> str:
+        return self.function.rpartition(":")[0]
+
+    def _file(self) -> Path | None:
+        if not self._place.endswith(".py"):
+            return module_file(self._place, self.directory)
+        return path.absolute() if (path := self.directory / self._place).is_file() else None
 
     def _host(self) -> subprocess.Popen:
         key, running = self.instance_key, _hosts.running
@@ -95,3 +96,11 @@ class Function(BlackBox):
                 words, cwd=self.directory, stdin=subprocess.PIPE, stdout=subprocess.PIPE
             )
         return running[key]
+
+
+def _strings_in(value: JsonValue) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for each in [value[key] for key in sorted(value)] if isinstance(value, dict) else value:
+            yield from _strings_in(each)

@@ -1,4 +1,4 @@
-"""Members that are not dsense's own, and so are run apart and checked."""
+"""The user's own enhancers. dsense runs them in another process and checks their output."""
 
 import functools
 from abc import abstractmethod
@@ -15,7 +15,7 @@ from dsense.dsp.levels import gain_to_level
 from dsense.dsp.resampling import resample
 from dsense.enhancers.base import Enhancer, Segment
 from dsense.errors import DsenseError, MemberError
-from dsense.fs.content import digest, file_digest
+from dsense.fs.content import digest
 
 _CALIBRATION_SPEECH = Path(__file__).parent.parent / "data" / "demo" / "john" / "01.ogg"
 _SHORTEST_SECRET = 8
@@ -23,41 +23,44 @@ _calibrations: dict[str, Correction] = {}
 
 
 class Outside(Enhancer):
-    """Paths are relative to `directory`, by default the pipeline file's. Change `revision` when
-    something that dsense cannot see changes the output."""
+    """A member that is not part of dsense: a command, a function or a folder of outputs.
+
+    Its paths are relative to `directory`, which by default is the pipeline file's folder.
+    Change `revision` when the output changes for a reason that dsense cannot see.
+    """
 
     version: ClassVar[int] = 1
 
     directory: Path = Path()
     revision: str | int | float = ""
-    _code: tuple[str, ...] = ()
+    _code: tuple[object, ...] = ()
 
     def files(self) -> dict[str, Path]:
         return {}
 
     def identity(self) -> dict[str, Any]:
-        """Only a hash: stores and models get shared, and a command line may hold a secret."""
+        """Return only a hash, because stores are shared and a command may hold a secret."""
         settings = self.model_dump(mode="json", exclude={"directory", "timeout_seconds"})
         return {"recipe": digest(self.version, settings, self._code)}
 
     @property
     def instance_key(self) -> str:
-        """Names what a process may keep of this member between calls."""
+        """The key under which a process keeps this member's state between calls."""
         return digest(self.identity(), str(self.directory))
 
-    def code_files(self) -> list[Path]:
-        """The files that make up the member, as far as they can be known."""
+    def fingerprints(self) -> list[object]:
+        """Return JSON values that change when the member's code or weights change."""
         return []
 
     def located(self, folder: Path) -> Self:
-        """This member as declared in a file in `folder`, with its code as it is now."""
+        """Return the member of a pipeline file in `folder`, tied to its files as they are now."""
         member = self.model_copy(update={"directory": folder / self.directory})
-        member._code = (self.directory.as_posix(), *map(file_digest, member.code_files()))
+        member._code = (self.directory.as_posix(), *filter(None, member.fingerprints()))
         return member
 
 
 class BlackBox(Outside):
-    """One that dsense calls. It gets mono audio at `sample_rate_hz` and `level_dbfs` RMS."""
+    """A member that dsense calls, with mono audio at `sample_rate_hz` and `level_dbfs` RMS."""
 
     sample_rate_hz: int = Field(default=16_000, ge=1_000, le=192_000)
     level_dbfs: float = Field(default=-25.0, ge=-80, le=0)
@@ -69,16 +72,17 @@ class BlackBox(Outside):
 
     @abstractmethod
     def call(self, samples: NDArray) -> NDArray:
-        """Map float32 (sample,) to whatever the member makes of it, or raise `MemberError`."""
+        """Return the member's raw output for float32 (sample,) audio, or raise `MemberError`."""
 
     @abstractmethod
     def arguments(self) -> list[str]:
-        """The text that the pipeline file passes to it."""
+        """Return the text that is passed to the member. It is removed from error messages."""
 
     def enhance(self, segment: Segment) -> NDArray:
         return self.enhance_and_measure(segment.samples)[0]
 
     def enhance_and_measure(self, samples: NDArray) -> tuple[NDArray, Correction]:
+        """Return the (sample,) output aligned with `samples`, and the correction applied."""
         if not samples.any():
             return samples.copy(), Correction()
         calibration = self._calibration()
@@ -92,7 +96,7 @@ class BlackBox(Outside):
         given = np.pad(samples * gain, (0, extra), "reflect").astype(np.float32)
         try:
             output = self.call(given)
-        except MemberError as error:  # its own words go into reports, and may repeat a secret
+        except MemberError as error:  # the message goes into reports, and may repeat a secret
             message = str(error)
             for text in sorted(self.arguments(), key=len, reverse=True):
                 message = message.replace(text, "...") if len(text) >= _SHORTEST_SECRET else message
@@ -107,7 +111,7 @@ class BlackBox(Outside):
         return output / gain
 
     def _calibration(self) -> Correction:
-        """Measured once in each process."""
+        """The usual delay and gain, measured on a test sentence once in each process."""
         if self.instance_key not in _calibrations:
             speech = _calibration_speech(self.rate_hz)
             try:
@@ -121,7 +125,7 @@ class BlackBox(Outside):
 
 
 class Absent(Enhancer):
-    """Stands for an outside member in a model or a store, which hold only its name."""
+    """A placeholder for an outside member. Models and stores keep only its name and hash."""
 
     version: ClassVar[int] = Outside.version
 
@@ -136,8 +140,8 @@ class Absent(Enhancer):
 
     def check(self) -> None:
         raise DsenseError(
-            "it is an outside member, which a model only names. Give the file that declares it "
-            "with --pipeline."
+            "it is an outside member, and a model keeps only its name. Give the pipeline file "
+            "that declares it with --pipeline."
         )
 
     def enhance(self, segment: Segment) -> NDArray:

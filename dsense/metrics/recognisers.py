@@ -1,7 +1,6 @@
 """Speech recognisers: a Hugging Face model, or the user's own program."""
 
 import functools
-import os
 import shlex
 import shutil
 from abc import abstractmethod
@@ -14,35 +13,43 @@ from numpy.typing import NDArray
 from dsense.audio.writing import handed_over
 from dsense.dsp.resampling import fix_length, resample
 from dsense.errors import DsenseError, MemberError, require_extra
-from dsense.fs.content import digest, file_digest
+from dsense.fs.content import digest
 from dsense.fs.paths import files_below
+from dsense.fs.user_code import command_fingerprints
 from dsense.settings import Settings
 from dsense.tasks.processes import crashed, run_for
 
 RATE_HZ = 16_000
 _TIMEOUT_SECONDS = 300
 _SHORTEST_SAMPLES = RATE_HZ // 4  # a convolutional front end fails on too few
-# Whisper's own limit is 448 tokens for 30 s. In proportion, a loop cannot swamp a corpus's errors.
+# Whisper allows 448 tokens for 30 s. Shorter audio gets a limit in proportion, so that one
+# repeating output cannot dominate the word errors of a corpus.
 _TOKENS_PER_SECOND, _SPARE_TOKENS = 14, 16
 
 
 class Recogniser(Settings):
+    """Turns speech into text. `packages` are those that the workers need for it."""
+
     packages: ClassVar[tuple[str, ...]] = ()
 
     @abstractmethod
     def identity(self) -> dict[str, Any]:
-        """All that its text depends on, as JSON values that can be published."""
+        """Return all that the text depends on, apart from the audio, as JSON with no secrets."""
 
     def load(self, language: str) -> object:
+        """Get ready to transcribe, or raise `DsenseError` if that is impossible."""
         return None
 
     @abstractmethod
     def transcribe(self, samples: NDArray, language: str) -> str:
-        """Of float32 (sample,) at `RATE_HZ`, up to 30 s long. `language` is a code, or empty."""
+        """Return the text of float32 (sample,) audio at `RATE_HZ`, up to 30 s long.
+
+        `language` is a code such as "en", or empty if the language is not known.
+        """
 
 
 class HuggingFace(Recogniser):
-    """`revision` is the hub's commit, or names what a local folder holds."""
+    """A Transformers model. `revision` is its commit on the hub, or a hash of its local folder."""
 
     packages: ClassVar = ("transformers", "torch")
 
@@ -51,6 +58,7 @@ class HuggingFace(Recogniser):
 
     @classmethod
     def found(cls, name: str) -> Self:
+        """Find the model in a local folder, or else on the hub."""
         require_extra("--asr", "asr", *cls.packages)
         if (folder := Path(name).absolute()).is_dir():
             return cls(name=str(folder), revision=digest(files_below(folder)))
@@ -60,7 +68,7 @@ class HuggingFace(Recogniser):
             return cls(name=name, revision=Path(hf_hub_download(name, "config.json")).parent.name)
         except Exception as error:  # the hub's client and its HTTP library each have their own
             raise DsenseError(
-                f"{name}: no such folder, and Hugging Face gave no such model "
+                f"{name}: no such folder, and Hugging Face has no such model "
                 f"({type(error).__name__}). Give one such as openai/whisper-tiny."
             ) from None
 
@@ -72,9 +80,9 @@ class HuggingFace(Recogniser):
             return self.transcribe(np.zeros(1, np.float32), language)
         except Exception as error:
             raise DsenseError(
-                f"{self.name}: cannot recognise speech ({str(error).strip()[:300]}). Give a model "
-                f"for that, with safetensors weights and no code of its own, and a language that "
-                f"it knows."
+                f"{self.name}: cannot recognise speech ({str(error).strip()[:300]}). Give a speech "
+                f"recognition model that has safetensors weights and no code of its own, and a "
+                f"language that the model supports."
             ) from None
 
     def transcribe(self, samples: NDArray, language: str) -> str:
@@ -90,8 +98,10 @@ class HuggingFace(Recogniser):
 
 
 class Program(Recogniser):
-    """Run in `directory` with no shell. It reads the 16-bit WAV file `{input}`, and prints the
-    text. `code` names the content of the files and folders that its `words` name."""
+    """A program that reads the 16-bit WAV file `{input}` and prints the text.
+
+    It runs in `directory`, with no shell. `code` is a hash of the files that it depends on.
+    """
 
     words: tuple[str, ...]
     directory: Path
@@ -99,6 +109,7 @@ class Program(Recogniser):
 
     @classmethod
     def found(cls, command: str) -> Self:
+        """Parse and check the command line of `--asr-command`."""
         try:
             words = shlex.split(command)
         except ValueError as error:
@@ -107,20 +118,20 @@ class Program(Recogniser):
             raise DsenseError('--asr-command needs a place for the audio: "recognise {input}".')
         if not (program := shutil.which(words[0])):
             raise DsenseError(f"{words[0]}: no such program. Install it, or correct the path.")
-        code = digest([_content(x.rpartition("=")[2]) for x in (program, *words[1:])])
+        code = digest(command_fingerprints([program, *words[1:]], Path.cwd()))
         return cls(
             words=(str(Path(program).absolute()), *words[1:]), directory=Path.cwd(), code=code
         )
 
     def identity(self) -> dict[str, Any]:
-        """Reports get shared, and the arguments may hold a secret."""
+        """Hash the arguments, because reports are shared and an argument may be a secret."""
         return {"program": Path(self.words[0]).name, "recipe": digest(self.words, self.code)}
 
     def transcribe(self, samples: NDArray, language: str) -> str:
         with handed_over(samples, RATE_HZ, self.words) as (words, scratch):
             text = scratch / "text"
             try:
-                with text.open("wb") as output:  # its complaints go to the log, not to a report
+                with text.open("wb") as output:  # stderr goes to the log, never into a report
                     if status := run_for(
                         _TIMEOUT_SECONDS, words, cwd=self.directory, stdout=output
                     ):
@@ -128,14 +139,6 @@ class Program(Recogniser):
             except MemberError as error:
                 raise DsenseError(f"{Path(words[0]).name} failed: {error}") from None
             return text.read_text(encoding="utf-8")
-
-
-def _content(word: str) -> object:
-    """Of what it names, unless that is a folder above this one, which would hold the output too."""
-    if os.path.isfile(word):  # noqa: PTH113 (any word is safe)
-        return file_digest(Path(word))
-    is_model = os.path.isdir(word) and not Path.cwd().is_relative_to(Path(word).resolve())  # noqa: PTH112
-    return files_below(Path(word)) if is_model else None
 
 
 @functools.lru_cache(maxsize=1)

@@ -6,7 +6,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import numpy as np
 import onnx
 import pytest
-from helpers import read, snr_db, write
+from helpers import RATE, read, snr_db
 
 import dsense
 from dsense.dsp.levels import gain_to_level
@@ -29,14 +29,11 @@ def mixture(shared):
 
 
 @pytest.mark.parametrize("name", NETWORKS)
-def test_a_network_denoises_in_step_and_at_any_level(tmp_path, models, mixture, name, on):
-    speech, noisy = mixture
-    write(tmp_path / "in/loud.wav", noisy, subtype="FLOAT")
-    write(tmp_path / "in/quiet.wav", noisy / 300, subtype="FLOAT")
-    dsense.enhance(tmp_path / "in", tmp_path / "out", enhancer=name, **on)
-    output = read(tmp_path / "out/loud.wav")
+def test_a_network_denoises_in_step_and_at_any_level(models, mixture, name):
+    (speech, noisy), model = mixture, dsense.load(enhancer=name)
+    output = model.enhance(noisy, RATE)
     assert snr_db(speech, output) > 6
-    assert snr_db(output, 300 * read(tmp_path / "out/quiet.wav")) > 60
+    assert snr_db(output, 300 * model.enhance(noisy / 300, RATE)) > 60
 
 
 @pytest.mark.parametrize("name", NETWORKS)
@@ -48,12 +45,12 @@ def test_a_short_input_keeps_its_length_and_silence_stays_silent(models, name, l
     assert np.isfinite(sound).all() and not silence.any()
 
 
-def test_other_weights_than_the_pinned_ones_are_refused(tmp_path, monkeypatch, pairs, on):
+def test_other_weights_than_the_pinned_ones_are_refused(tmp_path, monkeypatch):
     (tmp_path / "gtcrn").mkdir()
     (tmp_path / "gtcrn/gtcrn_simple.onnx").write_bytes(b"something else")
     monkeypatch.setenv("DSENSE_MODELS", str(tmp_path))
     with pytest.raises(dsense.DsenseError, match=r"gtcrn_simple\.onnx: missing, or not the pinned"):
-        dsense.enhance(pairs, tmp_path / "out", enhancer="gtcrn", **on)
+        dsense.load(enhancer="gtcrn")
 
 
 def test_a_download_is_checked_and_cached(tmp_path, monkeypatch):
@@ -99,13 +96,12 @@ def test_many_frames_a_call_equal_the_makers_file_frame_by_frame(
     assert snr_db(network.stream(noisy, *stages), ours) > 80
 
 
-def test_best_beats_each_network_on_a_held_out_speaker(tmp_path, shared, models, on):
+def test_best_beats_each_network_on_a_held_out_speaker(shared, models):
     speech = read(min((shared / "corpus/speech/train").glob("3112_*")))
     noise = np.resize(read(shared / "corpus/noise/train/dishes_sc-0.flac"), len(speech))
-    write(tmp_path / "in/a.wav", speech + noise * speech.std() / noise.std(), subtype="FLOAT")
-    scores = {}
-    for name in [*NETWORKS, "best"]:
-        chosen = {"model" if name == "best" else "enhancer": name}
-        assert not dsense.enhance(tmp_path / "in", tmp_path / name, **chosen, **on).failures
-        scores[name] = snr_db(speech, read(tmp_path / name / "a.wav"))
+    noisy = speech + noise * speech.std() / noise.std()
+    systems = {name: dsense.load(enhancer=name) for name in NETWORKS} | {
+        "best": dsense.load("best")
+    }
+    scores = {name: snr_db(speech, each.enhance(noisy, RATE)) for name, each in systems.items()}
     assert scores.pop("best") > max(scores.values()) + 0.5

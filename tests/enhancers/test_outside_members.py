@@ -31,6 +31,7 @@ from dsense.model import Model
 from dsense.pipeline import Pipeline
 
 FRAMING = "[stft]\nframe_samples = 256\nhop_samples = 128\n[stacker]\nc = 0.001\n"
+SLOW = pytest.mark.slow
 
 
 @pytest.fixture
@@ -49,6 +50,7 @@ def program(*words):
     return f"command = {json.dumps([sys.executable, *words])}\n"
 
 
+@SLOW
 @pytest.mark.parametrize(
     "member",
     [
@@ -75,27 +77,33 @@ def test_a_lying_member_is_corrected_and_recorded(tmp_path, declare, member, on)
     np.testing.assert_allclose(row.gain, [np.nan, -100], rtol=0.02)
 
 
-@pytest.mark.parametrize("length", [1, 100, 800, 121 * RATE + 1])
-def test_a_delayed_member_that_changes_nothing_gives_the_input_to_the_last_sample(
-    tmp_path, declare, length, on
-):
+def run_alone(pipeline, samples, name="own"):
+    return dsense.load(enhancer=name, pipeline=pipeline).enhance(samples, RATE)
+
+
+@pytest.mark.parametrize("length", [1, 100, 800, pytest.param(121 * RATE + 1, marks=SLOW)])
+def test_a_delayed_members_output_is_in_step_to_the_last_sample(declare, length):
     noisy = np.random.default_rng(0).uniform(-0.1, 0.1, length).astype(np.float32)
-    write(tmp_path / "a.wav", noisy, subtype="FLOAT")
-    pipeline = declare("[enhancers.own]\nfunction = 'members.py:scaled'\noptions = {delay = 4000}")
-    dsense.enhance(tmp_path / "a.wav", tmp_path / "b.wav", enhancer="own", pipeline=pipeline, **on)
-    np.testing.assert_allclose(read(tmp_path / "b.wav"), noisy, atol=1e-6)
+    # A gain this near to 1 is not corrected, so it shows that the member ran.
+    options = "options = {delay = 4000, gain = 0.75}"
+    pipeline = declare(f"[enhancers.own]\nfunction = 'members.py:scaled'\n{options}")
+    np.testing.assert_allclose(run_alone(pipeline, noisy), 0.75 * noisy, atol=1e-6)
 
 
-def test_a_member_gets_the_rate_and_level_that_it_asks_for(tmp_path, declare, on):
-    write(tmp_path / "a.wav", sentence(0) / 1_000, subtype="FLOAT")
+def test_a_member_gets_the_rate_and_level_that_it_asks_for(tmp_path, declare):
+    times = np.arange(2 * RATE) / RATE
+    low, high = (np.sin(2 * np.pi * hz * times) / 1_000 for hz in (500, 6_000))
     pipeline = declare(
-        "[enhancers.own]\nfunction = 'members.py:needs_48_khz_at_its_level'\n"
+        "[enhancers.own]\nfunction = 'members.py:reporting_low_pass'\n"
         "sample_rate_hz = 48000\nlevel_dbfs = -35"
     )
-    dsense.enhance(tmp_path / "a.wav", tmp_path / "b.wav", enhancer="own", pipeline=pipeline, **on)
-    assert snr_db(sentence(0) / 1_000, read(tmp_path / "b.wav")) > 30
+    output = run_alone(pipeline, low + high)
+    given = json.loads((tmp_path / "given.json").read_text())
+    assert given == [48_000, pytest.approx(2.1), pytest.approx(-35, abs=0.01)]
+    np.testing.assert_allclose(output[800:-800], low[800:-800], atol=1e-6)
 
 
+@SLOW
 def test_each_fault_fails_one_file_for_one_member(tmp_path, declare, on):
     faults = {
         "nan": "NaN",
@@ -134,20 +142,24 @@ def test_each_fault_fails_one_file_for_one_member(tmp_path, declare, on):
             "dropped the ending",
         ),
         ("import sys; open(sys.argv[2], 'w').write('not audio at all')", "output: unreadable"),
-        ("import time; time.sleep(600)", "stopped after 4 s"),
+        pytest.param("import time; time.sleep(600)", "stopped after 4 s", marks=SLOW),
     ],
 )
-def test_a_command_that_fails_is_named(tmp_path, declare, script, cause, on):
-    write(tmp_path / "a.wav", sentence(0))
+def test_a_command_that_fails_is_named(declare, script, cause):
     member = (
         program("-c", script, "{input}", "{output}", "--key=not-for-reports")
         + "timeout_seconds = 4"
     )
     pipeline = declare(f"[enhancers.own]\n{member}")
-    outcome = dsense.enhance(
-        tmp_path / "a.wav", tmp_path / "out", enhancer="own", pipeline=pipeline, **on
-    )
-    assert cause in causes(outcome)["a"] and not list(tmp_path.glob("out/*.wav"))
+    with pytest.raises(dsense.DsenseError, match=f"own failed: .*{re.escape(cause)}"):
+        run_alone(pipeline, sentence(0))
+
+
+def test_a_failed_member_leaves_no_output_file(tmp_path, declare, on):
+    given = write(tmp_path / "a.wav", sentence(0))
+    pipeline = declare("[enhancers.own]\n" + program("-c", "pass", "{input}", "{output}"))
+    outcome = dsense.enhance(given, tmp_path / "out", enhancer="own", pipeline=pipeline, **on)
+    assert "wrote no {output}" in causes(outcome)["a"] and not list(tmp_path.glob("out/*.wav"))
 
 
 def test_a_folder_is_aligned_and_only_its_changed_files_are_redone(tmp_path, declare, on):
@@ -182,7 +194,7 @@ def test_a_folder_is_aligned_and_only_its_changed_files_are_redone(tmp_path, dec
         )
 
 
-def test_another_package_can_offer_a_member(tmp_path, declare, monkeypatch, on):
+def test_another_package_can_offer_a_member(tmp_path, declare, monkeypatch):
     (tmp_path / "theirs-1.2.dist-info").mkdir()
     (tmp_path / "theirs-1.2.dist-info/METADATA").write_text("Name: theirs\nVersion: 1.2\n")
     (tmp_path / "theirs-1.2.dist-info/entry_points.txt").write_text(
@@ -190,12 +202,8 @@ def test_another_package_can_offer_a_member(tmp_path, declare, monkeypatch, on):
     )
     monkeypatch.syspath_prepend(tmp_path)
     noisy = with_noise(sentence(0)) / 2
-    write(tmp_path / "a.wav", noisy)
-    pipeline = declare("[enhancers.wiener]")
-    dsense.enhance(
-        tmp_path / "a.wav", tmp_path / "b.wav", enhancer="wiener", pipeline=pipeline, **on
-    )
-    assert snr_db(wiener(noisy, RATE), read(tmp_path / "b.wav")) > 25
+    output = run_alone(declare("[enhancers.wiener]"), noisy, "wiener")
+    assert snr_db(wiener(noisy, RATE), output) > 25
 
 
 def test_editing_a_members_code_changes_its_recipe_and_moving_it_does_not(tmp_path, declare):
@@ -229,6 +237,7 @@ def test_a_member_that_cannot_run_is_refused_before_any_work(
     assert not (tmp_path / "store").exists()
 
 
+@SLOW
 def test_a_model_only_names_its_outside_members_and_gets_by_without_one(
     tmp_path, declare, pairs, on
 ):
@@ -261,6 +270,7 @@ def test_a_model_only_names_its_outside_members_and_gets_by_without_one(
         Model.load(model)
 
 
+@SLOW
 def test_a_liar_and_a_noise_source_cost_the_stacker_little(tmp_path, declare, pairs, on):
     test = write_pairs(tmp_path / "test", 6, first=30)
     honest = "[enhancers.logmmse]\n[enhancers.own]\nfunction = 'members:wiener'\n"
@@ -286,6 +296,7 @@ def test_a_folders_suppression_is_not_undone_nor_its_files_taken_as_input(tmp_pa
     assert read(tmp_path / "out/0.wav").std() == pytest.approx(0.01, rel=0.05)
 
 
+@SLOW
 def test_no_member_outlives_the_command(tmp_path, declare):
     write(tmp_path / "a.wav", sentence(0))
     script = "import os, time; print(os.getpid(), file=open('pid', 'w')); time.sleep(60)"
@@ -315,16 +326,12 @@ def test_no_member_outlives_the_command(tmp_path, declare):
     assert not psutil.pid_exists(int((tmp_path / "pid").read_text()))
 
 
-def test_a_functions_file_is_a_module_that_a_process_pool_can_find(tmp_path, declare, on):
+def test_a_functions_file_is_a_module_that_a_process_pool_can_find(tmp_path, declare):
     (tmp_path / "pooled.py").write_text(
         "from multiprocessing import Pool\n"
-        "def same(samples): return samples\n"
+        "def quieter(samples): return 0.75 * samples\n"
         "def spread(samples, rate_hz):\n"
-        "    with Pool(1) as pool: return pool.apply(same, [samples])\n"
+        "    with Pool(1) as pool: return pool.apply(quieter, [samples])\n"
     )
     pipeline = declare("[enhancers.own]\nfunction = 'pooled.py:spread'\n")
-    given = write(tmp_path / "a.wav", sentence(0) / 2)
-    assert not dsense.enhance(
-        given, tmp_path / "o", enhancer="own", pipeline=pipeline, **on
-    ).failures
-    assert snr_db(read(given), read(tmp_path / "o/a.wav")) > 60
+    assert snr_db(sentence(0) * 0.375, run_alone(pipeline, sentence(0) / 2)) > 60
