@@ -1,1 +1,20 @@
-"""What a command's INPUT lists, and the same kind of list for its outputs."""
+"""Corpus formats: listing the recordings of an INPUT, and writing the manifest of the outputs."""
+
+from dsense.corpus import common_voice, folders, kaldi, lhotse, nemo, pair_folders, spreadsheet
+from dsense.corpus.base import CorpusFormat
+from dsense.plugins import Registry
+
+# The first format that recognises an INPUT reads it. Add a binary format above the text formats.
+CORPUS_FORMATS: Registry[CorpusFormat] = Registry(
+    "dsense.corpus_formats",
+    CorpusFormat,
+    {
+        "pairs": pair_folders.PairFolders,
+        "kaldi": kaldi.Kaldi,
+        "audio": folders.PlainAudio,
+        "nemo": nemo.Nemo,
+        "lhotse": lhotse.Lhotse,
+        "common_voice": common_voice.CommonVoice,
+        "csv": spreadsheet.Spreadsheet,
+    },
+)

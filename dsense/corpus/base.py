@@ -1,26 +1,25 @@
-"""A list of recordings, whatever it was read from."""
+"""A corpus, and the interface of the formats that it can be read from."""
 
-import itertools
-import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
+from dsense.audio.encodings import AUDIO_SUFFIXES
 from dsense.audio.locations import Location
+from dsense.corpus.manifests import JsonFile
 from dsense.errors import DsenseError, Failure
-from dsense.fs.paths import is_url, joined, stamps
-from dsense.fs.tables import column_name
+from dsense.fs.tables import read_text
 
 SIDES = ("noisy", "clean")
-_PATHS_TRIED = 200
-# A manifest may come from anyone, and must not have us call any address that it likes.
-_STORES = ("s3", "s3a", "gs", "gcs", "az", "abfs", "file")
 
 
 @dataclass(frozen=True, slots=True)
 class Recording:
+    """Where one recording's audio is. `columns` holds its labels, such as speaker and text."""
+
     id: str
     noisy: Location
     clean: Location | None = None
@@ -28,7 +27,7 @@ class Recording:
 
 
 class Enhanced(NamedTuple):
-    """A recording's output: the file `name` below `root`."""
+    """The output of one recording: the file at the relative path `name` in the folder `root`."""
 
     root: Path
     name: str
@@ -45,120 +44,100 @@ class Enhanced(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Rewriter:
-    """`contents` maps outputs, by id, to the bytes of each of the files that `names` has, which
-    together are a manifest of those outputs alone. Those `unwanted` would spoil it."""
-
-    names: Sequence[str]
-    contents: Callable[[Mapping[str, Enhanced]], Sequence[bytes]]
-    unwanted: Sequence[str] = ()
-
-
-@dataclass(frozen=True)
 class Corpus:
-    """`rejected` entries have no recording. `unpaired` ones lack a side that the others have,
-    which matters only to commands that use both.
-    `refused` are those of the rejected that only need their commands allowed."""
+    """The recordings that `source` lists. No audio has been opened yet."""
 
     source: Path
     recordings: list[Recording]
-    rejected: list[Failure] = field(default_factory=list)
-    unpaired: list[Failure] = field(default_factory=list)
-    other_files: list[Path] = field(default_factory=list)
-    rewriter: Rewriter | None = None
-    refused: list[Recording] = field(default_factory=list)
+    rejected: list[Failure] = field(default_factory=list)  # entries that give no recording
+    unpaired: list[Failure] = field(default_factory=list)  # the noisy or the clean side is missing
+    other_files: list[Path] = field(default_factory=list)  # protected, but not enhanced
+    rewriter: "CorpusFormat | None" = None  # writes the outputs' manifest; set by `read_corpus`
+    refused: list[Recording] = field(default_factory=list)  # rejected for their shell commands
 
     @cached_property
     def has_clean(self) -> bool:
         return any(recording.clean for recording in self.recordings)
 
     def files(self) -> list[Path]:
-        """Everything that belongs to the corpus, and so must never be overwritten."""
+        """Every file that belongs to the corpus, and so must never be overwritten."""
         sides = (side for each in self.recordings for side in (each.noisy, each.clean) if side)
         return [self.source, *(path for side in sides for path in side.files), *self.other_files]
 
     def require_pairs(self) -> None:
+        """Raise an error unless some recordings have clean speech."""
         if not self.has_clean:
             raise DsenseError(
-                f"{self.source}: no clean speech goes with these recordings. Give a folder that "
-                f"holds noisy/ and clean/, or a manifest with a clean column; `dsense mix` makes "
-                f"both."
+                f"{self.source}: these recordings have no clean speech. Give a folder that holds "
+                f"noisy/ and clean/, or a manifest with a clean column. `dsense mix` makes both."
             )
 
 
-class EntryError(DsenseError):
-    """One entry of a manifest is wrong. The message has the cause and the fix, not the place."""
+@dataclass(frozen=True)
+class CorpusSource:
+    """An INPUT. All formats share this object, so a manifest is read and parsed only once."""
+
+    path: Path  # absolute; it may be on an object store
+    side: str = "noisy"  # which audio the command needs: "noisy" or "clean"
+    skip: Callable[[Path], bool] | None = None  # true for the files to leave out of a folder
+
+    @cached_property
+    def is_file(self) -> bool:
+        return self.path.is_file()
+
+    @property
+    def is_manifest(self) -> bool:
+        """True for a file that does not have the suffix of an audio file."""
+        return self.is_file and self.path.suffix.lower() not in AUDIO_SUFFIXES
+
+    @cached_property
+    def text(self) -> str:
+        """The file's text. A binary file raises an error, so check the suffix first."""
+        return read_text(self.path)
+
+    @cached_property
+    def json(self) -> JsonFile | None:
+        """The JSON objects in the text, or None if it is not a JSON manifest."""
+        return JsonFile.parse(self.path, self.text) if self.is_manifest else None
 
 
-class Entries:
-    """Collects a manifest's recordings. A place is where in it an entry is, such as "line 3"."""
+class CorpusFormat(ABC):
+    """One kind of INPUT. Offer a subclass in the entry-point group `dsense.corpus_formats`.
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self.recordings: list[Recording] = []
-        self.rejected: list[Failure] = []
-        self._places: dict[str, tuple[str, Recording]] = {}
+    dsense makes one instance for each INPUT, so `read` can keep what `write_manifest` needs.
 
-    def add(self, place: str, recording: Recording, *, may_repeat: bool = False) -> None:
-        """With `may_repeat`, entries for the same audio under the same id share one recording."""
-        if recording.id not in self._places:
-            self._places[recording.id] = place, recording
-            self.recordings.append(recording)
-            return
-        earlier, first = self._places[recording.id]
-        if not (may_repeat and first.noisy == recording.noisy):
-            raise DsenseError(
-                f"{self.path}: {earlier} and {place} both have the id {recording.id!r}. Change one."
-            )
+    >>> class Playlist(CorpusFormat):
+    ...     def recognises(self):
+    ...         return self.path.suffix == ".m3u"
+    ...     def read(self):
+    ...         self.manifest_names = [self.path.name]
+    ...         paths = [self.path.parent / line for line in self.source.text.splitlines()]
+    ...         return Corpus(self.path, [Recording(x.stem, Location(x)) for x in paths])
+    ...     def write_manifest(self, outputs):
+    ...         return {self.path.name: "\\n".join(x.name for x in outputs.values()).encode()}
+    >>> Playlist(CorpusSource(Path("talks.m3u"))).recognises()
+    True
+    """
 
-    def reject(self, place: str, id: object, cause: object) -> None:
-        self.rejected.append(Failure(str(id or place), f"{self.path}, {place}: {cause}"))
+    manifest_names: Sequence[str] = ()
+    """The files that `write_manifest` makes. Set this in `read`, so that dsense reserves them."""
+    stale_names: Sequence[str] = ()
+    """Files of this job's earlier runs that would contradict the manifest. dsense removes them."""
 
+    def __init__(self, source: CorpusSource) -> None:
+        self.source, self.path = source, source.path
 
-def seconds_in(value: object, name: str) -> float | None:
-    """A time from a cell or a JSON value; None if it is blank."""
-    if value is None or value == "":
-        return None
-    try:
-        seconds = float(str(value))
-    except ValueError:
-        seconds = math.nan
-    if not 0 <= seconds < 1e9:
-        raise EntryError(f"the {name}, {value!r}, is not a number of seconds such as 2.5.")
-    return seconds
+    @abstractmethod
+    def recognises(self) -> bool:
+        """Whether the source is in this format. It may be any file or folder, so be quick."""
 
+    @abstractmethod
+    def read(self) -> Corpus:
+        """List the recordings, each with its own id. Put bad entries in `Corpus.rejected`."""
 
-def locate(text: str, base: Path) -> Path:
-    """Windows writes backslashes."""
-    if "\0" in text:
-        raise EntryError(f"{text!r} is not the path of a file.")
-    if is_url(text) and text.partition(":")[0] not in _STORES:  # and it may hold a token
-        raise EntryError(f"a manifest's URL must start with one of {', '.join(_STORES)}.")
-    try:
-        return joined(base, text.replace("\\", "/"))
-    except DsenseError as error:
-        raise EntryError(str(error)) from None
+    def write_manifest(self, outputs: Mapping[str, Enhanced]) -> Mapping[str, bytes]:
+        """Return the content of each file in `manifest_names`. dsense saves them in OUT.
 
-
-def likeliest_base(bases: Sequence[Path], texts: Iterable[object]) -> Path:
-    """The first from which most of the paths lead to a file. One serves a whole manifest, or a
-    missing file could be taken from elsewhere."""
-    paths = (text.replace("\\", "/") for text in texts if isinstance(text, str))
-    some = list(
-        itertools.islice(
-            (x for x in paths if not (is_url(x) or Path(x).is_absolute())), _PATHS_TRIED
-        )
-    )
-    return max(bases, key=lambda base: len(stamps(joined(base, x) for x in some)))
-
-
-def toolkit_base(manifest: Path, texts: Iterable[object]) -> Path:
-    """Kaldi, lhotse and NeMo take paths from where they are run, often above the file."""
-    return likeliest_base([manifest.parent, Path.cwd(), *manifest.parents[1:]], texts)
-
-
-def scalars(entry: Mapping[str, object], left_out: Sequence[str]) -> dict[str, str]:
-    """A JSON object's plain values, as columns."""
-    kept = ((key, value) for key, value in entry.items() if isinstance(value, str | int | float))
-    columns = {column_name(key): str(value) for key, value in kept}
-    return {key: value for key, value in columns.items() if key and key not in left_out}
+        `outputs` has the enhanced files by recording id. Recordings that failed are not in it.
+        """
+        return {}

@@ -1,65 +1,51 @@
-"""Common Voice's TSV files, whose clips are in clips/ beside them."""
+"""Common Voice's TSV files. Their clips are in the folder clips/ beside them."""
 
 from collections.abc import Mapping
-from functools import partial
 from pathlib import PurePosixPath
 
 from dsense.audio.locations import Location
-from dsense.corpus.base import (
-    Corpus,
-    Enhanced,
-    Entries,
-    EntryError,
-    Recording,
-    Rewriter,
-    likeliest_base,
-    locate,
-)
+from dsense.corpus.base import Corpus, CorpusFormat, Enhanced, Recording
 from dsense.corpus.folders import ids_of
-from dsense.fs.tables import Table
+from dsense.corpus.manifests import Entry, EntryError, likeliest_base, locate, parse_entries, unique
+from dsense.fs.tables import Table, find_header
 
-HEADERS = [("path", "sentence"), ("path", "client_id")]
-_CLIPS = "clips"
-
-
-def read(table: Table) -> Corpus:
-    """An id is a clip's path from the manifest's folder, so that outputs are in clips/ too."""
-    folder, entries = table.path.parent, Entries(table.path)
-    base = likeliest_base([folder / _CLIPS, folder], (row.cells["path"] for row in table.rows))
-    names = {row.cells["path"]: _name(row.cells["path"]) for row in table.rows}
-    by_name = ids_of(filter(None, names.values()))
-    ids = {cell: f"{_CLIPS}/{by_name[name]}" for cell, name in names.items() if name}
-    for row in table.rows:
-        cells, place = row.cells, f"line {row.line}"
-        try:
-            if cells["path"] not in ids:
-                raise EntryError("the path cell is empty. Fill it in.")
-            location = Location(locate(cells["path"], base))
-        except EntryError as error:
-            entries.reject(place, "", error)
-            continue
-        columns = {
-            "speaker": cells.get("client_id", ""),
-            "text": cells.get("sentence", ""),
-            **cells,
-        }
-        del columns["path"]
-        entries.add(place, Recording(ids[cells["path"]], location, None, columns), may_repeat=True)
-    rewriter = Rewriter([table.path.name], partial(_rewritten, table, ids))
-    return Corpus(table.path, entries.recordings, entries.rejected, rewriter=rewriter)
+_HEADERS = [("path", "sentence"), ("path", "client_id")]
+_CLIPS = "clips/"
 
 
-def _name(cell: str) -> str:
+class CommonVoice(CorpusFormat):
+    """Every id starts with clips/, so that the outputs are in clips/ too."""
+
+    def recognises(self) -> bool:
+        own = ("id", self.source.side)  # with these columns, it is dsense's own manifest
+        header = None if self.source.json else find_header(self.source.text, [own, *_HEADERS])
+        return header is not None and not set(own) <= set(header.names)
+
+    def read(self) -> Corpus:
+        self.manifest_names = [self.path.name]
+        self._table = Table.parse(self.path, self.source.text, _HEADERS)
+        names = {row.cells["path"]: _clip_name(row.cells["path"]) for row in self._table.rows}
+        ids = ids_of(filter(None, names.values()))
+        self._ids = {path: _CLIPS + ids[name] for path, name in names.items() if name}
+        self._base = likeliest_base([self.path.parent / _CLIPS, self.path.parent], names)
+        found, rejected = parse_entries(self.path, self._table.entries, self._recording, id_key="")
+        return Corpus(self.path, unique(self.path, found, may_repeat=found), rejected)
+
+    def write_manifest(self, outputs: Mapping[str, Enhanced]) -> dict[str, bytes]:
+        def changes(cells: Mapping[str, str]) -> dict[str, str] | None:
+            output = outputs.get(self._ids.get(cells["path"], ""))
+            return {"path": output.name.removeprefix(_CLIPS)} if output else None
+
+        return {self.path.name: self._table.rewritten(changes)}
+
+    def _recording(self, cells: Entry) -> Recording:
+        columns = {"speaker": cells.get("client_id", ""), "text": cells.get("sentence", "")} | cells
+        if (path := columns.pop("path")) not in self._ids:
+            raise EntryError("the path cell is empty. Fill it in.")
+        return Recording(self._ids[path], Location(locate(path, self._base)), None, columns)
+
+
+def _clip_name(cell: str) -> str:
     path = PurePosixPath(cell.replace("\\", "/"))
     is_plain = path.parts and not path.is_absolute() and ".." not in path.parts
-    return path.as_posix().removeprefix(f"{_CLIPS}/") if is_plain else path.name
-
-
-def _rewritten(
-    table: Table, ids: Mapping[str, str], outputs: Mapping[str, Enhanced]
-) -> list[bytes]:
-    def changes(cells: Mapping[str, str]) -> dict[str, str] | None:
-        output = outputs.get(ids.get(cells["path"], ""))
-        return {"path": output.name.removeprefix(f"{_CLIPS}/")} if output else None
-
-    return [table.rewritten(changes).encode()]
+    return path.as_posix().removeprefix(_CLIPS) if is_plain else path.name

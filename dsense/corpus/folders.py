@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterable
 from pathlib import Path, PurePosixPath
 
 from dsense.audio.encodings import AUDIO_SUFFIXES
+from dsense.audio.locations import Location
+from dsense.corpus.base import Corpus, CorpusFormat, Recording
 from dsense.errors import AudioError, DsenseError
 from dsense.fs.paths import files_below, is_remote
 from dsense.fs.record import STATE, outputs_made_from
@@ -14,19 +16,29 @@ from dsense.fs.record import STATE, outputs_made_from
 _HIDDEN = (".", "__MACOSX")
 
 
-class AudioFolder:
-    """The audio files below a folder, except hidden ones and those to `skip`; or one file.
+class PlainAudio(CorpusFormat):
+    """One audio file, or a folder of them, with no manifest."""
 
-    Ids are the `ids_of` their paths below the folder. The `outputs` that dsense made from audio in
-    this folder are left out too, or each job would enhance the last one's.
+    def recognises(self) -> bool:
+        return not self.source.is_manifest
+
+    def read(self) -> Corpus:
+        files = AudioFolder(self.path, self.source.skip).files
+        return Corpus(self.path, [Recording(id, Location(path)) for id, path in files.items()])
+
+
+class AudioFolder:
+    """The audio `files` below a folder, by id. `root` may also be a single file.
+
+    Hidden files and the files to `skip` are left out. So are the outputs that dsense made from
+    this folder, because otherwise each job would enhance the previous job's outputs.
     """
 
     def __init__(self, root: Path, skip: Callable[[Path], bool] | None = None) -> None:
         self.root = root
-        base = root.parent if root.is_file() else root
-        names, self.outputs = _names_below(root) if base is root else ([root.name], set[str]())
-        paths = ((name, base / name) for name in names if name not in self.outputs)
-        self._by_name = {name: x for name, x in paths if not (skip and skip(x))}
+        base, names = (root.parent, [root.name]) if root.is_file() else (root, _names_below(root))
+        paths = ((name, base / name) for name in names)
+        self._by_name = {name: path for name, path in paths if not (skip and skip(path))}
         self._by_stem: dict[str, list[Path]] = defaultdict(list)
         for name, path in self._by_name.items():
             self._by_stem[_stem(name)].append(path)
@@ -34,7 +46,7 @@ class AudioFolder:
         self.files = {id: self._by_name[name] for name, id in self.ids_by_name.items()}
 
     def counterpart(self, recording_id: str) -> Path:
-        """The file that goes with a recording of another folder or of a manifest."""
+        """The file here that matches a recording of another folder or of a manifest."""
         if recording_id in self._by_name:
             return self._by_name[recording_id]
         found = self._by_stem.get(recording_id) or self._by_stem.get(bare_id(recording_id))
@@ -42,20 +54,24 @@ class AudioFolder:
             raise AudioError(f"{self.root}: mismatched; it has no file for {recording_id}. Add it.")
         if len(found) > 1:
             raise AudioError(
-                f"{found[0]} and {found[1]}: either could go with {recording_id}. Remove one."
+                f"{found[0]} and {found[1]}: both files match {recording_id}. Remove one."
             )
         return found[0]
 
 
 def ids_of(names: Iterable[str]) -> dict[str, str]:
-    """Each file's name less its suffix, unless two files need theirs."""
+    """Map file names to ids. An id has no suffix, unless two files would then share it.
+
+    >>> ids_of(["a.wav", "b.wav", "b.mp3"])
+    {'a.wav': 'a', 'b.wav': 'b.wav', 'b.mp3': 'b.mp3'}
+    """
     stems = {name: _stem(name) for name in names}
     counts = Counter(stems.values())
     return {name: name if counts[x] > 1 or x in stems else x for name, x in stems.items()}
 
 
 def bare_id(id: str) -> str:
-    """Less its suffix, if that is an audio file's."""
+    """The id without its audio suffix, if it has one."""
     return _stem(id) if PurePosixPath(id).suffix.lower() in AUDIO_SUFFIXES else id
 
 
@@ -63,20 +79,17 @@ def _stem(name: str) -> str:
     return posixpath.splitext(name)[0]
 
 
-def _names_below(folder: Path) -> tuple[list[str], set[str]]:
-    """The audio files, and those among them that dsense made from audio in this same folder."""
+def _names_below(folder: Path) -> list[str]:
     names = files_below(folder) if is_remote(folder) else _walk(folder, "", frozenset())
-    shown = [
+    outs = {f"/{x}/".partition(f"/{STATE}/")[0][1:] for x in names if f"/{STATE}/" in f"/{x}/"}
+    made = {posixpath.join(x, name) for x in outs for name in outputs_made_from(folder, folder / x)}
+    return [
         name
         for name in names
         if posixpath.splitext(name)[1].lower() in AUDIO_SUFFIXES
+        and name not in made
         and not any(part.startswith(_HIDDEN) for part in name.split("/"))
     ]
-    roots = {f"/{x}/".partition(f"/{STATE}/")[0][1:] for x in names if f"/{STATE}/" in f"/{x}/"}
-    made = {
-        posixpath.join(x, name) for x in roots for name in outputs_made_from(folder, folder / x)
-    }
-    return shown, made.intersection(shown)
 
 
 def _walk(folder: Path, prefix: str, ancestors: frozenset[Path]) -> list[str]:

@@ -2,54 +2,53 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from dsense.audio.locations import Location, Span
-from dsense.corpus.base import (
-    Corpus,
-    Enhanced,
-    Entries,
-    EntryError,
-    Recording,
-    Rewriter,
-    locate,
-    scalars,
-    seconds_in,
-    toolkit_base,
-)
-from dsense.corpus.json_lines import Entry, JsonFile
+from dsense.corpus import manifests
+from dsense.corpus.base import Corpus, CorpusFormat, Enhanced, Recording
+from dsense.corpus.manifests import Entry, EntryError, JsonFile, json_columns, locate, seconds_in
 from dsense.fs.paths import is_url
 
-KEYS = ("sources", "recording", "tracks", "supervisions", "features")
+_KEYS = ("sources", "recording", "tracks", "supervisions", "features")
 
 
-def read(file: JsonFile, entries: Entries) -> Corpus:
-    base, ids = toolkit_base(file.path, _paths(file)), {}
-    for place, entry in file.entries.items():
+class Lhotse(CorpusFormat):
+    """Each cut becomes a file of its own, which starts at time 0."""
+
+    def recognises(self) -> bool:
+        return bool(self.source.json and self.source.json.has_key(*_KEYS))
+
+    def read(self) -> Corpus:
+        assert self.source.json
+        self._file, self.manifest_names = self.source.json, [self.path.name]
+        self._base = manifests.toolkit_base(self.path, _paths(self._file))
+        self._found, rejected = manifests.parse_entries(self.path, self._file.entries, self._parse)
+        whole = {position for position, each in self._found.items() if not each.noisy.span}
+        recordings = manifests.unique(self.path, self._found, may_repeat=whole)
+        return Corpus(self.path, recordings, self._file.damaged + rejected)
+
+    def write_manifest(self, outputs: Mapping[str, Enhanced]) -> dict[str, bytes]:
+        pairs = ((self._file.entries[key], outputs.get(x.id)) for key, x in self._found.items())
+        entries = (_new_entry(entry, output) for entry, output in pairs if output)
+        return {self.path.name: self._file.rewritten(entries)}
+
+    def _parse(self, entry: Entry) -> Recording:
         try:
-            recording = _recording(entry, file.path, base)
-        except EntryError as error:
-            entries.reject(place, entry.get("id"), error)
+            return _recording(entry, self.path, self._base)
         except (AttributeError, KeyError, TypeError, ValueError) as error:
-            cause = f"it is not a recording or a cut as lhotse writes them ({error!r})."
-            entries.reject(place, entry.get("id"), cause)
-        else:
-            entries.add(place, recording, may_repeat=not _is_cut_out(entry))
-            ids[place] = recording.id
-    rewriter = Rewriter([file.path.name], partial(_rewritten, file, ids))
-    return Corpus(file.path, entries.recordings, entries.rejected, rewriter=rewriter)
+            raise EntryError(f"it is not a valid lhotse recording or cut ({error!r}).") from None
 
 
 def _paths(file: JsonFile) -> Iterator[object]:
     for entry in file.entries.values():
-        with suppress(AttributeError, KeyError, TypeError):  # reported when its turn comes
+        with suppress(AttributeError, KeyError, TypeError):  # `_parse` reports a bad entry
             yield from (each["source"] for each in entry.get("recording", entry)["sources"])
 
 
-def _is_cut_out(entry: Entry) -> bool:
-    """A cut's times are after its recording's transforms, so such a recording is enhanced whole."""
+def _is_segment(entry: Entry) -> bool:
+    """A cut's times apply after any transforms, so a transformed recording is enhanced whole."""
     return "recording" in entry and not entry["recording"].get("transforms")
 
 
@@ -62,10 +61,10 @@ def _recording(entry: Entry, manifest: Path, base: Path) -> Recording:
     recording = entry.get("recording", entry)
     pipes = tuple(_pipe(source, base) for source in recording["sources"])
     span, columns = None, dict[str, str]()
-    if _is_cut_out(entry):
+    if _is_segment(entry):
         channels = tuple(map(_channels_of(recording).index, _listed(entry["channel"])))
-        times = (seconds_in(entry[key], key) for key in ("start", "duration"))
-        span, columns = Span(next(times), next(times), channels), _columns(entry)
+        start, seconds = (seconds_in(entry[key], key) for key in ("start", "duration"))
+        span, columns = Span(start, seconds, channels), _columns(entry)
     if len(pipes) == 1 and not isinstance(pipes[0], str):
         location = Location(pipes[0], span)
     elif pipes:
@@ -95,37 +94,30 @@ def _columns(cut: Entry) -> dict[str, str]:
     for key in ("speaker", "language"):
         if len(named := {str(each.get(key) or "") for each in supervisions}) == 1:
             found[key] = named.pop()
-    return scalars(cut.get("custom") or {}, ["id"]) | {key: x for key, x in found.items() if x}
+    return json_columns(cut.get("custom") or {}, ["id"]) | {key: x for key, x in found.items() if x}
 
 
-def _rewritten(
-    file: JsonFile, ids: Mapping[str, str], outputs: Mapping[str, Enhanced]
-) -> list[bytes]:
-    entries = ((file.entries[place], outputs.get(id)) for place, id in ids.items())
-    return [file.content(_entry(entry, output) for entry, output in entries if output)]
-
-
-def _entry(entry: Entry, output: Enhanced) -> Entry:
+def _new_entry(entry: Entry, output: Enhanced) -> Entry:
     if "recording" not in entry:
-        return _pointing(entry, _channels_of(entry), output)
+        return _new_recording(entry, _channels_of(entry), output)
     old = entry["recording"]
-    cut = {key: value for key, value in entry.items() if key != "features"}  # those of the noise
-    if not _is_cut_out(entry):
-        return cut | {"recording": _pointing(old, _channels_of(old), output)}
+    cut = {key: value for key, value in entry.items() if key != "features"}  # of the noisy audio
+    if not _is_segment(entry):
+        return cut | {"recording": _new_recording(old, _channels_of(old), output)}
     channels = _listed(entry["channel"])
-    new = _pointing(old, channels, output)
+    new = _new_recording(old, channels, output)
     is_whole = new["num_samples"] == old.get("num_samples") and channels == _channels_of(old)
-    new["id"] = (old if is_whole else entry)["id"]  # two different recordings must not share one
+    new["id"] = (old if is_whole else entry)["id"]  # different audio needs a different id
     start = float(entry["start"])
     if cut.get("supervisions"):
-        cut["supervisions"] = [_supervision(x, new["id"], start) for x in cut["supervisions"]]
+        cut["supervisions"] = [_new_supervision(x, new["id"], start) for x in cut["supervisions"]]
     if start and cut.get("custom"):
-        cut["custom"] = dict(_custom(cut["custom"], start))
+        cut["custom"] = dict(_new_custom(cut["custom"], start))
     return cut | {"start": 0, "duration": output.seconds, "recording": new}
 
 
-def _supervision(old: Entry, recording_id: str, start: float) -> Entry:
-    """Its own times count from the cut's `start`, but its alignments' from the recording's."""
+def _new_supervision(old: Entry, recording_id: str, start: float) -> Entry:
+    """A supervision's times count from the cut's start, but alignments from the recording's."""
     new = old | {"recording_id": recording_id}
     if start and old.get("alignment"):
         kinds = old["alignment"].items()
@@ -133,9 +125,8 @@ def _supervision(old: Entry, recording_id: str, start: float) -> Entry:
     return new
 
 
-def _custom(fields: Entry, start: float) -> Iterator[tuple[str, object]]:
-    """lhotse reads another recording from the cut's `start`, and has no offset for one. So it is
-    left out, or it would be read from the wrong place."""
+def _new_custom(fields: Entry, start: float) -> Iterator[tuple[str, object]]:
+    """Shift the arrays in time. Drop aligned recordings, which lhotse has no way to shift."""
     for name, value in fields.items():
         keys = value.keys() if isinstance(value, dict) else ()
         if "sources" not in keys or fields.get(f"{name}_unaligned"):
@@ -143,13 +134,13 @@ def _custom(fields: Entry, start: float) -> Iterator[tuple[str, object]]:
 
 
 def _earlier(timed: Any, seconds: float) -> Any:
-    """An array in time, or an alignment's item, which may be a list with its start second."""
+    """Shift a temporal array or an alignment item. An item may be a list: [symbol, start, ...]."""
     moved, key = timed.copy(), 1 if isinstance(timed, list) else "start"
     moved[key] = round(moved[key] - seconds, 8)
     return moved
 
 
-def _pointing(recording: Entry, channels: list[int], output: Enhanced) -> Entry:
+def _new_recording(recording: Entry, channels: list[int], output: Enhanced) -> Entry:
     kind = "url" if is_url(output.path) else "file"
     new: Entry = {"sources": [{"type": kind, "channels": channels, "source": output.path}]}
     if "channel_ids" in recording:

@@ -3,80 +3,89 @@
 import os
 import re
 from collections.abc import Mapping
-from functools import partial
 from pathlib import Path
 
 from dsense.audio.locations import Location, Span
-from dsense.corpus.base import (
-    Corpus,
-    Enhanced,
-    Entries,
-    EntryError,
-    Recording,
-    Rewriter,
-    locate,
-    scalars,
-    seconds_in,
-    toolkit_base,
-)
+from dsense.corpus import manifests
+from dsense.corpus.base import Corpus, CorpusFormat, Enhanced, Recording
 from dsense.corpus.folders import ids_of
-from dsense.corpus.json_lines import Entry, JsonFile
+from dsense.corpus.manifests import Entry, EntryError, locate, seconds_in
 from dsense.fs.paths import is_remote
 
-KEY = "audio_filepath"
+_KEY = "audio_filepath"
 
 
-def read(file: JsonFile, entries: Entries) -> Corpus:
-    """Ids are the entries' own if each has a different one, and otherwise come from the paths."""
-    base, locations = toolkit_base(file.path, (x.get(KEY) for x in file.entries.values())), {}
-    for place, entry in file.entries.items():
-        try:
-            locations[place] = _location(entry, base)
-        except EntryError as error:
-            entries.reject(place, entry.get("id"), error)
-    ids = {place: str(file.entries[place].get("id", "")) for place in locations}
-    if len(set(ids.values()) - {""}) < len(ids):
-        ids = _ids_by_path(file.path.parent, locations)
-    for place, location in locations.items():
-        columns = scalars(file.entries[place], ("id", KEY))
-        if "speaker_id" in columns:
-            columns.setdefault("speaker", columns["speaker_id"])
-        entries.add(place, Recording(ids[place], location, None, columns), may_repeat=True)
-    rewriter = Rewriter([file.path.name], partial(_rewritten, file, ids))
-    return Corpus(file.path, entries.recordings, entries.rejected, rewriter=rewriter)
+class Nemo(CorpusFormat):
+    """The ids are the entries' own if all of them differ. Otherwise they come from the paths."""
+
+    def recognises(self) -> bool:
+        return bool(self.source.json and self.source.json.has_key(_KEY))
+
+    def read(self) -> Corpus:
+        assert self.source.json
+        self._file, self.manifest_names = self.source.json, [self.path.name]
+        entries = self._file.entries
+        base = manifests.toolkit_base(self.path, (entry.get(_KEY) for entry in entries.values()))
+        located, rejected = manifests.parse_entries(
+            self.path, entries, lambda x: _location(x, base)
+        )
+        self._ids = {position: str(entries[position].get("id", "")) for position in located}
+        if len(set(self._ids.values()) - {""}) < len(located):
+            self._ids = _ids_by_path(self.path.parent, located)
+        found = {
+            x: Recording(id, located[x], None, _columns(entries[x])) for x, id in self._ids.items()
+        }
+        recordings = manifests.unique(self.path, found, may_repeat=found)
+        return Corpus(self.path, recordings, self._file.damaged + rejected)
+
+    def write_manifest(self, outputs: Mapping[str, Enhanced]) -> dict[str, bytes]:
+        entries = []
+        for position, id in self._ids.items():
+            if output := outputs.get(id):
+                old = self._file.entries[position]
+                new = {_KEY: output.path, "offset": 0.0, "duration": output.seconds}
+                entries.append({key: new.get(key, value) for key, value in old.items()})
+        return {self.path.name: self._file.rewritten(entries)}
+
+
+def _columns(entry: Entry) -> dict[str, str]:
+    columns = manifests.json_columns(entry, ("id", _KEY))
+    if "speaker_id" in columns:
+        columns.setdefault("speaker", columns["speaker_id"])
+    return columns
 
 
 def _location(entry: Entry, base: Path) -> Location:
-    if not (isinstance(path := entry.get(KEY), str) and path):
-        raise EntryError(f"it needs an {KEY} that is the path of one file.")
-    # To NeMo, a duration of 0 means all the rest.
+    if not (isinstance(path := entry.get(_KEY), str) and path):
+        raise EntryError(f"it needs an {_KEY} that is the path of one file.")
+    # In NeMo, a duration of 0 means "to the end of the file".
     seconds = seconds_in(entry.get("duration"), "duration") or None
     span = Span(seconds_in(entry.get("offset"), "offset"), seconds)
     return Location(locate(path, base), None if span == Span() else span)
 
 
 def _ids_by_path(folder: Path, locations: Mapping[str, Location]) -> dict[str, str]:
-    """From the lowest folder that holds both the manifest and the file, so that other entries have
-    no say. A segment adds its times in ms."""
-    folder, names = _plain(folder), {}
-    for place, location in locations.items():
+    """An id is the file's path from the lowest folder that also holds the manifest.
+
+    So it does not depend on the other entries' folders. A segment adds its times in ms.
+    """
+    folder, names, spans = _plain(folder), {}, dict[str, set[Span | None]]()
+    for position, location in locations.items():
         path = _plain(location.path)
-        names[place] = path.relative_to(os.path.commonpath([folder, path.parent])).as_posix()
-    by_name, spans = ids_of(names.values()), dict[str, set[Span | None]]()
-    for place, name in names.items():
-        spans.setdefault(name, set()).add(locations[place].span)
-    ids = {}
-    for place, name in names.items():
-        ids[place], span = by_name[name], locations[place].span
+        names[position] = path.relative_to(os.path.commonpath([folder, path.parent])).as_posix()
+        spans.setdefault(names[position], set()).add(location.span)
+    by_name, ids = ids_of(names.values()), {}
+    for position, name in names.items():
+        ids[position], span = by_name[name], locations[position].span
         if span and (span.start_seconds or len(spans[name]) > 1):
             start = span.start_seconds or 0
             stop = _milliseconds(start + span.seconds) if span.seconds else "end"
-            ids[place] += f"_{_milliseconds(start)}-{stop}"
+            ids[position] += f"_{_milliseconds(start)}-{stop}"
     return ids
 
 
 def _plain(path: Path) -> Path:
-    """A URL reads as a path that starts with its bucket."""
+    """A normalised path. A URL becomes a path that starts with its bucket."""
     return Path(
         os.path.normpath(re.sub(r"^[\w+.-]+:/", "", str(path)) if is_remote(path) else path)
     )
@@ -84,14 +93,3 @@ def _plain(path: Path) -> Path:
 
 def _milliseconds(seconds: float) -> str:
     return f"{1000 * seconds:.2f}".removesuffix(".00")
-
-
-def _rewritten(
-    file: JsonFile, ids: Mapping[str, str], outputs: Mapping[str, Enhanced]
-) -> list[bytes]:
-    entries = []
-    for place, id in ids.items():
-        if output := outputs.get(id):
-            new = {KEY: output.path, "offset": 0.0, "duration": output.seconds}
-            entries.append({key: new.get(key, value) for key, value in file.entries[place].items()})
-    return [file.content(entries)]

@@ -5,49 +5,51 @@ from dataclasses import replace
 from pathlib import Path
 
 from dsense.audio.locations import Location
-from dsense.corpus.base import SIDES, Corpus, Recording
+from dsense.corpus.base import SIDES, Corpus, CorpusFormat, Recording
 from dsense.corpus.folders import AudioFolder, bare_id
 from dsense.corpus.spreadsheet import columns_in
 from dsense.errors import AudioError, DsenseError, Failure
 from dsense.fs.tables import NoHeaderError, Table, read_text
 
 MANIFEST_NAME = "manifest.csv"
-_EITHER_SIDE = "[NnCc][OoLl][IiEe][SsAa][YyNn]"  # far quicker than a path for every file
+# Matches "noisy" and "clean" in any letter case. A glob is much faster than listing a big folder.
+_EITHER_SIDE = "[NnCc][OoLl][IiEe][SsAa][YyNn]"
 
 
-def halves(source: Path) -> list[Path]:
-    folders = [
-        path for path in source.glob(_EITHER_SIDE) if path.name.lower() in SIDES and path.is_dir()
-    ]
-    found = {folder.name.lower(): folder for folder in folders}
-    return [found[side] for side in SIDES] if len(found) == len(SIDES) else []
+class PairFolders(CorpusFormat):
+    """Files in noisy/ and clean/ are a pair if they have the same id."""
 
+    def recognises(self) -> bool:
+        paths = () if self.source.is_file else self.path.glob(_EITHER_SIDE)
+        self._folders = {path.name.lower(): path for path in paths if path.is_dir()}
+        return set(SIDES) <= set(self._folders)
 
-def read(source: Path, noisy: AudioFolder, clean: AudioFolder) -> Corpus:
-    manifest = source / MANIFEST_NAME
-    columns = _columns(manifest, noisy) if manifest.is_file() else {}
-    recordings, unpaired = [], []
-    for id, path in noisy.files.items():
-        recording = Recording(id, Location(path), None, columns.get(id, {}))
-        try:
-            recording = replace(recording, clean=Location(clean.counterpart(id)))
-        except AudioError as error:
-            unpaired.append(Failure.of(id, error))
-        recordings.append(recording)
-    used = {recording.clean.path for recording in recordings if recording.clean}
-    spare = {id: path for id, path in clean.files.items() if path not in used}
-    unpaired += [
-        Failure(id, f"{path}: mismatched; {noisy.root} has no file for it. Add it.")
-        for id, path in spare.items()
-    ]
-    return Corpus(source, recordings, [], unpaired, [manifest, *spare.values()])
+    def read(self) -> Corpus:
+        noisy, clean = (AudioFolder(self._folders[side], self.source.skip) for side in SIDES)
+        manifest = self.path / MANIFEST_NAME
+        columns = _columns(manifest, noisy) if manifest.is_file() else {}
+        recordings, unpaired = [], []
+        for id, path in noisy.files.items():
+            try:
+                partner = Location(clean.counterpart(id))
+            except AudioError as error:
+                partner = None
+                unpaired.append(Failure.of(id, error))
+            recordings.append(Recording(id, Location(path), partner, columns.get(id, {})))
+        used = {recording.clean.path for recording in recordings if recording.clean}
+        spare = {id: path for id, path in clean.files.items() if path not in used}
+        unpaired += [
+            Failure(id, f"{path}: mismatched; {noisy.root} has no file for it. Add it.")
+            for id, path in spare.items()
+        ]
+        return Corpus(self.path, recordings, [], unpaired, [manifest, *spare.values()])
 
 
 def _columns(manifest: Path, noisy: AudioFolder) -> dict[str, dict[str, str]]:
-    """By id. A row names a file by its place below noisy/, which outlasts a move, or by its id."""
+    """Columns by id. A row names a file by its id, or by the part of its path after noisy/."""
     try:
         table = Table.parse(manifest, read_text(manifest), [("id",), ("noisy",)])
-    except NoHeaderError:  # it is some other tool's
+    except NoHeaderError:  # the file belongs to another tool
         return {}
     ids, found = noisy.ids_by_name | {id: id for id in noisy.files}, dict[str, dict[str, str]]()
     for row in table.rows:
@@ -56,8 +58,8 @@ def _columns(manifest: Path, noisy: AudioFolder) -> dict[str, dict[str, str]]:
         id = next(filter(None, map(ids.get, [*tails, path, row.cells.get("id", "")])), None)
         if id and found.setdefault(id, own := columns_in(row.cells)) != own:
             raise DsenseError(
-                f"{manifest}, line {row.line}: a second row for {noisy.files[id]}. Remove one or, "
-                f"if they are segments, give this file in place of its folder."
+                f"{manifest}, line {row.line}: a second row names {noisy.files[id]}. Remove one. "
+                f"If the rows are segments, give this manifest as the input, not its folder."
             )
     if table.rows and noisy.files and not found:
         raise DsenseError(
@@ -68,7 +70,7 @@ def _columns(manifest: Path, noisy: AudioFolder) -> dict[str, dict[str, str]]:
 
 
 def paired(noisy: Corpus, clean: Corpus) -> Corpus:
-    """Under the noisy side's ids, with the columns of both. Two single files are a pair."""
+    """Pair two corpora by id, and join their columns. Two single files are always a pair."""
     spare = {each.id: each for each in clean.recordings if each.clean}
     by_stem = {bare_id(id): each for id, each in spare.items()} | spare
     recordings, unpaired = [], []
@@ -90,4 +92,4 @@ def paired(noisy: Corpus, clean: Corpus) -> Corpus:
 
 
 def _lacking(corpus: Corpus, id: str) -> Failure:
-    return Failure(id, f"{corpus.source}: mismatched; it has nothing for {id}. Add it.")
+    return Failure(id, f"{corpus.source}: mismatched; it has no recording for {id}. Add it.")

@@ -34,7 +34,7 @@ class Findings:
         )
         self.groups: dict[str, list[tuple[Group, Lines]]] = {
             column: [
-                (group, board.lines(group.members))
+                (group, board.lines(group.indices))
                 for group in grouped(own, may_be_scale=column != "speaker")
             ]
             for column, own in cells.items()

@@ -4,9 +4,11 @@ import csv
 import gzip
 import io
 import itertools
+import math
 import re
 import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,20 +19,32 @@ _SEPARATORS = ",;\t|"
 _TITLE_LINES = 50
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 _FILE_NAME = re.compile(r"\w\.[A-Za-z]\w{1,3}\b")
-_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?([eE][+-][0-9]{1,2})?")
+_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?([eE][+-][0-9]{1,2})?|-?inf")
 
 
 class NoHeaderError(DsenseError):
-    """A file is not the kind of table that was wanted."""
+    """A file has no header row with the required columns."""
 
 
-def is_number(text: str) -> bool:
-    """True if nothing is lost by reading `text` as a number; '007' is a name."""
-    return _NUMBER.fullmatch(text) is not None
+def number_in(text: str, *, loosely: bool = False) -> float:
+    """The number in a table cell, or NaN if it holds none. Digits alone give an int.
+
+    By default, a cell is a number only if nothing is lost by that, so 007 is a name. `loosely`
+    accepts the other ways in which people and spreadsheets write numbers.
+
+    >>> number_in("-7"), number_in("007"), number_in("007", loosely=True)
+    (-7, nan, 7.0)
+    """
+    if _NUMBER.fullmatch(text):
+        return int(text) if text.lstrip("-").isdigit() else float(text)
+    if loosely and "_" not in text:  # Python would read 1_12 as 112
+        with suppress(ValueError):
+            return float(text.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
+    return math.nan
 
 
 def csv_text(first: Sequence[str], rows: Iterable[Mapping[str, object]]) -> str:
-    """A table of the columns that come `first`, and then any others that the rows have.
+    """Write `rows` as CSV, with the columns in `first` before any others.
 
     Text that a spreadsheet would run as a formula gets a leading quote.
     """
@@ -44,30 +58,50 @@ def csv_text(first: Sequence[str], rows: Iterable[Mapping[str, object]]) -> str:
 
 
 def read_text(path: Path) -> str:
-    """With any line ending as \\n. A name that ends in .gz is decompressed."""
+    """Read a UTF-8 file, which may be a .gz file. Every line ending becomes a newline."""
     try:
         content = path.read_bytes()
         content = gzip.decompress(content) if path.suffix.lower() == ".gz" else content
         return io.TextIOWrapper(io.BytesIO(content), encoding="utf-8-sig").read()
     except UnicodeDecodeError:
         raise DsenseError(
-            f"{path}: not UTF-8 text. Save it as UTF-8, in a spreadsheet as 'CSV UTF-8'."
+            f"{path}: not UTF-8 text. Save it as UTF-8. In a spreadsheet, choose 'CSV UTF-8'."
         ) from None
     except (OSError, EOFError, zlib.error) as error:
         raise DsenseError(f"{path}: cannot be read ({error}).") from None
 
 
 class Row(NamedTuple):
-    """`cells` are tidied, and by name; `raw` ones are as they were written."""
+    """One table row. `cells` are tidied and named by column. `raw` has them as written."""
 
     line: int
     cells: dict[str, str]
     raw: list[str]
 
 
+class Header(NamedTuple):
+    """The header row. `n_titles` lines come before it. `names` has each cell's `column_name`."""
+
+    n_titles: int
+    separator: str
+    raw: list[str]
+    names: list[str]
+
+
+def find_header(text: str, kinds: Sequence[Sequence[str]]) -> Header | None:
+    """Find the first line that has all the columns of one of the `kinds`, with any separator."""
+    for number, line in enumerate(text.split("\n", _TITLE_LINES)[:_TITLE_LINES]):
+        for separator in _SEPARATORS:
+            raw = next(csv.reader([line[:100_000]], delimiter=separator, skipinitialspace=True))
+            names = list(map(column_name, raw))
+            if any(set(required) <= set(names) for required in kinds):
+                return Header(number, separator, raw, names)
+    return None
+
+
 @dataclass(frozen=True)
 class Table:
-    """`names` are the `header`'s, in lower case and with no spaces."""
+    """A CSV or TSV file, which can be written again in the same dialect."""
 
     path: Path
     header: list[str]
@@ -75,14 +109,23 @@ class Table:
     rows: list[Row]
     dialect: Mapping[str, Any]
 
+    @property
+    def entries(self) -> dict[str, dict[str, str]]:
+        """The cells of each row, by its position, such as "line 3"."""
+        return {f"line {row.line}": row.cells for row in self.rows}
+
     @classmethod
     def parse(cls, path: Path, text: str, kinds: Sequence[Sequence[str]]) -> "Table":
-        """The header is the first line with the columns of one of the `kinds`, whichever the
-        separator."""
+        """Parse the `text` of the file at `path`. `kinds` is as for `find_header`."""
         lines = io.StringIO(text).readlines()
+        if not (found := find_header(text, kinds)):
+            start = f"it starts with {lines[0].strip()[:80]!r}" if lines else "it is empty"
+            raise NoHeaderError(
+                f"{path}: no header row with the columns {' and '.join(kinds[0])}; {start}. "
+                f"Give a CSV file with these columns, another manifest, an audio file or a folder."
+            )
+        n_titles, separator, header, names = found
         csv.field_size_limit(max(csv.field_size_limit(), len(text)))  # for hours of transcript
-        n_titles, separator, header = _find_header(path, lines, kinds)
-        names = list(map(column_name, header))
         if repeated := {name for name in names if name and names.count(name) > 1}:
             raise DsenseError(f"{path}: two columns are named {min(repeated)!r}. Rename one.")
         dialect: dict[str, Any] = {"delimiter": separator, "skipinitialspace": True}
@@ -102,13 +145,13 @@ class Table:
                 line = n_titles + 2 + reader.line_num
         except csv.Error as error:
             raise DsenseError(
-                f"{path}, line {line}: {error}. Put text that holds {separator!r} or a quotation "
-                f"mark inside quotation marks, and double those within it."
+                f"{path}, line {line}: {error}. If a cell holds {separator!r} or a quotation mark, "
+                f"put the cell in quotation marks, and write each mark inside it twice."
             ) from None
         return cls(path, header, names, rows, dialect)
 
-    def rewritten(self, changes: Callable[[Mapping[str, str]], Mapping[str, str] | None]) -> str:
-        """With the `changes` that each row's cells call for, or without the row for None."""
+    def rewritten(self, changes: Callable[[Mapping[str, str]], Mapping[str, str] | None]) -> bytes:
+        """The file's new content. `changes` gives a row's new cells, or None to drop the row."""
         kept = [(row, new) for row in self.rows if (new := changes(row.cells)) is not None]
         added = [x for x in dict.fromkeys(x for _, new in kept for x in new) if x not in self.names]
         names, text = self.names + added, io.StringIO()
@@ -117,28 +160,11 @@ class Table:
         for row, new in kept:
             cells = itertools.zip_longest(names, row.raw[: len(self.names)], fillvalue="")
             table.writerow(new.get(name, cell) for name, cell in cells)
-        return text.getvalue()
-
-
-def _find_header(
-    path: Path, lines: list[str], kinds: Sequence[Sequence[str]]
-) -> tuple[int, str, list[str]]:
-    for (number, line), separator in itertools.product(
-        enumerate(lines[:_TITLE_LINES]), _SEPARATORS
-    ):
-        cells = next(csv.reader([line[:100_000]], delimiter=separator, skipinitialspace=True))
-        if any(set(required) <= set(map(column_name, cells)) for required in kinds):
-            return number, separator, cells
-    found = f"it starts with {lines[0].strip()[:80]!r}" if lines else "it is empty"
-    raise NoHeaderError(
-        f"{path}: no header row with the columns {' and '.join(kinds[0])}; {found}. "
-        f"Give a CSV file that has them, another kind of manifest, an audio file or a folder."
-    )
+        return text.getvalue().encode(errors="surrogateescape")
 
 
 def _has_quoting(lines: list[str], names: list[str]) -> bool:
-    """A spreadsheet's TSV quotes cells. A script's does not, nor Common Voice's, so a quotation
-    mark there is only text."""
+    """Spreadsheets quote the cells of a TSV file. Scripts and Common Voice do not."""
     if '"' in lines[0]:
         return True
     if {"path", "sentence"} <= set(names) or not any(re.search(r'(^|\t)"', line) for line in lines):
@@ -150,6 +176,7 @@ def _has_quoting(lines: list[str], names: list[str]) -> bool:
 
 
 def column_name(cell: str) -> str:
+    """A header cell in lower case, with _ for spaces."""
     return "_".join(_unquoted(cell.strip()).lower().split())
 
 
@@ -161,8 +188,8 @@ def _swallows_a_row(cell: str, separator: str, n_columns: int) -> bool:
 
 
 def _quoted(value: object) -> object:
-    risky = isinstance(value, str) and _FORMULA.match(value) and not is_number(value)
-    return f"'{value}" if risky else value
+    is_formula = isinstance(value, str) and _FORMULA.match(value)
+    return f"'{value}" if is_formula and not math.isfinite(number_in(str(value))) else value
 
 
 def _unquoted(cell: str) -> str:

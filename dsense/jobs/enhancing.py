@@ -41,7 +41,8 @@ class Enhancement:
         self.is_retry = bool(entry and not entry.origin and corpus.source.match("failures*.csv"))
         if entry and self.is_retry:
             folder.job, corpus = list(entry.job or folder.job), as_retry(corpus)
-        self.corpus, self._manifests = corpus, corpus.rewriter.names if corpus.rewriter else []
+        self.corpus = corpus
+        self._manifests = corpus.rewriter.manifest_names if corpus.rewriter else []
         self._manifest_path = str(corpus.source.resolve()) if self._manifests else ""
         self.names, failures = output_names(corpus, folder.root)
         self.names = {id: only_name or name for id, name in self.names.items()}
@@ -174,12 +175,12 @@ class Enhancement:
     def _write_manifest(self, finished: dict[str, AudioFile]) -> None:
         """Of the input's kind, for the finished recordings. With none, an older one stays."""
         if finished and (rewriter := self.corpus.rewriter):
-            self.folder.remove(rewriter.unwanted)
+            self.folder.remove(rewriter.stale_names)
             outputs = {
                 id: Enhanced(self.folder.root, self.names[id], x.rate_hz, x.n_samples)
                 for id, x in finished.items()
             }
-            for name, content in zip(rewriter.names, rewriter.contents(outputs), strict=True):
+            for name, content in rewriter.write_manifest(outputs).items():
                 self.folder.write(name, content, (self._manifest_path, ""))
 
     def _write_failures(self, failures: Sequence[Failure]) -> Path | None:

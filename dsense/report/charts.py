@@ -63,7 +63,7 @@ def by_group(findings: Findings, name: str, groups: Sequence[tuple[Group, Lines]
     sign = COLUMNS[findings.headline].sign
     ranked = sorted((-sign * merit, x) for x, merit in merits.items() if merit is not None)
     colours = dict(zip([findings.subject, *(x for _, x in ranked)], (BLUE, *_OTHERS), strict=False))
-    placed = [each for each in groups if each[0].place is not None]
+    placed = [each for each in groups if each[0].mean is not None]
     figure = new_figure(9, 3.4 if len(placed) > 1 else 1.4 + 0.22 * len(groups))
     panels = figure.subplots(1, len(keys), sharey=len(placed) < 2, squeeze=False)[0]
     has_input = NOISY in findings.lines
@@ -118,7 +118,7 @@ def _curves(
     scale: int,
     colours: Mapping[str, str],
 ) -> None:
-    places = np.array([group.place for group, _ in groups])
+    places = np.array([group.mean for group, _ in groups])
     for rank, (system, colour) in enumerate(colours.items()):
         values, _ = _values(groups, system, key, scale)
         [line] = axes.plot(places, values, "o-", color=colour, label=writable(system), markersize=3)

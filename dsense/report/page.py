@@ -90,6 +90,6 @@ def page(report: Report, mask_figures: Sequence[Drawing]) -> str:
 
 def _division(findings: Findings, column: str, groups: Sequence[tuple[Group, Lines]]) -> _Division:
     """Of its largest groups, in their own order."""
-    sizes = sorted(range(len(groups)), key=lambda at: -len(groups[at][0].members))
+    sizes = sorted(range(len(groups)), key=lambda at: -len(groups[at][0].indices))
     shown = [groups[at] for at in sorted(sizes[: charts.MOST_GROUPS])]
     return _Division(column, charts.by_group(findings, column, shown), shown, len(groups))

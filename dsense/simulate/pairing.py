@@ -11,7 +11,7 @@ import numpy as np
 
 from dsense.audio.files import AudioFile
 from dsense.corpus.base import SIDES, Recording
-from dsense.corpus.spreadsheet import riding
+from dsense.corpus.spreadsheet import user_columns
 from dsense.fs.content import digest, versions
 from dsense.simulate.augmentation import BABBLE, RECORDED, draw_kind
 from dsense.stats import holdout
@@ -130,7 +130,7 @@ def _pair(
     rng: np.random.Generator,
 ) -> Pair:
     (speech, audio), (noisy, clean) = voice, pair_names(index)
-    row: dict[str, object] = {**riding(speech.columns), "id": Path(noisy).stem}
+    row: dict[str, object] = {**user_columns(speech.columns), "id": Path(noisy).stem}
     row |= {"noisy": noisy, "clean": clean, "snr_db": f"{snr_db:g}", "speech": speech.id}
     sounds, kind, room = [], None, None
     if isinstance(noise, str):

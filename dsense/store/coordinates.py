@@ -1,12 +1,13 @@
 """The coordinates that follow from a store's blocks and its description."""
 
+import math
 import re
 from collections.abc import Container, Iterable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dsense.fs.tables import is_number
+from dsense.fs.tables import number_in
 from dsense.inference.cache import BlockInfo
 from dsense.store.description import Description
 
@@ -45,12 +46,10 @@ def coordinate_names(columns: Iterable[str], taken: Container[str]) -> dict[str,
 
 def typed(cells: Sequence[str]) -> NDArray:
     """(utterance,) numbers, with NaN for blanks, if every filled cell is one; otherwise text."""
-    filled = set(cells) - {""}
-    if not filled or not all(map(is_number, filled - {"inf", "-inf"})):
+    numbers = {cell: number_in(cell) for cell in set(cells) - {""}}
+    if not numbers or any(map(math.isnan, numbers.values())):
         return text_array(cells)
-    if all(cell.lstrip("-").isdigit() for cell in cells):
-        return np.array([int(cell) for cell in cells], np.int64)
-    return np.array([float(cell or "nan") for cell in cells])
+    return np.array([numbers.get(cell, math.nan) for cell in cells])
 
 
 def text_array(cells: Iterable[str]) -> NDArray:

@@ -1,10 +1,17 @@
+import doctest
+import math
+from pathlib import Path
+
+import numpy as np
 import pytest
 
 from dsense import DsenseError
 from dsense.audio.locations import Location
-from dsense.corpus.base import Recording
+from dsense.corpus import base, folders
+from dsense.corpus.base import Enhanced, Recording
 from dsense.corpus.inputs import read_corpus
-from dsense.fs.tables import Table, csv_text
+from dsense.fs import tables
+from dsense.fs.tables import Table, csv_text, number_in
 
 CLEAN = 'id,noisy,clean,text\na,n/a.wav,c/a.wav,"one, two"\n007,n/b.wav,c/b.wav,zwölf\n'
 
@@ -137,3 +144,40 @@ def test_a_paired_folders_manifest_that_does_not_fit_is_refused(tmp_path, text, 
 def test_a_sentence_is_read_as_it_was_typed(tmp_path, cell, text):
     corpus = manifest(tmp_path, f"id\tnoisy\tsentence\na\ta.wav\t{cell}\n")
     assert corpus.recordings[0].columns == {"sentence": text}
+
+
+@pytest.mark.parametrize(
+    ("text", "strictly", "loosely"),
+    [
+        ("-7", -7, -7),
+        ("2.50", 2.5, 2.5),
+        ("1e-05", 1e-5, 1e-5),
+        ("-inf", -math.inf, -math.inf),
+        ("007", math.nan, 7),
+        ("1234567890123456", math.nan, 1234567890123456),
+        ("\N{MINUS SIGN}2,5", math.nan, -2.5),
+        ("1_12", math.nan, math.nan),
+        ("", math.nan, math.nan),
+    ],
+)
+def test_a_cell_is_a_number_only_if_nothing_is_lost(text, strictly, loosely):
+    np.testing.assert_equal([number_in(text), number_in(text, loosely=True)], [strictly, loosely])
+
+
+def test_a_kaldi_manifest_lists_only_the_outputs(tmp_path):
+    files = {"wav.scp": "b b.wav\na a.wav\nc c.wav", "utt2spk": "a s\nb s\nc t", "utt2dur": "a 9"}
+    for name, text in (files | {"spk2utt": "s a b\nt c"}).items():
+        (tmp_path / name).write_text(text)
+    outputs = {id: Enhanced(Path("/out"), f"{id}.wav", 8_000, 4_000) for id in "ba"}
+    assert read_corpus(tmp_path).rewriter.write_manifest(outputs) == {
+        "wav.scp": b"a /out/a.wav\nb /out/b.wav\n",
+        "spk2utt": b"s a b\n",
+        "utt2dur": b"a 0.5\nb 0.5\n",
+        "utt2spk": b"a s\nb s\n",
+    }
+
+
+@pytest.mark.parametrize("module", [base, folders, tables])
+def test_the_examples_in_docstrings(module):
+    results = doctest.testmod(module)
+    assert results.attempted and not results.failed

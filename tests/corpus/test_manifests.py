@@ -82,6 +82,7 @@ def test_a_wrong_duration_loses_and_allocates_nothing(tmp_path, talk, duration, 
     np.testing.assert_array_equal(read(tmp_path / "out/audio/talk.wav"), talk)
 
 
+@pytest.mark.slow
 def test_common_voice(tmp_path, copying):
     lines = [
         "client_id\tpath\tsentence\tup_votes",
@@ -149,6 +150,7 @@ def test_kaldis_commands_run_only_when_allowed(tmp_path, kaldi, talk, copying, m
     np.testing.assert_array_equal(read(out / "u3.wav"), talk[RATE : 2 * RATE])
 
 
+@pytest.mark.slow
 def test_lhotse_loads_our_kaldi_folder(tmp_path, kaldi, talk, copying, lhotse):
     dsense.enhance(kaldi, tmp_path / "out", **copying)
     recordings, supervisions, _ = lhotse.load_kaldi_data_dir(tmp_path / "out", RATE)
@@ -232,6 +234,7 @@ def test_a_manifest_of_no_audio_says_what_is_wanted(tmp_path):
         read_corpus(json_lines(tmp_path / "s.jsonl", [{"id": "s", "recording_id": "r"}]))
 
 
+@pytest.mark.slow
 def test_segments_are_mixed_and_trained_on_as_files_are(tmp_path, talk, small, on):
     entries = [{"audio_filepath": "audio/talk.wav", "offset": at, "duration": 1.5} for at in (0, 2)]
     noise = write(tmp_path / "noise.wav", np.random.default_rng(0).normal(0, 0.1, RATE))

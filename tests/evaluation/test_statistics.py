@@ -83,8 +83,8 @@ def test_a_value_that_one_system_lacks_counts_for_none():
 def test_groups_as_people_type_them():
     def labels(cells, **options):
         groups = grouped(cells, **{"may_be_scale": True, **options})
-        assert sorted(np.concatenate([each.members for each in groups])) == list(range(len(cells)))
-        return {each.label: len(each.members) for each in groups}
+        assert sorted(np.concatenate([each.indices for each in groups])) == list(range(len(cells)))
+        return {each.label: len(each.indices) for each in groups}
 
     assert labels(["Rain", "", "rain", "dog"]) == {"dog": 1, "Rain": 2, "(blank)": 1}
     typed = ["10", "-5", "2,5", "2.50", "inf", "", "10.0"]

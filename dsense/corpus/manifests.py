@@ -1,0 +1,158 @@
+"""What the manifest formats share: entries, JSON files, and the paths and times in an entry.
+
+Entries are kept by their position in the manifest, such as "line 3", which messages show.
+"""
+
+import gzip
+import itertools
+import json
+import math
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from dsense.errors import DsenseError, Failure
+from dsense.fs.content import encoded
+from dsense.fs.paths import is_url, joined, stamps
+from dsense.fs.tables import column_name
+
+if TYPE_CHECKING:
+    from dsense.corpus.base import Recording
+
+Entry = dict[str, Any]
+Parsed = TypeVar("Parsed")
+
+_JSON_SUFFIXES = {".json", ".jsonl", ".ndjson"}
+_PATHS_TRIED = 200
+# A manifest may come from anyone, so it must not make dsense call just any address.
+_PROTOCOLS = ("s3", "s3a", "gs", "gcs", "az", "abfs", "file")
+
+
+class EntryError(DsenseError):
+    """One entry is wrong. The message gives the cause and the fix; the position is added later."""
+
+
+def parse_entries(
+    path: Path, entries: Mapping[str, Entry], parse: Callable[[Entry], Parsed], id_key: str = "id"
+) -> tuple[dict[str, Parsed], list[Failure]]:
+    """Return the result of `parse` by position, and a failure for each `EntryError`."""
+    parsed, rejected = {}, []
+    for position, entry in entries.items():
+        try:
+            parsed[position] = parse(entry)
+        except EntryError as error:
+            id = str(entry.get(id_key) or position)
+            rejected.append(Failure(id, f"{path}, {position}: {error}"))
+    return parsed, rejected
+
+
+def unique(
+    path: Path, recordings: Mapping[str, "Recording"], may_repeat: Container[str] = ()
+) -> list["Recording"]:
+    """One recording for each id. Positions in `may_repeat` may list the same audio again."""
+    first_positions: dict[str, str] = {}
+    for position, recording in recordings.items():
+        first = first_positions.setdefault(recording.id, position)
+        if first == position:
+            continue
+        if position not in may_repeat or recordings[first].noisy != recording.noisy:
+            raise DsenseError(
+                f"{path}: {first} and {position} both have the id {recording.id!r}. Change one."
+            )
+    return [recordings[position] for position in first_positions.values()]
+
+
+@dataclass(frozen=True)
+class JsonFile:
+    """A file with one JSON object on each line, or with one list of objects."""
+
+    path: Path
+    entries: dict[str, Entry]
+    damaged: list[Failure]
+    is_list: bool
+
+    @classmethod
+    def parse(cls, path: Path, text: str) -> "JsonFile | None":
+        """Return None if neither the suffix nor the first character says that `text` is JSON."""
+        start = text.lstrip()[:1]
+        if start != "{" and _JSON_SUFFIXES.isdisjoint(map(str.lower, path.suffixes)):
+            return None
+        if start == "[":
+            try:
+                values = {f"entry {n}": each for n, each in enumerate(json.loads(text), 1)}
+            except (ValueError, RecursionError) as error:
+                raise DsenseError(f"{path}: not valid JSON ({error}). Correct it.") from None
+        else:
+            lines = enumerate(text.split("\n"), 1)
+            values = {f"line {n}": _json_value(line) for n, line in lines if line.strip()}
+        entries = {key: each for key, each in values.items() if isinstance(each, dict)}
+        cause = "it is not a JSON object on one line. Correct it."
+        damaged = [Failure(key, f"{path}, {key}: {cause}") for key in values if key not in entries]
+        return cls(path, entries, damaged, start == "[")
+
+    def has_key(self, *keys: str) -> bool:
+        """Whether some entry has one of the `keys`."""
+        return any(key in entry for entry in self.entries.values() for key in keys)
+
+    def rewritten(self, entries: Iterable[Entry]) -> bytes:
+        """The content of a file in the same form that holds other `entries`."""
+        lines = [json.dumps(each, ensure_ascii=False) for each in entries]
+        text = "[\n" + ",\n".join(lines) + "\n]\n" if self.is_list else "\n".join([*lines, ""])
+        content = encoded(text)  # the backslash escapes that this adds are valid JSON
+        return gzip.compress(content, mtime=0) if self.path.suffix.lower() == ".gz" else content
+
+
+def _json_value(line: str) -> object:
+    try:
+        return json.loads(line)
+    except (ValueError, RecursionError):
+        return None
+
+
+def json_columns(entry: Mapping[str, object], left_out: Sequence[str]) -> dict[str, str]:
+    """The texts and numbers in a JSON object, as a recording's columns."""
+    kept = ((key, value) for key, value in entry.items() if isinstance(value, str | int | float))
+    columns = {column_name(key): str(value) for key, value in kept}
+    return {key: value for key, value in columns.items() if key and key not in left_out}
+
+
+def seconds_in(value: object, name: str) -> float | None:
+    """Read a time in seconds from a table cell or a JSON value. A blank gives None."""
+    if value is None or value == "":
+        return None
+    try:
+        seconds = float(str(value))
+    except ValueError:
+        seconds = math.nan
+    if not 0 <= seconds < 1e9:
+        raise EntryError(f"the {name}, {value!r}, is not a number of seconds such as 2.5.")
+    return seconds
+
+
+def locate(text: str, base: Path) -> Path:
+    """The path or URL in `text`. A relative path starts at `base`, and may have backslashes."""
+    if "\0" in text:
+        raise EntryError(f"{text!r} is not the path of a file.")
+    if is_url(text) and text.partition(":")[0] not in _PROTOCOLS:  # not shown: it may hold a token
+        raise EntryError(f"a URL in a manifest must start with one of {', '.join(_PROTOCOLS)}.")
+    try:
+        return joined(base, text.replace("\\", "/"))
+    except DsenseError as error:
+        raise EntryError(str(error)) from None
+
+
+def likeliest_base(bases: Sequence[Path], texts: Iterable[object]) -> Path:
+    """The first of the `bases` from which most of the relative paths in `texts` lead to a file.
+
+    One base serves a whole manifest. Otherwise a missing file could be taken from another folder.
+    """
+    paths = (text.replace("\\", "/") for text in texts if isinstance(text, str))
+    relative = (path for path in paths if not (is_url(path) or Path(path).is_absolute()))
+    tried = list(itertools.islice(relative, _PATHS_TRIED))
+    return max(bases, key=lambda base: len(stamps(joined(base, path) for path in tried)))
+
+
+def toolkit_base(manifest: Path, texts: Iterable[object]) -> Path:
+    """Kaldi, lhotse and NeMo start paths where they were run, which is often above the manifest."""
+    return likeliest_base([manifest.parent, Path.cwd(), *manifest.parents[1:]], texts)
