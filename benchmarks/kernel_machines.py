@@ -17,7 +17,7 @@ from dsense.dsp.gmm import VARIANCE_FLOOR, expectation, log_spectra, maximisatio
 from dsense.inference.signals import Signals
 from dsense.model import Model
 from dsense.pipeline import Pipeline
-from dsense.stackers.frame_sample import draw_frames
+from dsense.stackers.kernel_stackers import draw_frames
 from dsense.stats.kernels import kernel_matrix, median_distance
 from dsense.stats.rvm import fit_rvm
 from dsense.store.catalogue import Store

@@ -4,6 +4,7 @@ import hashlib
 import io
 import json
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
@@ -158,6 +159,13 @@ class Model:
             raise DsenseError(
                 f"{folder}: the model is damaged ({error}). Copy or train it again."
             ) from None
+
+
+def pipeline_name(folder: Path) -> str | None:
+    """The name of the pipeline of the model in `folder`, even if a plug-in of it is missing."""
+    with suppress(*UNREADABLE):
+        return json.loads((folder / MODEL_DESCRIPTION).read_text(encoding="utf-8"))["name"]
+    return None
 
 
 def bundled(name: str) -> Path:

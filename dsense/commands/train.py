@@ -1,6 +1,5 @@
 """`train`: fit a pipeline's stacker to a store, on the workers."""
 
-from contextlib import suppress
 from typing import Unpack
 
 from dsense.cluster.cluster import ClusterOptions
@@ -8,7 +7,7 @@ from dsense.errors import DsenseError
 from dsense.fs.paths import PathLike, as_path
 from dsense.jobs.session import Session
 from dsense.jobs.training import Training, given_speech
-from dsense.model import Model
+from dsense.model import pipeline_name
 from dsense.outcome import Outcome
 from dsense.pipeline import Pipeline
 from dsense.store.catalogue import Store
@@ -33,10 +32,8 @@ def train(
     chosen = None if pipeline is None else Pipeline.load(pipeline)
     opened, root = Store(as_path(store)), as_path(model)
     chosen = chosen or opened.description.own_pipeline(opened.path)
-    job, its_pipeline = Training(opened.path, root, chosen, overwrite=overwrite), chosen.name
-    with suppress(DsenseError):
-        its_pipeline = Model.load(root).pipeline.name
-    if its_pipeline != chosen.name and not overwrite:
+    job = Training(opened.path, root, chosen, overwrite=overwrite)
+    if (its_pipeline := pipeline_name(root)) not in (None, chosen.name) and not overwrite:
         raise DsenseError(
             f"{root}: holds a model of the pipeline {its_pipeline}, which would be lost. Choose "
             f"another folder, or pass --overwrite."

@@ -24,8 +24,7 @@ from dsense.stackers.base import Parent
 from dsense.store.catalogue import Store
 from dsense.store.costs import read_costs
 from dsense.training.clean_speech import CleanSpeech
-from dsense.training.data import CheckpointFile, StoredData
-from dsense.training.examples import Examples
+from dsense.training.data import CheckpointFile, Examples, StoredData
 
 
 class Training:

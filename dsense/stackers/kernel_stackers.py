@@ -3,27 +3,97 @@
 import itertools
 import time
 from abc import abstractmethod
-from dataclasses import replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from typing import Annotated, ClassVar, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, PositiveFloat, PositiveInt
 
-from dsense.dsp.features import Group, count_values
-from dsense.dsp.masks import PowerRatio, rounded
+from dsense.dsp.features import Features, Group, count_values, with_context
+from dsense.dsp.masks import PowerRatio, rounded, speech_exceeds_noise
 from dsense.dsp.stft import Stft
 from dsense.errors import DsenseError
+from dsense.fs.content import digest
 from dsense.settings import ANY_CASE, ONE_OR_MORE
 from dsense.stackers.base import Arrays, Fit, Spectra, Stacker, TrainingData, filled_masks
-from dsense.stackers.frame_sample import FrameSample, draw_frames
 from dsense.stats.kernels import KERNELS, Bank, Design, Kernel, kernel_matrix, median_distance
 from dsense.stats.rvm import fit_rvm
 
 _FEWEST_FRAMES, _MOST_FRAMES = 30, 20_000
 _FOLDS, _VALIDATION_FRAMES = 3, 3_000
 _BINS_PER_TASK = 4
+_THIRDS = 3
 _Width = Annotated[float, Field(ge=0.01, le=100)]
+
+
+@dataclass(frozen=True)
+class FrameSample:
+    """The `most` frames with the lowest random `priorities`. Samples of parts can be added.
+
+    `points` is (frame, feature) and `labels` is (frame, frequency). `origins` is (frame, 3). It
+    numbers each frame's speaker, its clean recording, and the third of the block that it lies in.
+    """
+
+    most: int
+    priorities: NDArray
+    points: NDArray
+    labels: NDArray
+    origins: NDArray
+
+    def __add__(self, other: "FrameSample") -> "FrameSample":
+        kept = np.argsort(np.r_[self.priorities, other.priorities], kind="stable")[: self.most]
+        pairs = zip(self._arrays(), other._arrays(), strict=True)
+        return FrameSample(self.most, *(np.concatenate(pair)[kept] for pair in pairs))
+
+    def folds(self, count: int) -> NDArray:
+        """Assign each frame to one of `count` folds for cross-validation, as (frame,) numbers.
+
+        Whole speakers stay together if possible, or else recordings, or else stretches of time.
+        Near copies of a frame in two folds would favour narrow kernels.
+        """
+        for origins in self.origins.T:
+            _, group, sizes = np.unique(origins, return_inverse=True, return_counts=True)
+            if len(sizes) >= count and sizes.max() <= len(origins) / 2:
+                break
+        fold_of, filled = np.zeros(len(sizes), int), np.zeros(count)
+        for largest in np.argsort(-sizes, kind="stable"):
+            fold_of[largest] = filled.argmin()
+            filled[fold_of[largest]] += sizes[largest]
+        return fold_of[group]
+
+    def _arrays(self) -> tuple[NDArray, ...]:
+        return self.priorities, self.points, self.labels, self.origins
+
+
+def draw_frames(
+    blocks: Iterable[Spectra], groups: Sequence[str], context_frames: int, most: int, seed: int
+) -> tuple[FrameSample]:
+    """Draw up to `most` frames with the feature `groups`. Digital silence is left out."""
+    sample = None
+    for block in blocks:
+        label, speaker, recording = (int(digest(name), 16) >> 1 for name in block.origin)
+        priorities = np.random.default_rng([seed, label]).random(len(block.noisy))
+        highest = sample.priorities[-1] if sample and len(sample.priorities) == most else 1
+        frames = np.argsort(priorities)
+        frames = frames[(priorities[frames] < highest) & block.noisy[frames].any(axis=1)][:most]
+        if sample and not len(frames):
+            continue
+        masks = filled_masks(block) if "masks" in groups else None
+        values = Features(block.noisy_waveform, block.stft, masks).gather(groups)
+        labels = speech_exceeds_noise(block.stft.analyse(block.clean_waveform), block.noisy)
+        origins = np.broadcast_arrays(speaker, recording, frames * _THIRDS // len(priorities))
+        drawn = FrameSample(
+            most,
+            priorities[frames],
+            with_context(values, frames, context_frames),
+            labels[frames],
+            np.stack(origins, axis=1),
+        )
+        sample = sample + drawn if sample else drawn
+    assert sample
+    return (sample,)
 
 
 class _Choice(NamedTuple):

@@ -19,7 +19,7 @@ from dsense.fs.content import digest
 from dsense.inference.cache import CLEAN_WAVEFORM
 from dsense.outcome import counted
 from dsense.tasks.workers import Workers, batched
-from dsense.training.examples import Examples, frames_per_partition
+from dsense.training.data import Examples, frames_per_partition
 
 _FEWEST_FRAMES = 10  # for each component
 _MOST_STORED_SECONDS = 3_600

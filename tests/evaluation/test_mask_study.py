@@ -16,7 +16,7 @@ from dsense.dsp.features import Features, with_context
 from dsense.metrics.mask_errors import MaskErrors, magnitude_snr
 from dsense.model import Model
 from dsense.pipeline import Pipeline
-from dsense.stackers.frame_sample import FrameSample
+from dsense.stackers.kernel_stackers import FrameSample
 from dsense.stats.kernels import Bank
 
 STFT = '[stft]\nsample_rate_hz = 8000\nframe_samples = 128\nhop_samples = 64\nwindow = "hann"\n'

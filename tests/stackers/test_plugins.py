@@ -173,6 +173,14 @@ def test_a_broken_plug_in_is_refused_before_any_work(tmp_path, pairs, installed,
     assert not (tmp_path / "out").exists()
 
 
+def test_training_keeps_a_model_whose_plug_in_is_not_installed(tmp_path, site, store, on):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(site)
+        model = saved_model(tmp_path, OWN_PARTS, {})
+    with pytest.raises(dsense.DsenseError, match="pipeline own, which would be lost"):
+        dsense.train(store, model, **on)
+
+
 def test_a_plug_in_neither_replaces_nor_breaks_a_built_in_stacker(tmp_path, installed):
     stacker = Pipeline.load(pipeline_with(tmp_path, "[stacker]\nmethod = 'mean'")).stacker
     assert type(stacker).__module__ == "dsense.stackers.voting"
