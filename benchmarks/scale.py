@@ -24,8 +24,8 @@ from peak_memory import high_water_bytes
 from threadpoolctl import threadpool_limits
 
 import dsense
-from dsense.cli import collect_less_often
 from dsense.cluster.cluster import Cluster
+from dsense.commands.running import collect_less_often
 from dsense.dsp.masks import power_ratio
 from dsense.enhancers import Segment
 from dsense.jobs.training import Training

@@ -1,4 +1,4 @@
-"""Which dsense this is, and what it runs on."""
+"""The versions of dsense and of the packages that it runs on."""
 
 import functools
 import hashlib
@@ -11,7 +11,7 @@ _PACKAGES = ("dask", "distributed", "zarr", "numpy", "scipy", "soundfile", "onnx
 
 @functools.cache
 def name() -> str:
-    """With a hash of the source, since a version's number covers many commits."""
+    """The version of dsense with a hash of its source, as one version covers many commits."""
     source = hashlib.sha256()
     for path in sorted(Path(__file__).parent.rglob("*.py"), key=Path.as_posix):
         source.update(path.read_text(encoding="utf-8").encode())

@@ -1,67 +1,98 @@
-"""The command line: each command hands its arguments to the verb of the same name."""
+"""The command line's options and help. Each command calls the `dsense` function of its name."""
 
-import gc
-import json
-import signal
 import sys
-import traceback
 from collections.abc import Callable
 from typing import Any
 
 import click
 
-import dsense
-from dsense.errors import DsenseError, is_fatal
-from dsense.outcome import Outcome
-from dsense.report.terminal import failure_lines, printable, result_lines
 
-SOME_FAILED, COULD_NOT_RUN, SIGNALLED = 1, 2, 128
-_ENDINGS = [each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP")]
+def _option(declaration: str, help: str, name: str = "", **settings: Any) -> Callable:
+    """`declaration` is "--flag", or "--option VALUE". `name` is the keyword, if that differs."""
+    flag, _, metavar = declaration.partition(" ")
+    settings |= {"metavar": metavar} if metavar else {"is_flag": True}
+    return click.option(flag, *filter(None, [name]), help=help, **settings)
 
-_EVERYWHERE = [
-    click.option(
-        "--workers", type=int, help="To start.  [default: one for each core, if any are needed]"
+
+_COMMON = [
+    _option(
+        "--workers N",
+        "Number of worker processes to start. Default: one for each core; a small job runs "
+        "without any.",
+        type=int,
     ),
-    click.option("--cluster", metavar="local|slurm", help="Where they start.  [default: local]"),
-    click.option("--memory-limit", metavar="SIZE", help="For each of them, such as 4GB."),
-    click.option("--scheduler", metavar="ADDRESS", help="Join this Dask cluster instead."),
-    click.option("--json", "as_json", is_flag=True, help="Print the result as JSON."),
-    click.option("--summary-dir", metavar="DIR", help="Leave that JSON here, however it ends."),
+    _option(
+        "--cluster local|slurm",
+        "Start the workers on this machine, or as Slurm jobs. Default: local.",
+    ),
+    _option("--memory-limit SIZE", "Memory that each worker may use, such as 4GB."),
+    _option(
+        "--scheduler ADDRESS", "Use the running Dask cluster at this address, and start no workers."
+    ),
+    _option("--json", "Print the result as JSON instead of text.", "as_json"),
+    _option("--summary-dir DIR", "Save the JSON result in this folder, even if the command fails."),
 ]
-_OVERWRITE = click.option(
-    "--overwrite", is_flag=True, help="Replace outputs that dsense did not write; never inputs."
+_OVERWRITE = _option(
+    "--overwrite",
+    "Allow replacing files, models and masks that you or another job wrote. Input files are never "
+    "replaced.",
 )
-_COMMANDS = click.option(
-    "--allow-commands", is_flag=True, help="Run the shell commands that a manifest gives for audio."
+_ALLOW_COMMANDS = _option(
+    "--allow-commands",
+    "Run the shell commands that a manifest gives in place of audio files. Use this only for a "
+    "manifest that you trust.",
 )
-_DRY_RUN = click.option(
-    "--dry-run", is_flag=True, help="Only estimate hours of audio, core-hours and disk."
+_DRY_RUN = _option(
+    "--dry-run", "Estimate the hours of audio, core-hours and disk space, and then stop."
 )
-_SPEECH = click.option(
-    "--speech", metavar="INPUT", help="Clean speech for a gmm synthesis.  [default: the training's]"
+_SEED = _option("--seed N", "Seed for the random numbers. Default: 0.", type=int)
+_SPEECH = _option(
+    "--speech INPUT",
+    "Clean speech to train the gmm synthesis on. Default: the clean speech of the training data.",
 )
 _SCORING = [
-    click.option(
-        "--metric",
+    _option(
+        "--metric NAME",
+        "Metric to measure: sdr, stoi, pesq, dnsmos, all (every built-in one), or the name of a "
+        "plug-in. Repeat for several. Default: sdr and stoi, or dnsmos if there is no clean "
+        "speech.",
         "metrics",
-        metavar="NAME",
         multiple=True,
-        help="sdr, stoi, pesq, dnsmos or all. Repeat for several.  "
-        "[default: sdr and stoi, or dnsmos with no reference]",
     ),
-    click.option("--asr", metavar="MODEL", help="Word error rate, by this Hugging Face model."),
-    click.option("--asr-command", metavar="COMMAND", help='Or by one like "recognise {input}".'),
-    click.option("--language", metavar="CODE", help="Of the transcripts, such as en or fr."),
-    click.option("--by", metavar="COLUMN", multiple=True, help="Group the results by this."),
-    click.option(
-        "--require",
-        metavar="METRIC[=VALUE]",
+    _option(
+        "--asr MODEL",
+        "Measure the word error rate with this Hugging Face model, such as openai/whisper-tiny. "
+        "The manifest must have transcripts.",
+    ),
+    _option(
+        "--asr-command COMMAND",
+        'Measure the word error rate with your own program, such as "recognise {input}". It must '
+        "read the WAV file {input} and print the text.",
+    ),
+    _option(
+        "--language CODE",
+        "Language of the transcripts, such as en or fr. Default: the manifest's language column, "
+        "or else English.",
+    ),
+    _option(
+        "--by COLUMN",
+        "Also show the scores for each value of this manifest column. Repeat for several.",
         multiple=True,
-        help="Fail if worse than the input, or than a value: wer, sdr_gain=3, wer=20%.",
     ),
-    click.option("--clips", type=int, help="That the report plays.  [default: 10]"),
+    _option(
+        "--require METRIC[=VALUE]",
+        "Exit with status 1 if a score is not good enough. 'wer' means no worse than the input, "
+        "'wer=20%' means 20% or better, and 'sdr_gain=3' means at least 3 dB better than the "
+        "input. Repeat for several.",
+        multiple=True,
+    ),
+    _option(
+        "--clips N",
+        "Number of audio clips to embed in the report. 0 embeds none. Default: 10.",
+        type=int,
+    ),
 ]
-_SEED = click.option("--seed", type=int, help="For the random draws.  [default: 0]")
+_INPUT = "INPUT is an audio file, a folder or a manifest."
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -69,196 +100,173 @@ _SEED = click.option("--seed", type=int, help="For the random draws.  [default: 
 def main() -> None:
     """Run speech enhancers over a corpus on Dask, and learn to combine them.
 
-    INPUT is an audio file, a folder, a folder that holds noisy/ and clean/, or a manifest: CSV with
-    the columns id, noisy and optionally clean, or Common Voice's, NeMo's, lhotse's or Kaldi's.
-    Running a command again resumes it.
+    An INPUT can be an audio file, a folder of audio, or a manifest. A manifest is a CSV file with
+    the columns id, noisy and optionally clean. Common Voice, NeMo, lhotse and Kaldi manifests work
+    too. Paired data is a manifest with a clean column, or a folder that holds noisy/ and clean/.
 
-    Exit status: 0 all done, 1 some items failed, 2 the command could not run.
+    If a command is interrupted, run it again to resume.
+
+    The exit status is 0 if everything succeeded, 1 if some items failed, and 2 if the command
+    could not run.
     """
 
 
-def _command(verb: str, summary: str, *parameters: Callable, with_facts: bool = False) -> None:
-    def call(as_json: bool, summary_dir: str | None, **arguments: Any) -> None:
-        from dsense.report.summary import Record  # too slow to import for --help
+def _command(verb: str, summary: str, arguments: str, *parameters: Callable) -> None:
+    """Add a command. `arguments` is the paragraph of help that describes its arguments."""
 
-        record, given = Record(verb), {k: x for k, x in arguments.items() if x not in (None, ())}
-        status, result = _carry_out(verb, given)
-        facts = result.as_json() if isinstance(result, Outcome) else {"error": result}
-        summary = record.summary(status, facts) if as_json or summary_dir else {}
-        try:  # first, since the terminal may have gone
-            if summary_dir:
-                record.leave(summary_dir, summary)
-        except (DsenseError, OSError) as error:
-            click.echo(printable(f"dsense: the summary was not written: {error}"), err=True)
-            status = status or SOME_FAILED
-        if as_json:
-            click.echo(json.dumps(summary, indent=2))
-        if isinstance(result, Outcome) and not as_json:
-            click.echo("\n".join(map(printable, result_lines(result, with_facts=with_facts))))
-        for line in failure_lines(result) if isinstance(result, Outcome) else [f"dsense: {result}"]:
-            click.echo(printable(line), err=True)
-        gc.freeze()  # or Python would search every object for garbage as it exits
-        sys.exit(status)
+    def call(**given: Any) -> None:
+        from dsense.commands.running import run_verb  # too slow to import for --help
 
-    for parameter in reversed([*parameters, *_EVERYWHERE]):
+        sys.exit(run_verb(verb, **given))
+
+    for parameter in reversed([*parameters, *_COMMON]):
         parameter(call)
-    main.command(verb, help=summary)(call)
-
-
-def collect_less_often() -> None:
-    """A large corpus is millions of objects, none of them garbage."""
-    gc.set_threshold(100_000)
-
-
-def _carry_out(verb: str, arguments: dict[str, Any]) -> tuple[int, Outcome | str]:
-    """The exit status, with the outcome or why there is none."""
-
-    def terminate(number: int, _: object) -> None:
-        for each in _ENDINGS:  # a second would cut the clearing up short
-            signal.signal(each, signal.SIG_IGN)
-        raise KeyboardInterrupt(number)
-
-    for each in _ENDINGS:
-        if signal.getsignal(each) != signal.SIG_IGN:  # as under nohup
-            signal.signal(each, terminate)
-    collect_less_often()
-    try:
-        outcome = getattr(dsense, verb)(**arguments)
-    except (DsenseError, OSError) as error:
-        advice = ". Make room, and run the same command to resume." if is_fatal(error) else ""
-        return COULD_NOT_RUN, f"{error}{advice}"
-    except Exception as error:  # Python's own status, 1, would say that the command finished
-        traceback.print_exc()
-        return COULD_NOT_RUN, f"stopped by an unexpected {type(error).__name__}."
-    except KeyboardInterrupt as stop:
-        status = SIGNALLED + next(iter(stop.args), signal.SIGINT)
-        return status, "interrupted. Run the same command to resume."
-    return SOME_FAILED if outcome.failures else 0, outcome
+    main.command(verb, help=f"{summary}\n\n{arguments}")(call)
 
 
 _command(
     "demo",
-    "Run the whole job on bundled synthetic audio, offline.\n\nOUT is dsense-demo by default.",
+    "Try the whole pipeline on bundled audio, without a network.",
+    "OUT is the folder for the data, the model and the report. Default: dsense-demo.",
     click.argument("out", required=False),
 )
 _command(
     "enhance",
-    "Write a cleaner copy of each recording of INPUT to OUT.",
+    "Remove the noise from recordings of speech.",
+    f"{_INPUT} OUT is the folder for the enhanced audio. If INPUT is one file, OUT can be a file.",
     click.argument("input"),
     click.argument("out"),
-    click.option("--model", metavar="NAME|PATH", help="fast, best or a folder.  [default: fast]"),
-    click.option("--enhancer", metavar="NAME", help="Use one enhancer alone, such as logmmse."),
-    click.option("--pipeline", metavar="PATH", help="The file that declares your own enhancers."),
-    click.option("--store", metavar="STORE", help="Also keep the masks here."),
-    click.option(
-        "--max-attenuation",
-        "max_attenuation_db",
-        metavar="DB",
-        type=float,
-        help="Turn nothing down by more than this.  [default: no limit]",
+    _option(
+        "--model NAME|PATH",
+        "Model to use: fast, best, or a folder that train wrote. Default: fast.",
     ),
-    click.option("--prune", is_flag=True, help="Delete earlier outputs whose input is gone."),
+    _option("--enhancer NAME", "Use one enhancer, such as logmmse, instead of a model."),
+    _option("--pipeline PATH", "Pipeline file (TOML) that declares your own enhancers."),
+    _option("--store STORE", "Also save the masks in this Zarr store."),
+    _option(
+        "--max-attenuation DB",
+        "Reduce no sound by more than this many decibels. Default: no limit.",
+        "max_attenuation_db",
+        type=float,
+    ),
+    _option("--prune", "Delete this job's earlier outputs if their input files are gone."),
     _DRY_RUN,
-    _COMMANDS,
+    _ALLOW_COMMANDS,
     _OVERWRITE,
 )
 _command(
     "extract",
-    "Run a pipeline's enhancers over INPUT and keep their masks in STORE.",
+    "Run a pipeline's enhancers and save their masks.",
+    f"{_INPUT} STORE is the Zarr store to create or update.",
     click.argument("input"),
     click.argument("store"),
-    click.option(
-        "--pipeline", metavar="NAME|PATH", help="[default: the store's, or ensemble-2013]"
+    _option(
+        "--pipeline NAME|PATH",
+        "Pipeline to run: a built-in name or a TOML file. Default: the store's own pipeline, or "
+        "ensemble-2013 for a new store.",
     ),
-    click.option("--keep-waveforms", is_flag=True, help="Even where there is no clean speech."),
-    click.option("--verify", is_flag=True, help="Read every cell, and recompute the damaged."),
+    _option("--keep-waveforms", "Save the waveforms too. For paired data they are always saved."),
+    _option("--verify", "Check everything in the store, and compute any damaged part again."),
     _DRY_RUN,
-    _COMMANDS,
+    _ALLOW_COMMANDS,
     _OVERWRITE,
 )
 _command(
     "train",
-    "Learn a stacker from STORE and save it in the folder MODEL.",
+    "Train a stacker, which combines the enhancers' masks.",
+    "STORE is a store that extract filled from paired data. MODEL is the folder to save into.",
     click.argument("store"),
     click.argument("model"),
-    click.option("--pipeline", metavar="NAME|PATH", help="[default: the one that filled STORE]"),
+    _option(
+        "--pipeline NAME|PATH",
+        "Pipeline to train: a built-in name or a TOML file. Default: the one that filled STORE.",
+    ),
     _SPEECH,
-    _COMMANDS,
+    _ALLOW_COMMANDS,
     _OVERWRITE,
-    with_facts=True,
 )
 _command(
     "score",
-    "Measure each folder ENHANCED, beside the untouched input.",
+    "Measure enhanced audio and compare it with the input.",
+    "ENHANCED is a folder of enhanced audio, or one file. Give several to compare several systems.",
     click.argument("enhanced", nargs=-1, required=True),
-    click.option("--reference", metavar="INPUT", help="The clean speech, or paired data."),
-    click.option("--input", metavar="INPUT", help="The untouched audio, if it is not paired."),
-    click.option("--out", metavar="DIR", help="For scores.csv, summary.json and report.html."),
+    _option("--reference INPUT", "The clean speech to compare with, or paired data."),
+    _option(
+        "--input INPUT", "The audio before enhancement. It is not needed if --reference is paired."
+    ),
+    _option("--out DIR", "Write scores.csv, summary.json and report.html into this folder."),
     *_SCORING,
-    _COMMANDS,
+    _ALLOW_COMMANDS,
     _OVERWRITE,
 )
 _command(
     "run",
-    "Extract, train, enhance, score and report, all in OUT.",
+    "Extract, train, enhance and score in one command.",
+    "PIPELINE is a built-in name, such as ensemble-2013, or a TOML file. OUT is the folder for the "
+    "stores, the model, the enhanced audio and the report.",
     click.argument("pipeline"),
     click.argument("out"),
-    click.option("--train", metavar="INPUT", required=True, help="Paired data to learn from."),
-    click.option("--test", metavar="INPUT", required=True, help="Paired data to score on."),
+    _option("--train INPUT", "Paired data to train the stacker on.", required=True),
+    _option("--test INPUT", "Paired data to enhance and score.", required=True),
     *_SCORING,
     _SPEECH,
-    _COMMANDS,
+    _ALLOW_COMMANDS,
     _OVERWRITE,
 )
 _command(
     "mix",
-    "Make paired data in OUT from clean SPEECH and NOISE.",
+    "Make paired data by adding noise to clean speech.",
+    "SPEECH and NOISE are each an audio file, a folder or a manifest. OUT is the folder for "
+    "noisy/, clean/ and manifest.csv.",
     click.argument("speech"),
     click.argument("noise"),
     click.argument("out"),
-    click.option("--count", type=int, help="Pairs to make.  [default: one per speech file]"),
-    click.option(
-        "--snr",
+    _option("--count N", "Number of pairs to make. Default: one for each speech file.", type=int),
+    _option(
+        "--snr DB",
+        "Signal-to-noise ratio to mix at. Repeat for several. Default: -6 to 9 dB in steps of 3, "
+        "or a wider range with --augment.",
         "snrs_db",
-        metavar="DB",
         type=float,
         multiple=True,
-        help="Repeat for several.  [default: -6 to 9 in steps of 3]",
     ),
-    click.option(
-        "--synthetic",
-        metavar="NAME",
+    _option(
+        "--synthetic NAME",
+        "Also use generated noise: white, pink or speech-shaped. Repeat for several.",
         multiple=True,
-        help="Also use white, pink or speech-shaped noise. Repeat for several.",
     ),
-    click.option("--rooms", metavar="INPUT", help="Impulse responses to put the speech through."),
-    click.option("--rate", "rate_hz", metavar="HZ", type=int, help="[default: the speech's own]"),
-    click.option("--crossed", is_flag=True, help="Every speech file, type of noise and SNR."),
-    click.option(
-        "--augment", is_flag=True, help="Vary voices, rooms, channels and noises, to train on."
+    _option("--rooms INPUT", "Add reverberation to the speech with these room impulse responses."),
+    _option(
+        "--rate HZ",
+        "Sample rate of the pairs. Default: the rate of the speech.",
+        "rate_hz",
+        type=int,
     ),
+    _option("--crossed", "Mix every speech file with every type of noise at every SNR."),
+    _option("--augment", "Randomly vary the voices, rooms, channels and noises, for training."),
     _SEED,
-    _COMMANDS,
+    _ALLOW_COMMANDS,
     _OVERWRITE,
 )
 _command(
     "prior",
-    "Fit the model of clean SPEECH that VTS uses, into the file OUT.",
+    "Train the model of clean speech that the VTS enhancers use.",
+    "SPEECH is clean speech: an audio file, a folder or a manifest. OUT is the file to write.",
     click.argument("speech"),
     click.argument("out"),
-    click.option("--components", type=int, help="Gaussians in the mixture.  [default: 256]"),
-    click.option("--passes", type=int, help="Of EM.  [default: 30]"),
+    _option("--components N", "Number of Gaussians in the model. Default: 256.", type=int),
+    _option("--passes N", "Number of EM iterations over the speech. Default: 30.", type=int),
     _SEED,
-    _COMMANDS,
+    _ALLOW_COMMANDS,
     _OVERWRITE,
 )
 _command(
     "inspect",
     "Describe a store, a model or a run.",
+    "PATH is a folder that dsense wrote, or the name of a bundled model such as fast.",
     click.argument("path"),
-    click.option("--verify", is_flag=True, help="Read every cell of a store against its checksum."),
-    click.option("--utterance", metavar="ID", help="Describe this row or recording of a store."),
-    click.option("--plot", metavar="FILE", help="And draw its masks, as PNG, SVG or PDF."),
+    _option("--verify", "Check everything in a store against its checksums. Nothing is changed."),
+    _option("--utterance ID", "Describe only this recording of a store, or one block of it."),
+    _option("--plot FILE", "Draw the masks of --utterance in this PNG, SVG or PDF file."),
     _OVERWRITE,
-    with_facts=True,
 )

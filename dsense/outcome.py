@@ -10,11 +10,11 @@ from dsense.errors import Failure
 
 @dataclass(frozen=True, kw_only=True)
 class Outcome:
-    """A finished command. Items that failed are listed, not raised.
+    """The result of a finished command. Items that failed are listed in `failures`, not raised.
 
-    `done` counts the items worked on, and `reused` those that were already up to date. `systems`
-    has mean scores by system and metric, which the `verdict` sums up. `facts` are JSON values
-    particular to the verb.
+    `done` counts the items that were processed, and `reused` those that were already up to date.
+    `systems` has the mean scores by system and metric, and `verdict` sums them up in words.
+    `facts` has further JSON values, which depend on the command.
     """
 
     message: str
@@ -44,9 +44,7 @@ def tally(verb: str, done: int, noun: str, reused: int) -> str:
 
 
 def failures_note(path: Path | None) -> list[str]:
-    return (
-        [f"{path} lists what failed and why. Give it as INPUT to try those again."] if path else []
-    )
+    return [f"{path} lists what failed and why. To retry, give it as INPUT."] if path else []
 
 
 NOISY, AVERAGE, STACKER, ORACLE = "noisy", "average", "stacker", "oracle"

@@ -11,7 +11,7 @@ from dsense.fs.content import MODEL_DESCRIPTION
 from dsense.fs.paths import PathLike, as_path
 from dsense.jobs.inspecting import describe_block, describe_store, verify_store
 from dsense.outcome import Outcome
-from dsense.report.files import SUMMARY
+from dsense.report.page import SUMMARY
 from dsense.store.catalogue import Store
 from dsense.store.description import describe
 

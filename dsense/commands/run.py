@@ -23,8 +23,7 @@ from dsense.jobs.training import Training, clean_speech, examples_of, given_spee
 from dsense.model import Model
 from dsense.outcome import NOISY, ORACLE, RATIO_ORACLE, STACKER, Outcome, counted
 from dsense.pipeline import Pipeline
-from dsense.report.files import STUDY_FILES
-from dsense.report.page import RunDetails
+from dsense.report.page import STUDY_FILES, RunDetails
 from dsense.store.costs import read_costs
 from dsense.store.description import check_destination
 from dsense.training.clean_speech import CleanSpeech

@@ -35,11 +35,12 @@ def score(
     allow_commands: bool = False,
     **options: Unpack[ScoreOptions],
 ) -> Outcome:
-    """Score each folder of `enhanced` as a system, beside the untouched `input`.
+    """Score each folder of `enhanced` as a system, beside the unprocessed `input`.
 
-    `reference` is clean audio, or paired data, which has the input too. `out` gets scores.csv,
-    summary.json and report.html, and keeps the scores for the next run. `ScoreOptions` has the
-    other options: `metrics`, `asr`, `asr_command`, `language`, `by`, `require` and `clips`.
+    `reference` is clean audio, or paired data, which includes the input. The folder `out` gets
+    scores.csv, summary.json and report.html, and saves the scores for the next run. The other
+    options are those of the command: `metrics`, `asr`, `asr_command`, `language`, `by`, `require`
+    and `clips`. The outcome's `systems` has the mean scores, such as `systems["noisy"]["sdr"]`.
     """
     given = [enhanced] if isinstance(enhanced, str | os.PathLike) else enhanced
     folders = _folders(list(dict.fromkeys(map(as_path, given))))
@@ -52,14 +53,16 @@ def score(
     names = [NOISY, *candidates] if has_input or NOISY in systems else candidates
     with Session(**evaluation.where) as session, folder.writing() if folder else nullcontext():
         scorer = evaluation.start(session)
-        places = _places(scorer, corpus, systems, has_input)
-        session.probe((each for own in places.values() for each in own.values()), folder)
-        recordings = [x for id, own in places.items() if (x := _matched(scorer, id, own, session))]
+        locations = _locations(scorer, corpus, systems, has_input)
+        session.probe((each for own in locations.values() for each in own.values()), folder)
+        recordings = [
+            x for id, own in locations.items() if (x := _matched(scorer, id, own, session))
+        ]
         scorer.measure(recordings, names)
         failures = [*corpus.rejected, *corpus.unpaired]
         outcome = evaluation.conclude(recordings, names, candidates or [NOISY], failures)
         if NOISY not in names:
-            note = "To compare with the untouched audio, give it with --input."
+            note = "To compare with the unprocessed audio, give it with --input."
             outcome = replace(outcome, notes=[*outcome.notes, note])
         paths = {"--reference": reference, "--input": input, "--out": out}
         evaluation.report(outcome, ["score", *(x.root for x in folders)], paths, allow_commands)
@@ -75,7 +78,7 @@ def _folders(paths: Sequence[Path]) -> list[AudioFolder]:
             raise DsenseError(f"{path}: no such file or folder. Correct the path.")
         folders.append(AudioFolder(path.absolute()))
         if not folders[-1].files:
-            raise DsenseError(f"{path}: no audio found in it or below it.")
+            raise DsenseError(f"{path}: no audio found in this folder or its subfolders.")
     return folders
 
 
@@ -111,10 +114,12 @@ def _in_any_of(folders: Sequence[AudioFolder]) -> Corpus:
     return Corpus(listed[0].root, [Recording(id, Location(path)) for id, path in files.items()])
 
 
-def _named(folders: Sequence[AudioFolder], untouched: Corpus | None) -> dict[str, AudioFolder]:
-    """Each is named by its folder or, where that is ambiguous, by its whole path. With no
-    `untouched` audio, one named as the input is taken for it."""
-    recordings = untouched.recordings if untouched else ()
+def _named(folders: Sequence[AudioFolder], unprocessed: Corpus | None) -> dict[str, AudioFolder]:
+    """Name each system after its folder, or by its whole path if that is ambiguous.
+
+    If there is no `unprocessed` audio, a folder named "noisy" is taken as the input.
+    """
+    recordings = unprocessed.recordings if unprocessed else ()
     inputs = {each.noisy.path.resolve() for each in recordings if each.noisy != each.clean}
     names, systems = [each.root.resolve().name for each in folders], {}
     for name, folder in zip(names, folders, strict=True):
@@ -125,17 +130,19 @@ def _named(folders: Sequence[AudioFolder], untouched: Corpus | None) -> dict[str
     return systems
 
 
-def _places(
+def _locations(
     scorer: Scorer, corpus: Corpus, systems: Mapping[str, AudioFolder], has_input: bool
 ) -> dict[str, dict[str, Location]]:
-    """By id and system. The first, which the others must match, is the reference or the input."""
-    places: dict[str, dict[str, Location]] = {}
+    """The files by id and system. The reference or input comes first, and the rest must match."""
+    locations: dict[str, dict[str, Location]] = {}
     for recording in corpus.recordings:
         if corpus.has_clean and not recording.clean:
             continue
-        own = places[recording.id] = {CLEAN: recording.clean} if recording.clean else {}
+        own = locations[recording.id] = {CLEAN: recording.clean} if recording.clean else {}
         if has_input and recording.noisy == recording.clean:
-            cause = f"{corpus.source}: mismatched; it has no noisy file for {recording.id}. Add it."
+            cause = (
+                f"{corpus.source}: {recording.id} is mismatched, as it has no noisy file. Add one."
+            )
             scorer.give_up(recording.id, [NOISY], AudioError(cause))
         elif has_input:
             own[NOISY] = recording.noisy
@@ -147,24 +154,24 @@ def _places(
                 )
             except AudioError as error:
                 scorer.give_up(recording.id, [name], error)
-    return places
+    return locations
 
 
 def _matched(
-    scorer: Scorer, id: str, places: Mapping[str, Location], session: Session
+    scorer: Scorer, id: str, locations: Mapping[str, Location], session: Session
 ) -> FileOutputs | None:
     """With no reference, an output may be a little longer or shorter, as other tools' often are."""
     files: dict[str, AudioFile] = {}
-    for system, place in places.items():
+    for system, location in locations.items():
         try:
-            audio = session.audio(place)
+            audio = session.audio(location)
             if CLEAN in files:
                 audio.require_match(files[CLEAN])
             elif NOISY in files:
                 require_counterpart(audio, files[NOISY])
             files[system] = audio
         except Exception as error:
-            scorer.give_up(id, places.keys() - {CLEAN} if system == CLEAN else [system], error)
+            scorer.give_up(id, locations.keys() - {CLEAN} if system == CLEAN else [system], error)
             if system == CLEAN:
                 return None
     return FileOutputs(id, files) if files else None

@@ -40,31 +40,31 @@ def excerpts(
     count: int,
     model: Model | None,
 ) -> list[Excerpt]:
-    """Of the worst and of typical ones by turns, the most telling first."""
+    """Cut up to `count` excerpts, alternating between the worst recordings and typical ones."""
     by_id, chosen = {each.id: each for each in recordings}, _chosen(findings, count)
     tasks = [(by_id[id], is_worst) for id, is_worst in chosen.items()]
-    results = workers.map_tasks("Cutting clips", _cut, tasks, findings.subject, model)
+    results = workers.map_tasks("Cutting clips", _cut, tasks, findings.judged, model)
     # A file that has changed since it was scored is no reason to lose the scores.
     found = {each.id: each for _, each in results if isinstance(each, Excerpt)}
     return [found[id] for id in chosen if id in found]
 
 
 def _chosen(findings: Findings, count: int) -> Mapping[str, bool]:
-    """By id, whether it is among the worst."""
+    """The chosen ids, each with whether it is among the worst."""
     gains = findings.gains_by_recording()
     ranked = sorted(gains, key=gains.__getitem__)
     worst = ranked[: -(-min(count, len(ranked)) // 2)]
-    places = sorted(range(len(worst), len(ranked)), key=lambda at: abs(at - len(ranked) // 2))
-    typical = [ranked[at] for at in places[: count - len(worst)]]
+    middle = sorted(range(len(worst), len(ranked)), key=lambda at: abs(at - len(ranked) // 2))
+    typical = [ranked[at] for at in middle[: count - len(worst)]]
     turns = itertools.chain(*itertools.zip_longest(worst, typical))
     return {id: id in worst for id in turns if id is not None}
 
 
-def _cut(task: tuple[SystemOutputs, bool], subject: str, model: Model | None) -> Excerpt:
+def _cut(task: tuple[SystemOutputs, bool], judged: str, model: Model | None) -> Excerpt:
     outputs, is_worst = task
-    systems = [each for each in dict.fromkeys((NOISY, subject, CLEAN)) if outputs.key(each)]
-    guides = [CLEAN, subject] if is_worst and CLEAN in systems else systems[:1]
-    channel, start = _telling_place(outputs, guides, model)
+    systems = [each for each in dict.fromkeys((NOISY, judged, CLEAN)) if outputs.key(each)]
+    compared = [CLEAN, judged] if is_worst and CLEAN in systems else systems[:1]
+    channel, start = _best_start(outputs, compared, model)
     index, offset, sounds = *divmod(start, BLOCK_SECONDS), []
     for system in systems:
         block, rate_hz = outputs.block([system], index, model), outputs.rate_hz(system)
@@ -73,14 +73,16 @@ def _cut(task: tuple[SystemOutputs, bool], subject: str, model: Model | None) ->
     return Excerpt(outputs.id, is_worst, start, outputs.seconds, sounds)
 
 
-def _telling_place(
-    outputs: SystemOutputs, guides: Sequence[str], model: Model | None
+def _best_start(
+    outputs: SystemOutputs, compared: Sequence[str], model: Model | None
 ) -> tuple[int, int]:
-    """The channel and second from which one guide is loudest, or two differ most. An excerpt from
-    there lies within a block."""
-    rate_hz, energies = outputs.rate_hz(guides[0]), []
-    for piece in outputs.pieces(guides, model):
-        signal = piece[:, 0] - piece[:, 1:].sum(axis=1)
+    """The channel and second where one system is loudest, or where two systems differ most.
+
+    An excerpt that starts there lies within one block.
+    """
+    rate_hz, energies = outputs.rate_hz(compared[0]), []
+    for chunk in outputs.chunks(compared, model):
+        signal = chunk[:, 0] - chunk[:, 1:].sum(axis=1)
         energies.append(np.add.reduceat(signal**2, np.arange(0, signal.shape[1], rate_hz), axis=1))
     totals = np.pad(np.hstack(energies), ((0, 0), (1, 0))).cumsum(axis=1, dtype=float)
     length = min(_SECONDS, totals.shape[1] - 1)

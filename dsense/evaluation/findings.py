@@ -1,21 +1,24 @@
-"""What a set of scores says: the tables, and the verdict on one system."""
+"""What the scores show: the tables, the verdict, and whether the requirements are met."""
 
+import math
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 
-from dsense.evaluation.summary import Lead, Lines, Scoreboard
-from dsense.metrics import COLUMNS
+from dsense.errors import DsenseError, Failure
+from dsense.evaluation.scoreboard import Lead, Scoreboard, ScoreTable
+from dsense.metrics import Column, find_column
 from dsense.outcome import NOISY, STACKER
 from dsense.stats.groups import Group, grouped
 
 
 class Findings:
-    """The `subject` is the best of the `candidates` by the `headline` column. It is set against
-    the best of the `members` or, with None, of the other candidates.
+    """Compares the `judged` system, which is the best of the `candidates` in the `main_column`.
 
-    `cells` has, by manifest column, a cell for each of the board's recordings.
+    Its `rivals` are the `members` of an ensemble or, if that is None, the other candidates.
+    `labels` has, for each manifest column to group by, the label of each recording of the board.
     """
 
     def __init__(
@@ -23,76 +26,79 @@ class Findings:
         board: Scoreboard,
         candidates: Sequence[str],
         members: Sequence[str] | None,
-        cells: Mapping[str, Sequence[str]],
+        labels: Mapping[str, Sequence[str]],
     ) -> None:
-        self.board, self.lines, self.has_members = board, board.lines(), members is not None
-        self.headline = next(iter(board.columns), "")
-        self.subject = (self.headline and board.best(self.headline, candidates)) or ""
-        self.rivals = [x for x in (candidates if members is None else members) if x != self.subject]
-        self.over_input, self.over_rivals = (
-            self._leads(each) for each in ({NOISY} - {self.subject}, self.rivals)
+        self.board, self.table, self.has_members = board, board.table(), members is not None
+        self.main_column = next(iter(board.columns), "")
+        self.judged = (
+            next(iter(board.ranked(self.main_column, candidates)), "") if board.columns else ""
         )
-        self.groups: dict[str, list[tuple[Group, Lines]]] = {
+        self.rivals = [x for x in (candidates if members is None else members) if x != self.judged]
+        self.over_input = self._leads({NOISY} - {self.judged})
+        self.over_rivals = self._leads(self.rivals)
+        self.groups: dict[str, list[tuple[Group, ScoreTable]]] = {
             column: [
-                (group, board.lines(group.indices))
+                (group, board.table(group.indices))
                 for group in grouped(own, may_be_scale=column != "speaker")
             ]
-            for column, own in cells.items()
+            for column, own in labels.items()
             if board.ids
         }
 
     @property
     def verdict(self) -> str:
-        """A sentence, and a second one for any metric by which the input was better."""
-        if not self.subject:
+        """The result in plain sentences, including any metric in which the input was better."""
+        if not self.judged:
             return ""
-        column, name = COLUMNS[self.headline], "the stacker" if self.has_members else self.subject
-        clauses = []
-        if lead := self.over_input.get(self.headline):
-            clauses.append(_clause(self.headline, lead, "the input"))
-        if lead := self.over_rivals.get(self.headline):
-            whom = "its best member" if self.has_members else "the next best"
-            clauses.append(_clause(self.headline, lead, f"{whom}, {lead.rival}"))
+        columns, name = self.board.columns, "the stacker" if self.has_members else self.judged
+        column, clauses = columns[self.main_column], []
+        if lead := self.over_input.get(self.main_column):
+            clauses.append(_clause(column, lead, "the input"))
+        if lead := self.over_rivals.get(self.main_column):
+            whom = "its best member" if self.has_members else "the next best system"
+            clauses.append(_clause(column, lead, f"{whom}, {lead.rival}"))
         if not clauses:
-            mean = column.text(self.lines[self.subject][self.headline])
-            return f"In {column.heading}, {name} scores {mean}, with nothing to compare that with."
-        harms = [
-            f"in {COLUMNS[key].title} it is {_clause(key, lead, 'the input')}"
-            for key, lead in self.over_input.items()
-            if key != self.headline and lead.gain < 0
-        ]
-        files, lost = self.lines[self.subject]["files"], self.board.n_left_out
-        scope = (
-            f" on the {files:,} of {files + lost:,} recordings that could be compared"
-            if lost
-            else ""
-        )
-        first = f"In {column.title}{scope}, {name} is {' and '.join(clauses)}."
-        return f"{first} But {', and '.join(harms)}." if harms else first
+            mean = column.text(self.table[self.judged][self.main_column])
+            return (
+                f"In {column.heading}, {name} scores {mean}. There is nothing to compare it with."
+            )
+        sentences = [f"In {column.title}, {name} is {'. It is '.join(clauses)}."]
+        for key, lead in self.over_input.items():
+            if key != self.main_column and lead.gain < 0:
+                harm = _clause(columns[key], lead, "the input")
+                sentences.append(f"But in {columns[key].title} it is {harm}.")
+        if lost := self.board.n_left_out:
+            used = len(self.board.ids)
+            sentences.append(f"Only {used:,} of the {used + lost:,} recordings could be compared.")
+        return " ".join(sentences)
 
     def gains_by_recording(self) -> dict[str, float]:
-        """The subject's in the headline column or, with no input, how good each one is."""
-        if not self.subject:
+        """The judged system's gain on each recording, by id. With no input, its signed score."""
+        if not self.judged:
             return {}
-        own, base = (self.board.by_recording(self.headline, x) for x in (self.subject, NOISY))
-        return {id: COLUMNS[self.headline].sign * (x - base.get(id, 0)) for id, x in own.items()}
+        own, base = (self.board.by_recording(self.main_column, x) for x in (self.judged, NOISY))
+        return {
+            id: self.board.columns[self.main_column].sign * (x - base.get(id, 0))
+            for id, x in own.items()
+        }
 
     def facts(self) -> dict[str, Any]:
-        """JSON values."""
+        """The findings as JSON values, for summary.json."""
         unit, labels = self.board.resampled()
         facts = {
-            "judged": self.subject,
+            "judged": self.judged,
+            "metric_columns": {key: vars(column) for key, column in self.board.columns.items()},
             "resampled": {unit: len(np.unique(labels))},
             "over_best_rival": {key: lead._asdict() for key, lead in self.over_rivals.items()},
             "groups": {
-                column: {group.label: lines for group, lines in groups}
+                column: {group.label: table for group, table in groups}
                 for column, groups in self.groups.items()
             },
         }
-        return facts | (margin(self.lines, self.rivals) if self.has_members else {})
+        return facts | (margin(self.table, self.rivals) if self.has_members else {})
 
     def _leads(self, rivals: Collection[str]) -> dict[str, Lead]:
-        leads = {key: self.board.lead(key, self.subject, rivals) for key in self.board.columns}
+        leads = {key: self.board.lead(key, self.judged, rivals) for key in self.board.columns}
         return {key: lead for key, lead in leads.items() if lead}
 
 
@@ -105,16 +111,61 @@ def margin(systems: Mapping[str, Mapping[str, float]], members: Sequence[str]) -
     return {"best_member": best, "sdr_over_best_member": round(sdrs[STACKER] - sdrs[best], 3)}
 
 
-def _clause(key: str, lead: Lead, whom: str) -> str:
-    column, size = COLUMNS[key], abs(lead.gain)
+def _clause(column: Column, lead: Lead, whom: str) -> str:
+    size = abs(lead.gain)
     if not (size or lead.ci):
         return f"no different from {whom}"
     amount = column.text(size) + {"": "", "%": " points"}.get(column.unit, f" {column.unit}")
     if lead.ci is None:
-        sureness = "on one recording alone"
+        certainty = "measured on only one recording"
     else:
-        sureness = f"95% interval {column.text(size - lead.ci)} to {column.text(size + lead.ci)}"
-        sureness += ", so perhaps by chance" if lead.ci >= size else ""
+        certainty = f"95% interval {column.text(size - lead.ci)} to {column.text(size + lead.ci)}"
+        certainty += ", so this may be chance" if lead.ci >= size else ""
     if not size:
-        return f"level with {whom} ({sureness})"
-    return f"{amount} {'better' if lead.gain > 0 else 'worse'} than {whom} ({sureness})"
+        return f"level with {whom} ({certainty})"
+    return f"{amount} {'better' if lead.gain > 0 else 'worse'} than {whom} ({certainty})"
+
+
+@dataclass(frozen=True)
+class Requirement:
+    """A system's mean in `column`, or its gain, must be at least as good as `bound`."""
+
+    text: str
+    key: str
+    column: Column
+    is_gain: bool
+    bound: float
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        """Read "sdr_gain=3", "wer=20%", or "wer", which means no worse than the input."""
+        name, has_bound, number = (each.strip() for each in text.lower().partition("="))
+        name = name.replace("-", "_")
+        try:
+            metric, key = find_column(name.removesuffix("_gain"))
+        except DsenseError as error:
+            raise DsenseError(
+                f"--require {text}: {error} A requirement looks like wer (no worse than the "
+                f"input), sdr_gain=3 or wer=20%."
+            ) from None
+        try:
+            bound = float(number.removesuffix("%")) if has_bound else 0.0
+        except ValueError:
+            bound = math.nan
+        bound /= 100 if number.endswith("%") else 1
+        if not math.isfinite(bound):
+            raise DsenseError(f"--require {text}: give a number, such as {name}=2.5.")
+        if metric.columns[key].unit == "%" and abs(bound) >= 1 and not number.endswith("%"):
+            raise DsenseError(
+                f"--require {text}: write {number}% for a percentage, or give a fraction."
+            )
+        return cls(text, key, metric.columns[key], name.endswith("_gain") or not has_bound, bound)
+
+    def failure(self, system: str, means: Mapping[str, float]) -> Failure | None:
+        """Check a system's `means`. A value that was not measured fails."""
+        column, key = self.column, self.key + "_gain" * self.is_gain
+        if key in means and (1 if self.is_gain else column.sign) * (means[key] - self.bound) >= 0:
+            return None
+        what = f"{system}'s {f'{column.gain_word} in ' * self.is_gain}{column.heading}"
+        found = f"is {column.scale * means[key]:.4g}" if key in means else "could not be measured"
+        return Failure(f"--require {self.text}", f"{what} {found}.")

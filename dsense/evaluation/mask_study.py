@@ -1,6 +1,10 @@
-"""A `run`'s figures: measuring every model's mask on the test set, as Weiss & Ellis do."""
+"""Measuring each model's mask on the test set, by noise type and input SNR, as Weiss & Ellis do."""
 
+import operator
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,8 +12,8 @@ from numpy.typing import NDArray
 from dsense.corpus.base import Corpus
 from dsense.dsp.levels import rms
 from dsense.dsp.masks import PowerRatio, amplitude_gain, speech_exceeds_noise
+from dsense.dsp.stft import Stft
 from dsense.errors import DsenseError
-from dsense.evaluation.study import SEEN, UNKNOWN, UNSEEN, Condition, Example, Study
 from dsense.inference.cache import StoredBlock
 from dsense.inference.signals import Signals
 from dsense.metrics.mask_errors import MaskErrors, magnitude_snr
@@ -17,6 +21,106 @@ from dsense.model import Model
 from dsense.outcome import ORACLE, STACKER
 from dsense.pipeline import Figures, Pipeline
 from dsense.tasks.workers import Workers, succeeded
+
+SEEN, UNSEEN, UNKNOWN = "seen", "unseen", "unknown"
+_TRAINING_FACTS = ("frames", "kernel", "vectors_per_frequency", "seconds_per_frequency")
+
+
+class Condition(NamedTuple):
+    """`novelty` says whether training had noise of this type."""
+
+    noise_type: str
+    novelty: str
+    snr_db: int
+
+
+@dataclass(frozen=True)
+class Example:
+    """One block's (frame, frequency) `masks` and magnitude `spectra`, by title."""
+
+    id: str
+    masks: Mapping[str, NDArray]
+    spectra: Mapping[str, NDArray]
+
+
+@dataclass(frozen=True)
+class Study:
+    """`errors` is by condition and system; `training` has each system's facts. `classifier` and
+    `rival` name the systems to draw beside the stacker, or are empty."""
+
+    stft: Stft
+    errors: Mapping[Condition, Mapping[str, MaskErrors]]
+    training: Mapping[str, Mapping[str, Any]]
+    classifier: str
+    rival: str
+    example: Example
+
+    @property
+    def systems(self) -> list[str]:
+        return [ORACLE, *self.training]
+
+    def conditions(self, **wanted: object) -> list[Condition]:
+        return [x for x in sorted(self.errors) if wanted.items() <= x._asdict().items()]
+
+    @property
+    def main_conditions(self) -> list[Condition]:
+        """The conditions with a noise type seen in training, as in the paper; or else all."""
+        return self.conditions(novelty=SEEN) or self.conditions()
+
+    def total(self, system: str, conditions: list[Condition]) -> MaskErrors:
+        return reduce(operator.add, (self.errors[each][system] for each in conditions))
+
+    def by_snr(self, system: str, conditions: list[Condition], measure: str) -> dict[int, float]:
+        """One measure at each input SNR in dB. Empty if the system has no such measure."""
+        found = {
+            snr_db: self.total(system, [x for x in conditions if x.snr_db == snr_db]).measures()
+            for snr_db in sorted({each.snr_db for each in conditions})
+        }
+        return {snr_db: each[measure] for snr_db, each in found.items() if measure in each}
+
+    def gains_by_snr(self, system: str, conditions: list[Condition], name: str) -> dict[int, float]:
+        """The magnitude SNR `name` minus that of the input, in dB."""
+        after, before = (self.by_snr(system, conditions, each) for each in (name, "noisy_db"))
+        return {snr_db: value - before[snr_db] for snr_db, value in after.items()}
+
+    def summary(self) -> dict[str, Any]:
+        """JSON values: by system, how it was trained, and its measures on seen and unseen noise."""
+        summary: dict[str, Any] = {}
+        for system in self.systems:
+            facts = self.training.get(system, {})
+            summary[system] = {name: facts[name] for name in _TRAINING_FACTS if name in facts}
+            for novelty in SEEN, UNSEEN, UNKNOWN:
+                if conditions := self.conditions(novelty=novelty):
+                    summary[system][novelty] = _rounded(self.total(system, conditions).measures())
+        return summary
+
+    def by_condition(self) -> list[dict[str, object]]:
+        return [
+            {
+                "system": system,
+                **each._asdict(),
+                "rows": self.errors[each][system].n_blocks,
+                **_rounded(self.errors[each][system].measures()),
+            }
+            for system in self.systems
+            for each in self.conditions()
+        ]
+
+    def by_frequency(self) -> list[dict[str, object]]:
+        """Accuracy in the `main_conditions`. No variant can have a space in its name."""
+        totals = {name: self.total(name, self.main_conditions) for name in self.training}
+        columns = {
+            "frequency (Hz)": self.stft.frequencies_hz,
+            "all speech": totals[STACKER].speech_by_frequency(),
+            **{name: each.accuracy_by_frequency() for name, each in totals.items()},
+        }
+        rows = zip(*columns.values(), strict=True)
+        return [{**_rounded(dict(zip(columns, row, strict=True)))} for row in rows]
+
+
+def _rounded(values: Mapping[str, float]) -> dict[str, float]:
+    return {name: round(float(value), 4) for name, value in values.items()}
+
 
 _HIGHEST_SNR_DB = 50
 _MOST_SNRS, _COARSE_STEP_DB = 12, 5
@@ -29,8 +133,8 @@ def check_example(pipeline: Pipeline, testing: Corpus) -> None:
     wanted = pipeline.figures and pipeline.figures.example
     if wanted and all(each.id != wanted for each in testing.recordings):
         raise DsenseError(
-            f"{testing.source}: has no recording {wanted!r}, the example in [figures]. "
-            f"Give one of its ids, or leave the example out."
+            f"{testing.source}: has no recording {wanted!r}, which [figures] names as its example. "
+            f"Give an id from the test set, or remove the example."
         )
 
 
@@ -41,19 +145,19 @@ def study_masks(
     trained: Sequence[StoredBlock],
     tested: Sequence[StoredBlock],
 ) -> Study | None:
-    """None if no block has both speech and noise."""
-    met = set(map(_noise_type, trained))
+    """Measure the `models` on the `tested` blocks. None if no block has both speech and noise."""
+    seen = set(map(_noise_type, trained))
     errors: dict[Condition, dict[str, MaskErrors]] = {}
-    ranks = []
+    examples = []
     results = workers.map_items("Measuring masks", _measure, tested, models)
     for block, result in succeeded(results):
         if result:
             snr_db, measured = result
             kind = _noise_type(block)
-            novelty = UNKNOWN if not (kind and any(met)) else SEEN if kind in met else UNSEEN
+            novelty = UNKNOWN if not (kind and any(seen)) else SEEN if kind in seen else UNSEEN
             _add(errors, Condition(kind, novelty, snr_db), measured)
             is_other = block.info.recording != figures.example
-            ranks.append(((is_other, novelty, abs(snr_db), block.info.label), block))
+            examples.append(((is_other, novelty, abs(snr_db), block.info.label), block))
     if not errors:
         return None
     if len({each.snr_db for each in errors}) > _MOST_SNRS:
@@ -61,10 +165,9 @@ def study_masks(
         for each, measured in fine.items():
             coarse = round(each.snr_db / _COARSE_STEP_DB) * _COARSE_STEP_DB
             _add(errors, each._replace(snr_db=coarse), measured)
-    _, shown = min(ranks, key=lambda each: each[0])
+    _, shown = min(examples, key=lambda each: each[0])
     drawn = {name: models[name] for name in (STACKER, figures.rival) if name}
-    examples = workers.map_tasks("Drawing an example", _example, [shown], drawn)
-    [(_, example)] = succeeded(examples)
+    [(_, example)] = succeeded(workers.map_tasks("Drawing an example", _example, [shown], drawn))
     training = {name: model.training for name, model in models.items()}
     stft = models[STACKER].pipeline.stft
     return Study(stft, errors, training, figures.classifier, figures.rival, example)
@@ -127,10 +230,8 @@ def _measure(stored: StoredBlock, models: Models) -> tuple[int, dict[str, MaskEr
 
 
 def _example(stored: StoredBlock, models: Models) -> Example:
-    block, shown = (
-        _Masks(stored, models),
-        slice(round(_EXAMPLE_SECONDS / models[STACKER].pipeline.stft.hop_seconds)),
-    )
+    block = _Masks(stored, models)
+    shown = slice(round(_EXAMPLE_SECONDS / models[STACKER].pipeline.stft.hop_seconds))
     estimates = {"noisy": block.noisy}
     for system in models:
         for name, spectrum in block.estimates(system).items():

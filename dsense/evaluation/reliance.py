@@ -17,7 +17,7 @@ _MOST_SECONDS = 120
 
 
 class Reliance(NamedTuple):
-    """(frequency,) error power, with its `whole` ensemble and `without` each member."""
+    """(frequency,) error power, with the `whole` ensemble and `without` each member."""
 
     frequencies_hz: NDArray
     whole: NDArray
@@ -27,7 +27,7 @@ class Reliance(NamedTuple):
 def measure_reliance(
     workers: Workers, model: Model, blocks: Sequence[StoredBlock]
 ) -> Reliance | None:
-    """On a sample of paired `blocks`. None if no member can be left out."""
+    """Measure on up to two minutes of paired `blocks`. None if no member can be left out."""
     pipeline, stft = model.pipeline, model.pipeline.stft
     if not (pipeline.can_spare_a_member and blocks):
         return None

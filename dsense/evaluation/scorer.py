@@ -1,4 +1,4 @@
-"""Measuring on the workers, a metric at a time, and keeping the values for the next run.
+"""Measuring on the workers, a metric at a time, and saving the values for the next run.
 
 Each metric has a step of its own, so one that kills its worker costs that one value.
 """
@@ -11,13 +11,13 @@ from typing import NamedTuple
 import numpy as np
 
 from dsense.errors import DsenseError, Failure
-from dsense.evaluation.summary import Score
+from dsense.evaluation.scoreboard import Score
 from dsense.evaluation.system_outputs import SystemOutputs
 from dsense.fs.content import digest
-from dsense.fs.journal import Journal
+from dsense.fs.journal import Journal, Line
 from dsense.fs.locks import require_held
 from dsense.metrics import Metric
-from dsense.metrics.base import Take, UndefinedError, Values
+from dsense.metrics.base import MetricInput, UndefinedError, Values
 from dsense.model import Model
 from dsense.outcome import CLEAN
 from dsense.tasks.workers import Workers
@@ -25,16 +25,8 @@ from dsense.tasks.workers import Workers
 _SAVE_EVERY_SECONDS = 2.0
 
 
-class _Kept(NamedTuple):
-    """`key` names all that it was measured from. With no `values`, it is `missing` for good."""
-
-    key: str
-    values: Values
-    missing: str = ""
-
-
 class _Task(NamedTuple):
-    """`keys` has the systems that are due."""
+    """`keys` has each system that must be measured, with the key of its result."""
 
     outputs: SystemOutputs
     keys: Mapping[str, str]
@@ -42,7 +34,7 @@ class _Task(NamedTuple):
 
 
 class Scorer:
-    """Collects `scores` by system and id. `journal` is where they are kept, by its sole writer."""
+    """Collects `scores` by system and id, and saves them in `journal`. Nobody else may write it."""
 
     def __init__(
         self,
@@ -60,7 +52,7 @@ class Scorer:
         self.worked_on: set[str] = set()
 
     def give_up(self, id: str, systems: Iterable[str], error: Exception, title: str = "") -> None:
-        """On a metric with that `title`, or on all."""
+        """Record that a recording has no score in the metric `title`, or in any metric."""
         failure = Failure.of(id, error)
         failure = Failure(id, f"{title}: {failure.cause}") if title else failure
         self.failures.add(failure)
@@ -73,17 +65,18 @@ class Scorer:
         systems: Sequence[str],
         model: Model | None = None,
     ) -> None:
+        """Measure each metric for each system, unless the journal has an up-to-date value."""
         for metric in self._metrics:
             name = digest(metric.identity())
             tasks = [x for each in recordings for x in self._due(metric, name, each, systems)]
             if tasks and metric.packages():
                 self._try_loading(metric)
-            self._carry_out(metric, name, tasks, model)
+            self._run(metric, name, tasks, model)
 
     def _due(
         self, metric: Metric, name: str, outputs: SystemOutputs, systems: Sequence[str]
     ) -> list[_Task]:
-        """Takes in the values that were kept. Systems share a task if they share a reference."""
+        """Use the saved values, and return tasks for the rest. One task reads a reference once."""
         id, keys = outputs.id, {}
         transcript = self._transcripts.get(id, "") if metric.needs_transcript else ""
         reference = metric.needs_clean and outputs.key(CLEAN)
@@ -91,7 +84,7 @@ class Scorer:
             if content := outputs.key(system):
                 key = digest(content, reference, transcript)
                 if known := self._journal and self._journal.find(f"{name}/{system}/{id}", key):
-                    self._note(system, id, _Kept(key, *known))
+                    self._note(system, id, *known)
                 else:
                     keys[system] = key
         if metric.needs_clean:
@@ -103,10 +96,8 @@ class Scorer:
             if error:
                 raise DsenseError(Failure.of(metric.title, error).cause)
 
-    def _carry_out(
-        self, metric: Metric, name: str, tasks: list[_Task], model: Model | None
-    ) -> None:
-        unsaved, saved_at = list[tuple[str, _Kept]](), time.monotonic()
+    def _run(self, metric: Metric, name: str, tasks: list[_Task], model: Model | None) -> None:
+        unsaved, saved_at = list[Line](), time.monotonic()
         results = self._workers.map_items(
             f"Scoring {metric.title}", _measure, tasks, metric, model, seconds=_work
         )
@@ -116,27 +107,27 @@ class Scorer:
                 if isinstance(result, Exception):
                     self.give_up(id, task.keys, result, metric.title)
                     continue
-                for system, kept in zip(task.keys, result, strict=True):
-                    self._note(system, id, kept)
-                    unsaved.append((f"{name}/{system}/{id}", kept))
+                for (system, key), (values, why) in zip(task.keys.items(), result, strict=True):
+                    self._note(system, id, values, why)
+                    unsaved.append([f"{name}/{system}/{id}", key, values, why])
                 if time.monotonic() - saved_at > _SAVE_EVERY_SECONDS:
                     self._save(unsaved)
                     unsaved, saved_at = [], time.monotonic()
         finally:
             self._save(unsaved)
 
-    def _save(self, entries: list[tuple[str, _Kept]]) -> None:
+    def _save(self, entries: list[Line]) -> None:
         if self._journal and entries:
             require_held()
-            self._journal.add([[name, *kept] for name, kept in entries])
+            self._journal.add(entries)
 
     def _score(self, system: str, id: str) -> Score:
         return self.scores.setdefault((system, id), Score(system, id))
 
-    def _note(self, system: str, id: str, kept: _Kept) -> None:
+    def _note(self, system: str, id: str, values: Values, missing: str) -> None:
         score = self._score(system, id)
-        score.values |= kept.values
-        score.missing += [kept.missing] if kept.missing else []
+        score.values |= values
+        score.missing += [missing] if missing else []
 
 
 def _work(task: _Task) -> float:
@@ -148,14 +139,22 @@ def _load(metric: Metric) -> None:
     metric.load()
 
 
-def _measure(task: _Task, metric: Metric, model: Model | None) -> list[_Kept]:
-    systems = [CLEAN, *task.keys] if metric.needs_clean else list(task.keys)
-    outputs, keys = task.outputs, task.keys.values()
-    take = Take(outputs.pieces(systems, model), outputs.rate_hz(systems[0]), task.transcript)
+def _measure(task: _Task, metric: Metric, model: Model | None) -> list[tuple[Values, str]]:
+    """For each system, its values or the reason why it has none."""
+    outputs, systems = task.outputs, [CLEAN, *task.keys] if metric.needs_clean else list(task.keys)
+    audio = MetricInput(
+        outputs.chunks(systems, model), outputs.rate_hz(systems[0]), task.transcript
+    )
     try:
-        measured = metric.measure(take)
+        measured = metric.measure(audio)
     except UndefinedError as error:
-        return [_Kept(key, {}, f"No {metric.title}: {error}.") for key in keys]
-    if not np.isfinite([[each[name] for name in metric.columns] for each in measured]).all():
-        raise DsenseError("it gave NaN or an infinite value.")
-    return [_Kept(*each) for each in zip(keys, measured, strict=True)]
+        return [({}, f"No {metric.title}: {error}.")] * len(task.keys)
+    if len(measured) != len(task.keys):
+        raise DsenseError(f"the metric gave {len(measured)} results for {len(task.keys)} outputs.")
+    if not np.isfinite([[each[key] for key in metric.columns] for each in measured]).all():
+        raise DsenseError("the metric gave NaN or an infinite value.")
+    # NumPy's own numbers cannot be saved as JSON.
+    return [
+        ({k: x.item() if isinstance(x, np.generic) else x for k, x in each.items()}, "")
+        for each in measured
+    ]

@@ -1,4 +1,4 @@
-"""One recording as each system has it: in files, or in a store."""
+"""The output of each system for one recording, read from files or from a store."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
@@ -20,7 +20,7 @@ from dsense.outcome import CLEAN, NOISY, ORACLE, RATIO_ORACLE
 
 @dataclass(frozen=True)
 class SystemOutputs(ABC):
-    """`CLEAN` counts as a system. Several are read at the rate and length of the first."""
+    """`CLEAN` counts as a system. Systems that are read together get the first one's rate."""
 
     id: str
     files: Mapping[str, AudioFile]
@@ -36,28 +36,28 @@ class SystemOutputs(ABC):
 
     @abstractmethod
     def key(self, system: str) -> str | None:
-        """Names its content; None if this recording lacks it."""
+        """A digest of the system's audio. None if the system has no output for this recording."""
 
     @abstractmethod
     def rate_hz(self, system: str) -> int: ...
 
     @abstractmethod
     def block(self, systems: Sequence[str], index: int, model: Model | None) -> NDArray:
-        """(sample, system, channel)."""
+        """Read block `index` of the `systems`, as (sample, system, channel)."""
 
-    def pieces(self, systems: Sequence[str], model: Model | None) -> Iterator[NDArray]:
-        """Consecutive (channel, system, sample), of about a minute."""
-        blocks = (self.block(systems, x.index, model) for x in blocks_of(self._shape(systems[0])))
+    def chunks(self, systems: Sequence[str], model: Model | None) -> Iterator[NDArray]:
+        """Yield consecutive (channel, system, sample) chunks of about a minute."""
+        blocks = (self.block(systems, x.index, model) for x in blocks_of(self._file(systems[0])))
         rate_hz, waiting = self.rate_hz(systems[0]), list[NDArray]()
-        for piece in join(blocks, rate_hz):
-            if waiting and len(piece) > OVERLAP_SECONDS * rate_hz:  # never a sliver alone
+        for chunk in join(blocks, rate_hz):
+            if waiting and len(chunk) > OVERLAP_SECONDS * rate_hz:  # never a sliver alone
                 yield np.concatenate([each.T for each in waiting], axis=2)
                 waiting = []
-            waiting.append(piece)
+            waiting.append(chunk)
         yield np.concatenate([each.T for each in waiting], axis=2)
 
-    def _shape(self, system: str) -> AudioFile:
-        """The file whose blocks and channels it has."""
+    def _file(self, system: str) -> AudioFile:
+        """The file that gives the system's length and channels."""
         return self.files[system]
 
 
@@ -117,17 +117,18 @@ class StoredOutputs(SystemOutputs):
         count = self.files[NOISY].encoding.channels
         channels = (Signals(model, stored=each) for each in self.blocks[index * count :][:count])
         made = [
-            [self._made(x, each, index, at) for x in systems] for at, each in enumerate(channels)
+            [self._waveform(x, each, index, at) for x in systems]
+            for at, each in enumerate(channels)
         ]
         return np.array(made).T
 
-    def _shape(self, system: str) -> AudioFile:
+    def _file(self, system: str) -> AudioFile:
         return self.files[NOISY]
 
     def _is_model(self, system: str) -> bool:
         return bool(self.recipe) and system not in (CLEAN, NOISY)
 
-    def _made(self, system: str, signals: Signals, index: int, channel: int) -> NDArray:
+    def _waveform(self, system: str, signals: Signals, index: int, channel: int) -> NDArray:
         if system in (CLEAN, NOISY):
             return signals.noisy_waveform if system == NOISY else signals.clean_waveform
         if system in self.files:

@@ -10,7 +10,7 @@ from dsense.errors import DsenseError, Failure, StoreError
 from dsense.fs.record import OutputFolder
 from dsense.inference.cache import NOISY_WAVEFORM, Layer, StoredBlock
 from dsense.outcome import Outcome, counted
-from dsense.report import row_figure
+from dsense.report.mask_figures import PLOT_SUFFIXES, draw_masks
 from dsense.store.catalogue import Store
 from dsense.tasks.workers import succeeded
 
@@ -63,15 +63,15 @@ def describe_block(store: Store, utterance: str, plot: Path | None, *, overwrite
     info, layers = stored.info, stored.checksums
     masks = {title.format(x.label): x for k, title in _TITLES.items() for x in layers if k in x[:1]}
     if plot:
-        if plot.suffix.lower() not in row_figure.SUFFIXES:
-            raise DsenseError(f"{plot}: end its name in {' or '.join(row_figure.SUFFIXES)}.")
+        if plot.suffix.lower() not in PLOT_SUFFIXES:
+            raise DsenseError(f"{plot}: end its name in {' or '.join(PLOT_SUFFIXES)}.")
         if not masks:
             raise DsenseError(f"{store.path}: has no mask of {info.label}. Run `dsense extract`.")
         folder = OutputFolder(plot.parent, "inspect", overwrite=overwrite)
         folder.require_free([plot.name])
         drawn = {title: stored[layer] for title, layer in masks.items()}
         noisy = stored[NOISY_WAVEFORM] if NOISY_WAVEFORM in layers else None
-        folder.write(plot.name, row_figure.draw(info.label, drawn, noisy, stft, plot.suffix))
+        folder.write(plot.name, draw_masks(info.label, drawn, noisy, stft, plot.suffix))
     facts = {
         "kind": "row",
         "recording": info.recording,

@@ -1,4 +1,4 @@
-"""What a metric is, and what it is given."""
+"""The interface that a metric implements, whether it is built in or a plug-in."""
 
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
@@ -12,20 +12,27 @@ from dsense.errors import require_extra
 from dsense.settings import Settings
 
 Values = Mapping[str, Any]
-"""A number for each of a metric's columns, and any other JSON values for scores.csv."""
+"""A number for each column of a metric. Any other JSON values go into scores.csv too."""
 
-MUTED_POWER = 1e-6  # of the reference's
+MUTED_POWER = 1e-6  # an output 60 dB below the reference counts as muted
 _SILENT_POWER = 1e-8  # -80 dBFS, which dither stays under
 
 
 class UndefinedError(Exception):
-    """The reference allows no score. The message says why."""
+    """The reference cannot be scored against, for example because it is silent."""
 
 
 @dataclass(frozen=True)
 class Column:
-    """`sign` is -1 where lower is better. A corpus's score is the mean of its recordings', each
-    counting as much as its value named `weight`. A `unit` of "%" shows a fraction as a percentage.
+    """One value that a metric gives, and how the tables show it.
+
+    `sign` is 1 if higher is better, and -1 if lower is better. The unit "%" shows a fraction as a
+    percentage. The score of a corpus is the mean over its recordings. For a weighted mean, `weight`
+    names another value that the metric returns, such as the number of words.
+
+    >>> column = Column("word error rate", "%", digits=1, sign=-1)
+    >>> column.heading, column.text(0.125)
+    ('word error rate (%)', '12.5')
     """
 
     title: str
@@ -41,7 +48,7 @@ class Column:
     @property
     def gain_word(self) -> str:
         """What a change for the better is called."""
-        return "gain" if self.sign > 0 else "fall"
+        return "gain" if self.sign > 0 else "reduction"
 
     @property
     def scale(self) -> int:
@@ -50,24 +57,34 @@ class Column:
     def text(self, value: float, sign: str = "") -> str:
         return f"{self.scale * value:{sign}z.{self.digits}f}"
 
+    def gain_text(self, gain: float | None, ci: float | None) -> str:
+        """Format a gain with the half-width of its confidence interval. Either may be unknown."""
+        if gain is None:
+            return ""
+        return self.text(gain, "+") + ("" if ci is None else f" ± {self.text(ci)}")
+
 
 @dataclass(frozen=True)
-class Take:
-    """One recording, in consecutive (channel, signal, sample) pieces of about a minute.
+class MetricInput:
+    """One recording, as consecutive `chunks` of about a minute. They can be read only once.
 
-    For a metric that `needs_clean`, the signals are the clean speech and then each system's output.
-    For any other there is one system's output alone.
+    Each chunk is (channel, signal, sample), with a full scale of 1. If the metric `needs_clean`,
+    signal 0 is the clean speech and the others are the outputs of the systems. Otherwise the only
+    signal is the output of one system.
     """
 
-    pieces: Iterable[NDArray]
+    chunks: Iterable[NDArray]
     rate_hz: int
     transcript: str = ""
 
 
 class Metric(Settings):
-    """Raise `version` whenever a value changes for the same audio: kept scores depend on it.
+    """A measure of speech quality. Subclass this, or the simpler `StretchMetric`.
 
-    `extra` is the extra of dsense's that installs the `package` that it needs.
+    `columns` describes each value by its key, which --metric, --require and scores.csv use.
+    Increase `version` whenever the values change for the same audio, so that saved scores are
+    measured again. `package` names a module that the metric needs, and `extra` names the extra of
+    dsense that installs it.
     """
 
     version: ClassVar[int]
@@ -82,32 +99,48 @@ class Metric(Settings):
         return next(iter(self.columns.values())).title
 
     def packages(self) -> Sequence[str]:
-        """Those that work out its values, whose versions a report gives."""
+        """The packages that compute the values. The report lists their versions."""
         return [self.package] if self.package else []
 
     def check(self) -> None:
-        """Raise `DsenseError`, before any work, if something that it needs is missing."""
+        """Raise `DsenseError`, before any work, if something that the metric needs is missing."""
         if self.package:
             require_extra(self.title, self.extra, self.package)
 
     def load(self) -> object:
-        """If it has `packages`, tried on one worker first, so that a broken one fails once."""
+        """Load any model. If there are `packages`, one worker tries this before scoring starts."""
         return None
 
     def identity(self) -> dict[str, Any]:
-        """Everything but the recording that the values depend on, as JSON values."""
+        """Everything that the values depend on, apart from the audio, as JSON values."""
         return {"metric": next(iter(self.columns)), "version": self.version}
 
     @abstractmethod
-    def measure(self, take: Take) -> list[Values]:
-        """For each output. Raises `UndefinedError` for a fault of the reference, never of an
-        output: a recording with no score leaves the means, which must not reward a bad output."""
+    def measure(self, audio: MetricInput) -> list[Values]:
+        """Return the values of each output, in the order of the signals.
+
+        Raise `UndefinedError` only if the reference is at fault. The recording is then left out
+        of the means, so raising it for a bad output would reward that output.
+        """
 
 
 class StretchMetric(Metric):
-    """The mean, over channels and stretches of up to `longest_seconds`, of a plain function.
+    """A metric that scores one channel at a time, in stretches of up to `longest_seconds`.
 
-    A stretch that is `muted` gets those values, which are the worst that there are.
+    The score of a recording is the mean over its channels and stretches, weighted by length.
+    `muted` has the worst possible value of each column, which a muted output gets.
+
+    >>> class LevelError(StretchMetric):
+    ...     version, muted = 1, (60,)
+    ...     columns = {"level_error": Column("level error", "dB", sign=-1)}
+    ...
+    ...     def of_stretch(self, signals, rate_hz):
+    ...         levels_db = 10 * np.log10(np.mean(signals**2, axis=1, keepdims=True))
+    ...         return np.abs(levels_db[1:] - levels_db[0])
+    >>> clean = np.sin(np.arange(16_000))
+    >>> [values] = LevelError().measure(MetricInput([np.array([[clean, clean / 10]])], 16_000))
+    >>> round(values["level_error"], 1)
+    20.0
     """
 
     longest_seconds: ClassVar[float] = 61
@@ -115,16 +148,16 @@ class StretchMetric(Metric):
 
     @abstractmethod
     def of_stretch(self, signals: NDArray, rate_hz: int) -> NDArray:
-        """Map a `Take`'s (signal, sample), none of them muted, to (output, column)."""
+        """Map (signal, sample) to (output, column). See `MetricInput`. No signal is muted."""
 
-    def measure(self, take: Take) -> list[Values]:
+    def measure(self, audio: MetricInput) -> list[Values]:
         scores, lengths, why = [], [], UndefinedError("the reference is silent")
-        for signals in (channel for piece in take.pieces for channel in piece):
-            count = int(np.ceil(signals.shape[1] / take.rate_hz / self.longest_seconds))
+        for signals in (channel for chunk in audio.chunks for channel in chunk):
+            count = int(np.ceil(signals.shape[1] / audio.rate_hz / self.longest_seconds))
             for stretch in np.array_split(signals, count, axis=1) if count else ():
                 try:
                     if not self.needs_clean or stretch[0].any():
-                        scores.append(self._with_muted(stretch, take.rate_hz))
+                        scores.append(self._with_muted(stretch, audio.rate_hz))
                         lengths.append(stretch.shape[1])
                 except UndefinedError as error:
                     why = error
@@ -139,11 +172,11 @@ class StretchMetric(Metric):
             return np.array([self.muted]) if is_muted else self.of_stretch(signals, rate_hz)
         powers = signals.var(axis=1, dtype=np.float64)
         is_muted = powers < MUTED_POWER * powers[0]
-        # The reference stands in, since it alone decides whether there is a score.
+        # The reference replaces a muted output, so only the reference can make a score undefined.
         scores = self.of_stretch(np.where(is_muted[:, None], signals[0], signals), rate_hz)
         return np.where(is_muted[1:, None], self.muted, scores)
 
 
 def is_silent(samples: NDArray) -> bool:
-    """For (sample,) with a full scale of 1."""
+    """Whether (sample,) audio with a full scale of 1 is below -80 dBFS."""
     return bool(samples.var(dtype=np.float64) < _SILENT_POWER)

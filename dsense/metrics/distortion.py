@@ -1,6 +1,6 @@
 """BSS-Eval SDR (Vincent, Gribonval & Févotte 2006) and SI-SDR (Le Roux et al. 2019).
 
-Both need only sums over samples, so a recording of any length is scored piece by piece.
+Both need only sums over samples, so a recording of any length is scored chunk by chunk.
 """
 
 import contextlib
@@ -16,7 +16,7 @@ _SOLVER_TOLERANCE = 1e-7  # of the signal's or the distortion's energy, whicheve
 
 
 class SilentReferenceError(ValueError):
-    """No ratio to the reference exists."""
+    """The reference is silent, so no ratio to it exists."""
 
 
 class Distortion:
@@ -26,7 +26,7 @@ class Distortion:
     """
 
     def __init__(self, n_estimates: int) -> None:
-        # Row 0 is the reference itself.
+        # Index 0 is the reference itself.
         self._correlations = np.zeros((1 + n_estimates, _FILTER_TAPS))
         self._energies = np.zeros(1 + n_estimates)
         self._sums = np.zeros(1 + n_estimates)
@@ -34,7 +34,7 @@ class Distortion:
         self._earlier = np.zeros(_FILTER_TAPS)
 
     def add(self, reference: NDArray, estimates: NDArray) -> None:
-        """Take in the next (sample,) of the reference and (estimate, sample) of the estimates."""
+        """MetricInput in the next (sample,) of the reference and (estimate, sample) of the estimates."""
         n_samples = len(reference)
         n_blocks = n_samples // _BLOCK_SAMPLES + 1
         signals = np.empty((len(self._sums), n_blocks * _BLOCK_SAMPLES))
@@ -66,7 +66,12 @@ class Distortion:
 
 
 def sdr(reference: NDArray, estimates: NDArray) -> NDArray:
-    """Map (sample,) and (estimate, sample) to (estimate,) BSS-Eval SDR in dB."""
+    """Map (sample,) and (estimate, sample) to (estimate,) BSS-Eval SDR in dB.
+
+    >>> speech, noise = np.random.default_rng(0).normal(size=(2, 160_000))
+    >>> sdr(speech, np.array([speech + noise / 10])).round()
+    array([20.])
+    """
     sums = Distortion(len(estimates))
     sums.add(reference, estimates)
     return sums.sdr()
@@ -92,9 +97,9 @@ def _summed_over_blocks(delayed: NDArray, spectra: NDArray) -> NDArray:
 
 
 def _projected_energies(own: NDArray, crossed: NDArray, totals: NDArray) -> NDArray:
-    """How much of (estimate,) `totals` a filter can make of the reference, given its (tap,) `own`
-    correlations and the (estimate, tap) `crossed` ones.
+    """(estimate,) energy that a filtered reference explains, out of the `totals`.
 
+    `own` is the (tap,) autocorrelation of the reference, and `crossed` is (estimate, tap).
     Levinson's recursion is the quicker solver, but loses digits on a reference as narrow as a tone.
     """
     with contextlib.suppress(linalg.LinAlgError):

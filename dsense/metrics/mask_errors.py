@@ -28,9 +28,12 @@ def mutual_information(counts: NDArray) -> float:
 
 @dataclass(frozen=True)
 class MaskErrors:
-    """`counts` of cells is (frequency, truth, mask, other mask). `sums` has each row's values."""
+    """The errors of a binary mask, which can be added up over blocks.
 
-    n_rows: int
+    `counts` is a (frequency, truth, mask, other mask) table of time-frequency bins.
+    """
+
+    n_blocks: int
     counts: NDArray
     sums: Mapping[str, float]
 
@@ -56,19 +59,19 @@ class MaskErrors:
 
     def __add__(self, other: "MaskErrors") -> "MaskErrors":
         sums = {name: value + other.sums[name] for name, value in self.sums.items()}
-        return MaskErrors(self.n_rows + other.n_rows, self.counts + other.counts, sums)
+        return MaskErrors(self.n_blocks + other.n_blocks, self.counts + other.counts, sums)
 
     def accuracy_by_frequency(self) -> NDArray:
         table = self.counts.sum(axis=3)
         return np.trace(table, axis1=1, axis2=2) / table.sum(axis=(1, 2))
 
     def speech_by_frequency(self) -> NDArray:
-        """The share of cells that hold speech, which is the accuracy of keeping them all."""
+        """(frequency,) share of bins that hold speech: the accuracy of keeping every bin."""
         return self.counts[:, 1].sum(axis=(1, 2)) / self.counts.sum(axis=(1, 2, 3))
 
     def measures(self) -> dict[str, float]:
-        """False accepts are a share of the noise's cells, and false rejects of the speech's.
-        Energies and SNRs are means over rows."""
+        """False accepts are a share of the noise bins, and false rejects of the speech bins.
+        Energies and SNRs are means over blocks."""
         both = self.counts.sum(axis=0)
         table = both.sum(axis=2)
         return {
@@ -77,5 +80,5 @@ class MaskErrors:
             "false_rejects": float(table[1, 0] / max(table[1].sum(), 1)),
             "information_bits": mutual_information(table),
             "joint_information_bits": mutual_information(both.reshape(2, 4)),
-            **{name: total / self.n_rows for name, total in self.sums.items()},
+            **{name: total / self.n_blocks for name, total in self.sums.items()},
         }

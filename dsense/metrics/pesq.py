@@ -10,7 +10,7 @@ from dsense.metrics.base import Column, StretchMetric, UndefinedError
 
 
 class Pesq(StretchMetric):
-    """Wide-band, or narrow-band under 16 kHz."""
+    """Wide-band PESQ, or narrow-band PESQ if the sample rate is below 16 kHz."""
 
     version: ClassVar[int] = 1
     columns: ClassVar = {"pesq": Column("PESQ")}
@@ -28,4 +28,4 @@ class Pesq(StretchMetric):
         try:
             return np.array([[pesq.pesq(own_hz, clean, each, mode)] for each in outputs])
         except (pesq.NoUtterancesError, pesq.BufferTooShortError):
-            raise UndefinedError("it needs 0.25 s of speech in the reference") from None
+            raise UndefinedError("the reference has less than 0.25 s of speech") from None

@@ -43,7 +43,7 @@ class Stoi(StretchMetric):
 
 
 def _resampled(signals: NDArray, rate_hz: int) -> NDArray:
-    """By the authors' 60 dB Kaiser filter. At 8 kHz its images reach the top band, and count."""
+    """Use the authors' 60 dB Kaiser filter, because its imaging affects the score at 8 kHz."""
     from scipy import signal  # slow to import
 
     if rate_hz == _RATE_HZ:
@@ -55,7 +55,7 @@ def _resampled(signals: NDArray, rate_hz: int) -> NDArray:
 
 
 def _envelopes(signals: NDArray) -> NDArray:
-    """Map (signal, sample) to (signal, band, segment, frame), where the first one has speech."""
+    """Map (signal, sample) to (signal, band, segment, frame), without signal 0's pauses."""
     if signals.shape[1] > _FRAME:
         frames = _frames(signals)
         energies = np.sum(frames[0] ** 2, axis=-1)
@@ -63,10 +63,10 @@ def _envelopes(signals: NDArray) -> NDArray:
         if frames.shape[1] > _SEGMENT_FRAMES:
             hops = np.pad(frames[..., :_HOP], ((0, 0), (0, 1), (0, 0)))
             hops[:, 1:] += frames[..., _HOP:]
-            cells = power(fft.rfft(_frames(hops.reshape(len(hops), -1)), _FFT))
-            bands = np.add.reduceat(cells, _BAND_EDGES, axis=-1)[..., :-1]
+            powers = power(fft.rfft(_frames(hops.reshape(len(hops), -1)), _FFT))
+            bands = np.add.reduceat(powers, _BAND_EDGES, axis=-1)[..., :-1]
             return sliding_window_view(np.sqrt(bands).swapaxes(1, 2).copy(), _SEGMENT_FRAMES, -1)
-    raise UndefinedError("it needs 0.4 s of speech in the reference")
+    raise UndefinedError("the reference has less than 0.4 s of speech")
 
 
 def _frames(signals: NDArray) -> NDArray:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from dsense.dsp.resampling import resample
 from dsense.errors import DsenseError
-from dsense.metrics.base import Column, Metric, Take, UndefinedError, Values, is_silent
+from dsense.metrics.base import Column, Metric, MetricInput, UndefinedError, Values, is_silent
 from dsense.metrics.recognisers import RATE_HZ, Recogniser
 
 _LONGEST_SAMPLES = 30 * RATE_HZ  # all that Whisper hears at once
@@ -39,14 +39,14 @@ class WordErrors(Metric):
     def identity(self) -> dict[str, Any]:
         return super().identity() | {"language": self.language, **self.recogniser.identity()}
 
-    def measure(self, take: Take) -> list[Values]:
+    def measure(self, audio: MetricInput) -> list[Values]:
         import jiwer
 
         normalise = _normaliser(self.language)
-        if not (n_words := len((said := normalise(take.transcript)).split())):
+        if not (n_words := len((said := normalise(audio.transcript)).split())):
             raise UndefinedError("there is no transcript, or it has no words")
         # A recogniser may make words up for silence, and some of them would be right.
-        sounding = (each for each in _stretches(take) if not is_silent(each))
+        sounding = (each for each in _stretches(audio) if not is_silent(each))
         heard = " ".join(self.recogniser.transcribe(x, self.language).strip() for x in sounding)
         edits = jiwer.process_words(said, normalise(heard))
         errors = edits.substitutions + edits.deletions + edits.insertions
@@ -54,12 +54,16 @@ class WordErrors(Metric):
 
 
 def language_of(named: Iterable[str], transcripts: Iterable[str]) -> str:
-    """The code that those `named` share, less any region. Empty if none is, and English will do."""
+    """Return the one language code in `named`, without its region.
+
+    The result is empty if no language is named and the transcripts look like English.
+    """
     codes = {re.split("[-_]", each.strip().lower())[0] for each in set(named)}
     codes = {"en" if each in ("eng", "english") else each for each in codes}
     if len(codes) > 1 or not all(re.fullmatch("[a-z]{2,3}", each) for each in codes):
         raise DsenseError(
-            f"Give --language one code, such as en, fr or zh; not {', '.join(sorted(codes)[:5])}."
+            f"The language must be one code, but it is {', '.join(sorted(codes)[:5])}. "
+            f"Give --language, such as en, fr or zh."
         )
     letters = list(filter(str.isalpha, "".join(itertools.islice(transcripts, 1_000))))
     if not codes and sum(map(str.isascii, letters)) < 0.99 * len(letters):
@@ -67,11 +71,11 @@ def language_of(named: Iterable[str], transcripts: Iterable[str]) -> str:
     return min(codes, default="")
 
 
-def _stretches(take: Take) -> Iterator[NDArray]:
+def _stretches(audio: MetricInput) -> Iterator[NDArray]:
     """(sample,) of the channels' mean at `RATE_HZ`, each cut at a quiet moment."""
     waiting = np.zeros(0, np.float32)
-    for piece in take.pieces:
-        waiting = np.append(waiting, resample(piece[:, 0].mean(axis=0), take.rate_hz, RATE_HZ))
+    for chunk in audio.chunks:
+        waiting = np.append(waiting, resample(chunk[:, 0].mean(axis=0), audio.rate_hz, RATE_HZ))
         while len(waiting) > _LONGEST_SAMPLES:
             first = _LONGEST_SAMPLES - _SEARCHED_PAUSES * _PAUSE_SAMPLES
             pauses = waiting[first:_LONGEST_SAMPLES].reshape(-1, _PAUSE_SAMPLES)
@@ -84,7 +88,7 @@ def _stretches(take: Take) -> Iterator[NDArray]:
 
 @functools.cache
 def _normaliser(language: str) -> Callable[[str], str]:
-    """Whisper's. In a script that has no spaces, each character counts as a word."""
+    """Whisper's normaliser. In a script that has no spaces, each character counts as a word."""
     from whisper_normalizer.basic import BasicTextNormalizer
     from whisper_normalizer.english import EnglishTextNormalizer
 

@@ -1,4 +1,4 @@
-"""Excerpts as a page plays and shows them."""
+"""Encoding excerpts as the audio and spectrograms of the report."""
 
 import io
 from collections.abc import Iterable, Sequence
@@ -33,7 +33,7 @@ class Clip(NamedTuple):
 
 
 def clips_within_budget(excerpts: Iterable[Excerpt]) -> list[Clip]:
-    """As many of the first as fit."""
+    """Encode the excerpts in order, until the page's size limit is reached."""
     clips, n_bytes = [], 0
     for clip in map(_clip, excerpts):
         n_bytes += sum(len(each.flac) + len(each.jpeg) for each in clip.players)
@@ -69,7 +69,7 @@ def _flac(samples: NDArray, rate_hz: int) -> bytes:
 
 
 def _jpeg(levels: NDArray) -> bytes:
-    """Of (frame, frequency) dB."""
+    """Draw (frame, frequency) levels in dB as a spectrogram."""
     from matplotlib.image import imsave
 
     columns = np.maximum.reduceat(levels, np.arange(0, len(levels), -(-len(levels) // _FRAMES)))

@@ -1,11 +1,13 @@
-"""Figures 1 to 7 of Weiss & Ellis (2006)."""
+"""Figures of masks: figures 1 to 7 of Weiss & Ellis (2006), and the plot of `inspect`."""
 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from dsense.evaluation.study import SEEN, UNSEEN, Condition, Study
+from dsense.dsp.stft import Stft
+from dsense.evaluation.mask_study import SEEN, UNSEEN, Study
 from dsense.outcome import ORACLE, STACKER
 from dsense.report.drawing import (
     BLUE,
@@ -14,36 +16,37 @@ from dsense.report.drawing import (
     ORANGE,
     RANGE_DB,
     Drawing,
-    finish,
+    image_bytes,
+    label_axes,
     levels_db,
     new_figure,
-    png,
-    writable,
+    safe_label,
 )
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _MOST_NOISES = 10
+PLOT_SUFFIXES = (".png", ".svg", ".pdf")
 _INPUT, _OUTPUT = "Input SNR (dB)", "Gain in magnitude SNR (dB)"
 
 
 def draw_figures(study: Study) -> list[Drawing]:
-    noises = " On noise of the types met in training." if study.conditions(novelty=SEEN) else ""
-    rates = {"false_accepts": "Noise cells accepted", "false_rejects": "Speech cells rejected"}
+    """Draw the seven figures of the paper."""
+    scope = (
+        " Only noise types seen in training are counted." if study.conditions(novelty=SEEN) else ""
+    )
+    rates = {"false_accepts": "Noise bins accepted", "false_rejects": "Speech bins rejected"}
     energies = {"noise_added": "Noise energy added", "speech_deleted": "Speech energy deleted"}
+    example = f"The start of {study.example.id}. The magnitude SNRs are for its whole length."
     return [
-        Drawing(_accuracy(study), "The accuracy of the hard mask at each frequency." + noises),
-        Drawing(
-            _syntheses(study), "Magnitude SNR over the input's, by mask and synthesis." + noises
-        ),
-        Drawing(_errors(study, rates), "The hard masks' false accepts and false rejects." + noises),
-        Drawing(_errors(study, energies), "The energy in those wrong cells." + noises),
-        Drawing(_noises(study), "The stacker by type of noise. Dashed ones are not in training."),
-        Drawing(_information(study), "Mutual information with the true mask." + noises),
-        Drawing(
-            _example(study), f"The start of {study.example.id}, with magnitude SNRs over all of it."
-        ),
+        Drawing(_accuracy(study), "The accuracy of the hard mask at each frequency." + scope),
+        Drawing(_syntheses(study), "The gain in magnitude SNR, by mask and synthesis." + scope),
+        Drawing(_errors(study, rates), "False accepts and false rejects of the hard mask." + scope),
+        Drawing(_errors(study, energies), "The energy in the wrongly labelled bins." + scope),
+        Drawing(_noises(study), "The gain by noise type. Dashed lines are types not in training."),
+        Drawing(_information(study), "Mutual information with the true mask." + scope),
+        Drawing(_example(study), example),
     ]
 
 
@@ -55,11 +58,11 @@ def _accuracy(study: Study) -> bytes:
         values = 100 * total.accuracy_by_frequency()
         axes.plot(hz, values, color=colour, label=f"{system}: {values.mean():.1f}%")
     speech = 100 * total.speech_by_frequency()
-    commoner = np.maximum(speech, 100 - speech)
-    axes.plot(hz, commoner, "--", color=GREY, label=f"the commoner label: {commoner.mean():.1f}%")
+    majority = np.maximum(speech, 100 - speech)
+    axes.plot(hz, majority, "--", color=GREY, label=f"majority label: {majority.mean():.1f}%")
     axes.plot(hz, speech, ":", color=GREY, label=f"all speech: {speech.mean():.1f}%")
     _finish(axes, "Frequency (Hz)", "Accuracy (%)")
-    return png(figure)
+    return image_bytes(figure)
 
 
 def _syntheses(study: Study) -> bytes:
@@ -69,23 +72,21 @@ def _syntheses(study: Study) -> bytes:
     for system, kind, colour in [*masks, (study.rival, "soft", ORANGE)][: 3 + bool(study.rival)]:
         for synthesis, style in ("gmm", "-"), ("refiltering", "--"):
             label = f"{system}{f' {kind}' if system == STACKER else ''}, {synthesis}"
-            gains = _gains(study, system, study.main_conditions, f"{synthesis}_{kind}_db")
+            gains = study.gains_by_snr(system, study.main_conditions, f"{synthesis}_{kind}_db")
             _curve(axes, gains, color=colour, linestyle=style, label=label)
     _finish(axes, _INPUT, _OUTPUT, ncols=2)
-    return png(figure)
+    return image_bytes(figure)
 
 
 def _errors(study: Study, titles: Mapping[str, str]) -> bytes:
     figure = new_figure(7, 3)
     for axes, (measure, title) in zip(figure.subplots(1, 2), titles.items(), strict=True):
         for system, colour in _compared(study.rival, ORANGE).items():
-            lines = study.by_snr(system, study.main_conditions)
-            _curve(
-                axes, {x: 100 * y[measure] for x, y in lines.items()}, color=colour, label=system
-            )
+            means = study.by_snr(system, study.main_conditions, measure)
+            _curve(axes, {x: 100 * y for x, y in means.items()}, color=colour, label=system)
         axes.set_ylim(bottom=0)
         _finish(axes, _INPUT, f"{title} (%)")
-    return png(figure)
+    return image_bytes(figure)
 
 
 def _noises(study: Study) -> bytes:
@@ -96,13 +97,13 @@ def _noises(study: Study) -> bytes:
     figure = new_figure(7, 4)
     axes = figure.subplots()
     for name, conditions in groups.items():
-        gains = _gains(study, STACKER, conditions, "gmm_soft_db")
-        gains = gains or _gains(study, STACKER, conditions, "refiltering_soft_db")
+        gains = study.gains_by_snr(STACKER, conditions, "gmm_soft_db")
+        gains = gains or study.gains_by_snr(STACKER, conditions, "refiltering_soft_db")
         style = "--" if conditions[0].novelty == UNSEEN else "-"
-        _curve(axes, gains, linestyle=style, label=writable(name))
+        _curve(axes, gains, linestyle=style, label=safe_label(name))
     axes.axhline(0, color=GREY, linewidth=0.8)
     _finish(axes, _INPUT, _OUTPUT, ncols=2)
-    return png(figure)
+    return image_bytes(figure)
 
 
 def _information(study: Study) -> bytes:
@@ -113,11 +114,11 @@ def _information(study: Study) -> bytes:
     figure = new_figure(7, 3.2)
     axes = figure.subplots()
     for system, measure, colour, label in curves:
-        lines = study.by_snr(system, study.main_conditions)
-        _curve(axes, {x: y[measure] for x, y in lines.items()}, color=colour, label=label)
+        means = study.by_snr(system, study.main_conditions, measure)
+        _curve(axes, means, color=colour, label=label)
     axes.set_ylim(bottom=0)
-    _finish(axes, _INPUT, "Mutual information (bits per cell)")
-    return png(figure)
+    _finish(axes, _INPUT, "Mutual information (bits per bin)")
+    return image_bytes(figure)
 
 
 def _example(study: Study) -> bytes:
@@ -142,19 +143,11 @@ def _example(study: Study) -> bytes:
             axes.set_title(title, fontsize="medium")
         row[2].set_visible(len(own) > 1)
     grid[-1, 0].set_xlabel("Time (s)")
-    return png(figure)
+    return image_bytes(figure)
 
 
 def _compared(other: str, colour: str) -> dict[str, str]:
     return {STACKER: BLUE} | ({other: colour} if other else {})
-
-
-def _gains(
-    study: Study, system: str, conditions: list[Condition], measure: str
-) -> dict[int, float]:
-    """Empty if the system has no such measure."""
-    lines = study.by_snr(system, conditions)
-    return {x: y[measure] - y["noisy_db"] for x, y in lines.items() if measure in y}
 
 
 def _curve(axes: "Axes", points: Mapping[int, float], **style: Any) -> None:
@@ -163,5 +156,31 @@ def _curve(axes: "Axes", points: Mapping[int, float], **style: Any) -> None:
 
 
 def _finish(axes: "Axes", across: str, up: str, ncols: int = 1) -> None:
-    finish(axes, across, up)
+    label_axes(axes, across, up)
     axes.legend(frameon=False, fontsize="small", ncols=ncols)
+
+
+def draw_masks(
+    label: str, masks: Mapping[str, NDArray], noisy: NDArray | None, stft: Stft, suffix: str
+) -> bytes:
+    """Draw the spectrogram of (sample,) `noisy`, then each (frame, frequency) power-ratio mask."""
+    panels = [(title, mask, "Greys", (0, 1)) for title, mask in masks.items()]
+    if noisy is not None:
+        [levels] = levels_db([stft.analyse(noisy)])
+        panels.insert(0, (f"input, over {RANGE_DB} dB", levels, "magma", (-RANGE_DB, 0)))
+    n_columns = min(len(panels), 2)
+    n_rows = -(-len(panels) // n_columns)
+    figure = new_figure(1 + 5 * n_columns, 0.8 + 2 * n_rows)
+    grid = figure.subplots(n_rows, n_columns, sharex=True, sharey=True, squeeze=False)
+    extent = (0, len(panels[0][1]) * stft.hop_seconds, 0, stft.sample_rate_hz / 2_000)
+    for axes, (title, values, colours, limits) in zip(grid.flat, panels, strict=False):
+        image = axes.imshow(values.T, colours, origin="lower", aspect="auto", extent=extent)
+        image.set_clim(*limits)
+        axes.set_title(safe_label(title), fontsize="medium")
+    for axes in np.ravel(grid)[len(panels) :]:
+        axes.set_axis_off()
+    figure.colorbar(image, ax=grid, label="Share of the power that is kept", shrink=0.6, pad=0.02)
+    figure.suptitle(safe_label(label))
+    figure.supxlabel("Time (s)", fontsize="medium")
+    figure.supylabel("Frequency (kHz)", fontsize="medium")
+    return image_bytes(figure, suffix.lower().removeprefix("."))

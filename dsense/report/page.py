@@ -1,33 +1,41 @@
-"""The HTML report: one file that opens offline, of a bounded size."""
+"""Writing a report: scores.csv, summary.json, figures/, and one HTML page that opens offline."""
 
 import base64
 import json
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jinja2
 
+from dsense import build
+from dsense.corpus.base import Corpus
 from dsense.evaluation.findings import Findings
+from dsense.evaluation.mask_study import Study
 from dsense.evaluation.reliance import Reliance
-from dsense.evaluation.study import Study
-from dsense.evaluation.summary import Lines, Score
-from dsense.metrics import COLUMNS
+from dsense.evaluation.scoreboard import Score
+from dsense.fs.record import OutputFolder
+from dsense.fs.tables import csv_text
+from dsense.metrics import Metric
 from dsense.outcome import CLEAN, NOISY, Outcome, counted
 from dsense.report import charts
 from dsense.report.clips import Excerpt, clips_within_budget
 from dsense.report.drawing import Drawing
-from dsense.report.reproduction import Reproduction
-from dsense.report.table import gain_text
-from dsense.stats.groups import Group
+from dsense.report.mask_figures import draw_figures
 
+SCORES, SUMMARY, PAGE = REPORT_FILES = ("scores.csv", "summary.json", "report.html")
+_FIGURES = [f"figures/figure-{number}.png" for number in range(1, 8)]
+_MEASURES, _ACCURACY = "figures/measures.csv", "figures/accuracy.csv"
+STUDY_FILES = (*_FIGURES, _MEASURES, _ACCURACY)
 _MOST_LISTED, _MOST_COLUMNS, _LONGEST_TEXT = 200, 8, 600
 
 
 class RunDetails(NamedTuple):
-    """What only a `run` knows. By member, `costs` are seconds for an hour of audio, and `adds` is
-    the SDR that the stacker loses without it."""
+    """The parts of a report that only `run` has. For each member, `costs` has its core-seconds for
+    an hour of audio, and `adds` has the SDR in dB that the stacker loses without it."""
 
     pipeline: Mapping[str, Any]
     costs: Mapping[str, float]
@@ -45,18 +53,12 @@ class Report:
     scores: Mapping[tuple[str, str], Score]
     excerpts: Sequence[Excerpt]
     transcripts: Mapping[str, str]
-    reproduction: Reproduction
+    command: str
+    metrics: Sequence[Metric]
     run: RunDetails | None
 
 
-class _Division(NamedTuple):
-    column: str
-    drawing: Drawing
-    groups: Sequence[tuple[Group, Lines]]
-    n_groups: int
-
-
-def page(report: Report, mask_figures: Sequence[Drawing]) -> str:
+def _page(report: Report, mask_figures: Sequence[Drawing]) -> str:
     findings, run = report.findings, report.run
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
@@ -70,26 +72,71 @@ def page(report: Report, mask_figures: Sequence[Drawing]) -> str:
         "json": lambda values: json.dumps(values, indent=2, ensure_ascii=False),
     }
     unit, labels = findings.board.resampled()
-    divided = list(findings.groups.items())[:_MOST_COLUMNS] if findings.subject else []
+    grouped = list(findings.groups.items())[:_MOST_COLUMNS] if findings.judged else []
+    largest = {name: _largest(groups) for name, groups in grouped if len(groups) > 1}
+    versions = build.versions()
+    for package in (name for metric in report.metrics for name in metric.packages()):
+        with suppress(PackageNotFoundError):  # installed under another name
+            versions[package] = version(package)
     return environment.get_template("page.html").render(
         vars(report),
-        columns={key: COLUMNS[key] for key in findings.board.columns},
+        columns=findings.board.columns,
         resampled=counted(len(set(labels)), unit),
-        spread=findings.headline and charts.spread(findings),
-        divisions=[_division(findings, *each) for each in divided if len(each[1]) > 1],
+        box_plot=findings.main_column and charts.box_plot(findings),
+        groupings=[(name, x, charts.by_group(findings, name, x)) for name, x in largest.items()],
         clips=clips_within_budget(report.excerpts),
         reliance=run and run.reliance and charts.reliance(run.reliance),
         mask_figures=mask_figures,
         most_listed=_MOST_LISTED,
         counted=counted,
-        gain_text=gain_text,
+        versions=versions,
+        identities=[metric.identity() for metric in report.metrics],
         CLEAN=CLEAN,
         NOISY=NOISY,
     )
 
 
-def _division(findings: Findings, column: str, groups: Sequence[tuple[Group, Lines]]) -> _Division:
-    """Of its largest groups, in their own order."""
-    sizes = sorted(range(len(groups)), key=lambda at: -len(groups[at][0].indices))
-    shown = [groups[at] for at in sorted(sizes[: charts.MOST_GROUPS])]
-    return _Division(column, charts.by_group(findings, column, shown), shown, len(groups))
+def _largest(groups: charts.Groups) -> charts.Groups:
+    """As many of the largest groups as a chart can show, in their original order."""
+    by_size = sorted(range(len(groups)), key=lambda at: -len(groups[at][0].indices))
+    return [groups[at] for at in sorted(by_size[: charts.MOST_GROUPS])]
+
+
+def write_reports(folder: OutputFolder, report: Report, corpus: Corpus) -> None:
+    """Write all the files of the report into `folder`."""
+    summary = {"dsense": version("dsense"), **report.outcome.as_json()}
+    study = report.run and report.run.study
+    with folder.writing():
+        folder.write(SCORES, _scores_csv(report, corpus))
+        folder.write(SUMMARY, json.dumps(summary, indent=2) + "\n")
+        figures = draw_figures(study) if study else []
+        for name, figure in zip(_FIGURES, figures, strict=False):
+            folder.write(name, figure.png)
+        if study:
+            folder.write(_MEASURES, csv_text([], study.by_condition()))
+            folder.write(_ACCURACY, csv_text([], study.by_frequency()))
+        else:
+            folder.remove(STUDY_FILES)
+        folder.write(PAGE, _page(report, figures))
+
+
+def _scores_csv(report: Report, corpus: Corpus) -> str:
+    rank = {system: at for at, system in enumerate(report.outcome.systems)}
+    scores = sorted(
+        report.scores.values(), key=lambda x: (rank.get(x.system, len(rank)), x.system, x.id)
+    )
+    measured = dict.fromkeys(name for each in scores for name in each.values)
+    keys = [key for metric in report.metrics for key in metric.columns if key in measured]
+    own = dict.fromkeys(["system", "id", *keys, *measured, "missing"])
+    manifest = {each.id: each.columns for each in corpus.recordings}
+    rows = [
+        {
+            **{f"manifest_{k}" if k in own else k: x for k, x in manifest[each.id].items()},
+            **{name: round(x, 4) if name in keys else x for name, x in each.values.items()},
+            "system": each.system,
+            "id": each.id,
+            "missing": " ".join(each.missing),
+        }
+        for each in scores
+    ]
+    return csv_text(list(own), rows)

@@ -1,34 +1,55 @@
-"""An outcome as plain lines."""
+"""Showing the outcome of a command as lines of text."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from dsense.outcome import Outcome, counted
+from dsense.outcome import NOISY, Outcome, counted
 
-_TOO_LONG = ("groups", "over_best_rival", "metrics")  # --json has them
+_TOO_LONG = ("groups", "over_best_rival", "metrics", "metric_columns")  # --json has them
 
 
 def result_lines(outcome: Outcome, *, with_facts: bool) -> Iterator[str]:
+    """Yield the message, the facts if they are wanted, the tables, the verdict and the notes."""
     yield outcome.message
     if with_facts:
         yield from _fact_lines(outcome.facts, "  ")
     if outcome.systems:
         yield ""
-        yield from _table_lines(outcome.systems, "system")
+        yield from _tables(outcome, outcome.systems, "system")
     for column in outcome.facts.get("grouped_by", ()):
         judged, groups = outcome.facts["judged"], outcome.facts["groups"].get(column, {})
-        if lines := {label: each[judged] for label, each in groups.items() if judged in each}:
-            yield from _table_lines(lines, f"{judged} by {column}")
+        if rows := {label: each[judged] for label, each in groups.items() if judged in each}:
+            yield from _tables(outcome, rows, f"{judged} by {column}")
     yield from filter(None, [outcome.verdict, *outcome.notes])
 
 
-def _table_lines(lines: Mapping[str, Mapping[str, float]], corner: str) -> Iterator[str]:
-    from dsense.report.table import tables  # the metrics are slow to import
+def _tables(
+    outcome: Outcome, rows: Mapping[str, Mapping[str, float]], corner: str
+) -> Iterator[str]:
+    """A table of the means and, if the input was scored, a table of the gains over it."""
+    from dsense.metrics import BUILT_IN_COLUMNS, Column  # slow to import
 
-    for rows in tables(lines, corner):
-        first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
-        for name, *cells in rows:
-            yield "   ".join([name.ljust(first), *map(str.rjust, cells, widths)]).rstrip()
+    # The outcome describes its own columns, so a plug-in need not be installed to show them.
+    columns = BUILT_IN_COLUMNS | {
+        **{key: Column(**x) for key, x in outcome.facts.get("metric_columns", {}).items()},
+        "adds": Column("adds", "dB"),
+        "seconds_per_hour": Column("seconds per audio hour", digits=1),
+        "files": Column("files", digits=0),
+    }
+    known = {key for row in rows.values() for key in row}
+    shown = {key: column for key, column in columns.items() if key in known}
+    gained = {f"{key}_gain": column for key, column in shown.items() if f"{key}_gain" in known}
+    means = [[corner, *(column.heading for column in shown.values())]]
+    gains = [["better than input by", *(column.heading for column in gained.values())]]
+    for name, row in rows.items():
+        means.append([name, *(x.text(row[k]) if k in row else "" for k, x in shown.items())])
+        if gained and name != NOISY:
+            cells = (x.gain_text(row.get(k), row.get(f"{k}_ci")) for k, x in gained.items())
+            gains.append([name, *cells])
+    for table in [means, gains] if len(gains) > 1 else [means]:
+        first, *widths = (max(map(len, column)) for column in zip(*table, strict=True))
+        for name, *texts in table:
+            yield "   ".join([name.ljust(first), *map(str.rjust, texts, widths)]).rstrip()
         yield ""
 
 

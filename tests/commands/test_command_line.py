@@ -2,7 +2,9 @@
 
 import json
 import subprocess
+import sys
 
+import click
 import psutil
 import pytest
 import xarray as xr
@@ -10,8 +12,25 @@ from clusters import stop
 from helpers import COMMAND, command, load, sentence, wait_until, write, write_pairs
 
 import dsense
+from dsense.cli import main
 
 
+@pytest.mark.parametrize("verb", main.commands.values(), ids=main.commands)
+def test_help_describes_every_option_and_argument(verb):
+    for each in verb.params:
+        if isinstance(each, click.Argument):
+            assert each.name.upper() in verb.help
+        else:
+            assert len(each.help.split()) >= 5 and each.help.endswith("."), each.name
+
+
+def test_help_imports_nothing_slow():
+    code = "import sys, dsense.cli; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert "click" in loaded and not {"numpy", "pydantic", "dask", "fsspec"}.intersection(loaded)
+
+
+@pytest.mark.slow
 def test_run_on_a_cluster_started_by_hand(tmp_path, by_hand, pairs, small, on):
     write_pairs(tmp_path / "test", 4, first=30)
     words = [
@@ -53,6 +72,7 @@ def test_run_on_a_cluster_started_by_hand(tmp_path, by_hand, pairs, small, on):
     assert len(list(out.glob("enhanced/*.wav"))) == 3
 
 
+@pytest.mark.slow
 def test_a_killed_extraction_resumes(tmp_path, pairs, small, on):
     rows = pairs.read_text().replace(",noisy/", f",{pairs.parent}/noisy/").splitlines()[1:]
     copies = [f"{copy}{','.join(row.split(',')[:2])}" for copy in range(32) for row in rows]

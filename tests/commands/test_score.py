@@ -10,7 +10,7 @@ from helpers import RATE, causes, read, rows_of, sentence, with_noise, write
 from mir_eval.separation import bss_eval_sources
 
 import dsense
-from dsense.metrics.ratios import Ratios
+from dsense.metrics import METRICS
 from dsense.metrics.stoi import Stoi
 from dsense.report.terminal import result_lines
 
@@ -85,6 +85,7 @@ def test_stoi_is_pystois_and_a_short_or_silent_reference_is_left_out(tmp_path, o
     assert short["sdr"] and not short["stoi"] and "0.4 s of speech" in short["missing"]
 
 
+@pytest.mark.slow
 def test_pesq_splits_a_25_minute_pair_and_the_others_survive(tmp_path, on):
     pesq = pytest.importorskip("pesq", reason="needs the pesq extra")
     speech = sentence(0)[::2] / 2
@@ -103,6 +104,7 @@ def test_pesq_splits_a_25_minute_pair_and_the_others_survive(tmp_path, on):
     assert scores["short"] == pytest.approx(expected, abs=1e-3) and 1 < scores["long"] < 4.6
 
 
+@pytest.mark.slow
 def test_only_what_changed_is_scored_again(tmp_path, own_pairs, on):
     cleaned = shutil.copytree(own_pairs.parent / "clean", tmp_path / "cleaned")
     options = {"reference": own_pairs, "out": tmp_path / "out", **on}
@@ -131,6 +133,7 @@ def test_any_column_groups_the_results(tmp_path, pairs, on):
     assert "clean by speaker" in "".join(result_lines(outcome, with_facts=False))
 
 
+@pytest.mark.slow
 def test_with_no_reference_dnsmos_compares_anyones_folder_with_the_input(tmp_path, on):
     speech = sentence(0) / 2
     write(tmp_path / "corpus/a.wav", with_noise(speech))
@@ -155,12 +158,13 @@ def test_nothing_passes_for_lack_of_a_file_or_of_a_system(tmp_path, own_pairs, o
     assert list(causes(dsense.score([tmp_path / "some", tmp_path / "all"], **on))) == ["b"]
 
 
+@pytest.mark.slow
 def test_a_metric_that_kills_its_worker_costs_that_one_value(pairs, monkeypatch):
     class Crashing(Stoi):
         def of_stretch(self, signals, rate_hz):
             os._exit(1)
 
-    monkeypatch.setattr("dsense.metrics.choice.METRICS", [Ratios, Crashing])
+    monkeypatch.setitem(METRICS.built_in, "stoi", Crashing)
     noisy, clean = (pairs.parent / side / "u00.wav" for side in ("noisy", "clean"))
     with dask.config.set({"distributed.scheduler.allowed-failures": 0}):
         outcome = dsense.score(noisy, reference=clean, workers=1, progress=False)
@@ -184,6 +188,7 @@ def test_what_cannot_be_measured_is_refused_at_once(pairs, options, cause):
         dsense.score(pairs.parent / "clean", **{"reference": pairs, **options})
 
 
+@pytest.mark.slow
 def test_a_run_replaces_its_earlier_test_set(tmp_path, pairs, on):
     (tmp_path / "p.toml").write_text('[enhancers.logmmse]\n[stacker]\nmethod = "mean"\n')
     for name in ("u01", "u02"):

@@ -63,6 +63,7 @@ def study(tmp_path_factory, on):
     return outcome
 
 
+@pytest.mark.slow
 def test_the_masks_and_their_syntheses_help(study):
     masks = study.facts["masks"]
     rvm, svm, pitch = (masks[name]["seen"] for name in ("stacker", "svm", "pitch"))
@@ -76,12 +77,14 @@ def test_the_masks_and_their_syntheses_help(study):
     assert study.systems["stacker"]["sdr_gain"] > 3
 
 
+@pytest.mark.slow
 def test_cross_validation_passes_over_a_useless_width_and_cost(study):
     masks = study.facts["masks"]
     assert masks["stacker"]["kernel"].endswith("width 1") and masks["svm"]["kernel"].endswith("C 1")
     assert len(study.facts["training"]["validation_accuracy"]) == 4
 
 
+@pytest.mark.slow
 def test_the_figures_numbers_follow_from_the_store(study):
     store, stft = (
         xr.open_zarr(study.output / "test.zarr"),
@@ -107,6 +110,7 @@ def test_the_figures_numbers_follow_from_the_store(study):
     assert (study.output / "report.html").read_text().count('alt="Figure') == 7
 
 
+@pytest.mark.slow
 def test_the_model_keeps_a_files_rate_silence_and_level(study, tmp_path, on):
     speech = np.pad(sentence(50) / 4, (RATE, 0))
     noisy = np.r_[speech[:RATE], with_noise(speech[RATE:], 0)]
@@ -124,6 +128,7 @@ def test_the_model_keeps_a_files_rate_silence_and_level(study, tmp_path, on):
     assert not silent.any() and np.abs(loud[: RATE // 2]).max() < 1e-6
 
 
+@pytest.mark.slow
 def test_both_masks_join_an_ensemble_whose_model_stands_alone(study, tmp_path, pairs, on):
     shutil.copytree(study.output / "model", tmp_path / "first")
     text = '[enhancers.pitch]\n[enhancers.rvm]\nmodel = "first"\n[stacker]\nmethod = "mean"\n'
@@ -141,6 +146,7 @@ def test_both_masks_join_an_ensemble_whose_model_stands_alone(study, tmp_path, p
     assert top[1] > 0.1 * top[0]  # the members work at 8 kHz, but cut nothing off
 
 
+@pytest.mark.slow
 def test_any_stackers_mask_can_be_reconstructed_and_an_rvm_can_stack_masks(tmp_path, pairs, on):
     text = f"""{STFT}[enhancers.logmmse]\n[stacker]\nmethod = "vote"
         [synthesis]\nmethod = "gmm"\ncomponents = 16\n[figures]
@@ -181,6 +187,7 @@ def test_the_saved_svm_is_scikit_learns_and_a_bin_of_one_class_is_constant(tmp_p
         assert np.mean(peer.predict(points) == gain[:, bin]) > 0.99
 
 
+@pytest.mark.slow
 def test_a_damaged_mixture_is_refused(study, tmp_path):
     folder = shutil.copytree(study.output / "model", tmp_path / "model")
     description = json.loads((folder / "model.json").read_text())
@@ -190,6 +197,7 @@ def test_a_damaged_mixture_is_refused(study, tmp_path):
         Model.load(folder)
 
 
+@pytest.mark.slow
 def test_a_mask_does_not_depend_on_distant_sound_or_on_silence(study):
     bank = Bank.of(Model.load(study.output / "model").arrays)
     noisy = read(study.output.parent / "test/noisy/mix_000003.flac")

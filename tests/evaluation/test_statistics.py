@@ -5,9 +5,9 @@ import pytest
 from scipy import stats
 
 from dsense.errors import DsenseError
-from dsense.evaluation.findings import Findings
-from dsense.evaluation.requirements import Requirement
-from dsense.evaluation.summary import Origin, Score, Scoreboard
+from dsense.evaluation.findings import Findings, Requirement
+from dsense.evaluation.scoreboard import Origin, Score, Scoreboard
+from dsense.metrics import BUILT_IN_COLUMNS
 from dsense.stats.groups import grouped
 from dsense.stats.intervals import half_widths
 
@@ -16,7 +16,7 @@ def board_of(values, speakers=None):
     """`values` is by system, a dict for each recording."""
     scores = [Score(name, f"{n:04d}", x) for name in values for n, x in enumerate(values[name])]
     origins = {x.id: Origin(speakers[int(x.id)] if speakers else "", "") for x in scores}
-    return Scoreboard(scores, list(values), origins)
+    return Scoreboard(scores, list(values), origins, BUILT_IN_COLUMNS)
 
 
 def sdrs(values):
@@ -28,7 +28,7 @@ def test_with_no_speakers_the_interval_is_the_paired_t_tests(count):
     rng = np.random.default_rng(count)
     before = rng.normal(0, 10, count)
     after = before + rng.normal(1, 1, count)
-    line = board_of({"noisy": sdrs(before), "a": sdrs(after)}).lines()["a"]
+    line = board_of({"noisy": sdrs(before), "a": sdrs(after)}).table()["a"]
     low, high = stats.ttest_rel(after, before).confidence_interval()
     assert line["sdr_gain"] == pytest.approx((low + high) / 2)
     assert line["sdr_gain_ci"] == pytest.approx((high - low) / 2, rel=0.06)
@@ -50,8 +50,8 @@ def test_speakers_are_resampled_where_there_are_two():
     by_speaker, alone = board_of(values, "xxyyzz"), board_of(values, "xxxxxx")
     assert [each.resampled()[0] for each in (by_speaker, alone)] == ["speaker", "recording"]
     expected = stats.t.ppf(0.975, 2) * stats.sem([1, 2, 6])
-    assert by_speaker.lines()["a"]["sdr_gain_ci"] == pytest.approx(expected, rel=0.05)
-    assert "sdr_gain_ci" not in board_of({"noisy": sdrs([0]), "a": sdrs([1])}).lines()["a"]
+    assert by_speaker.table()["a"]["sdr_gain_ci"] == pytest.approx(expected, rel=0.05)
+    assert "sdr_gain_ci" not in board_of({"noisy": sdrs([0]), "a": sdrs([1])}).table()["a"]
 
 
 def test_word_errors_are_summed_and_the_verdict_owns_up_to_more_of_them():
@@ -61,10 +61,10 @@ def test_word_errors_are_summed_and_the_verdict_owns_up_to_more_of_them():
 
     board = board_of({"noisy": rows(0, 1, 0, 1), "a": rows(9, 0, 3, 2), "b": rows(5, 1, 1, 1)})
     findings = Findings(board, ["a", "b"], None, {})
-    assert [line["wer"] for line in findings.lines.values()] == pytest.approx([0.1, 0.25, 0.15])
-    assert findings.lines["a"]["wer_gain"] == pytest.approx(-0.15)
+    assert [line["wer"] for line in findings.table.values()] == pytest.approx([0.1, 0.25, 0.15])
+    assert findings.table["a"]["wer_gain"] == pytest.approx(-0.15)
     assert findings.verdict.startswith("In SDR, a is 10.00 dB better than the input (95% interval")
-    assert "4.67 dB better than the next best, b" in findings.verdict
+    assert "4.67 dB better than the next best system, b" in findings.verdict
     assert "But in word error rate it is 15.0 points worse than the input" in findings.verdict
 
 
@@ -75,7 +75,7 @@ def test_a_tie_is_not_called_worse():
 
 def test_a_value_that_one_system_lacks_counts_for_none():
     whole = [{"sdr": 1.0, "pesq": 1.0}, {"sdr": 3.0, "pesq": 4.0}]
-    lines = board_of({"noisy": whole, "a": [{"sdr": 1.0}, whole[1]]}).lines()
+    lines = board_of({"noisy": whole, "a": [{"sdr": 1.0}, whole[1]]}).table()
     assert lines["noisy"] == lines["a"]
     assert [lines["a"][x] for x in ("sdr", "pesq", "pesq_files", "files")] == [2, 4, 1, 2]
 

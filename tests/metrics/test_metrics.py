@@ -6,8 +6,7 @@ import soxr
 from helpers import RATE, sentence, with_noise
 from pystoi import stoi
 
-from dsense.metrics import COLUMNS
-from dsense.metrics.base import Take, UndefinedError
+from dsense.metrics.base import MetricInput, UndefinedError
 from dsense.metrics.dnsmos import Dnsmos
 from dsense.metrics.pesq import Pesq
 from dsense.metrics.ratios import Ratios
@@ -16,7 +15,7 @@ from dsense.metrics.stoi import Stoi
 
 def measured(metric, *signals, rate=RATE, cuts=()):
     metric.check()
-    return metric.measure(Take(np.split(np.array([signals]), cuts, axis=2), rate))
+    return metric.measure(MetricInput(np.split(np.array([signals]), cuts, axis=2), rate))
 
 
 @pytest.mark.parametrize("rate", [8_000, 16_000, 44_100])
@@ -44,6 +43,7 @@ def test_segmental_snr_is_the_mean_of_bounded_frames_however_it_is_cut():
 
 
 @pytest.mark.parametrize("seconds", [2.6, 11.5])
+@pytest.mark.slow
 def test_dnsmos_is_its_makers(seconds):
     pytest.importorskip("librosa", reason="the makers' own wrapper needs it")
     from speechmos import dnsmos
@@ -65,7 +65,7 @@ def test_muting_never_beats_even_an_awful_output(kind):
     worst, *muted = (measured(kind(), *[clean] * kind.needs_clean, x)[0] for x in outputs)
     for name in kind.columns.keys() - {"sdr", "si_sdr"}:
         assert max(each[name] for each in muted) <= worst[name], name
-    assert all(COLUMNS[name].sign * (muted[0][name] - worst[name]) <= 0 for name in worst)
+    assert all(kind.columns[name].sign * (muted[0][name] - worst[name]) <= 0 for name in worst)
 
 
 def test_a_reference_too_short_to_score_says_so_even_beside_a_muted_output():

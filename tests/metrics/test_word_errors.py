@@ -8,7 +8,7 @@ import pytest
 from helpers import DEMO_SPEECH, RATE, causes, read, rows_of, sentence, with_noise, write
 
 import dsense
-from dsense.metrics.base import Take
+from dsense.metrics.base import MetricInput
 from dsense.metrics.recognisers import Recogniser
 from dsense.metrics.word_errors import WordErrors, language_of
 
@@ -70,7 +70,7 @@ def test_a_transcript_with_no_words_is_no_failure(tmp_path, spoken):
     spoken["input"].write_text("id,noisy,text\na,in/a.wav,[noise]\nb,in/b.wav,A B\n")
     outcome = dsense.score(tmp_path / "out", **spoken)
     assert not outcome.failures and "has no words" in outcome.notes[0]
-    assert "on the 1 of 2 recordings" in outcome.verdict
+    assert "Only 1 of the 2 recordings" in outcome.verdict
 
 
 def test_a_crash_is_missing_and_tried_again_and_silence_is_all_wrong(tmp_path, spoken):
@@ -96,7 +96,7 @@ def test_text_is_normalised_for_its_language(language, said, heard, errors, word
     metric = WordErrors(
         recogniser=Says(text=heard), language=language_of(filter(None, [language]), [said])
     )
-    [values] = metric.measure(Take([sentence(0)[None, None]], RATE, said))
+    [values] = metric.measure(MetricInput([sentence(0)[None, None]], RATE, said))
     assert (values["word_errors"], values["words"]) == (errors, words)
 
 
@@ -114,11 +114,12 @@ def test_a_long_recording_is_heard_whole_and_cut_in_its_pauses():
     for second in (24, 51):
         samples[second * RATE :][: RATE // 4] = 0
     metric = WordErrors(recogniser=Says(text="one"))
-    metric.measure(Take(np.split(samples[None, None], [60 * RATE], axis=2), RATE, "one"))
+    metric.measure(MetricInput(np.split(samples[None, None], [60 * RATE], axis=2), RATE, "one"))
     ends = np.cumsum(metric.recogniser.lengths) / RATE
     assert ends == pytest.approx([24.1, 51.1, 70], abs=0.1)
 
 
+@pytest.mark.slow
 def test_whisper_hears_clean_speech_and_not_buried_speech(tmp_path, on):
     pytest.importorskip("transformers", reason="needs the asr extra")
     sentences = (DEMO_SPEECH.parents[2] / "scripts/demo_sentences.txt").read_text().splitlines()

@@ -1,4 +1,4 @@
-"""The report, as a browser with no network shows it, and the plot of one row."""
+"""The report, as a browser with no network shows it, and the plot of one block."""
 
 import base64
 import io
@@ -41,12 +41,13 @@ def sounds_in(folder):
     return [soundfile.read(io.BytesIO(base64.b64decode(each)))[0] for each in found]
 
 
+@pytest.mark.slow
 def test_a_runs_page_leads_with_the_verdict_and_plays(demo, open_page):
     page = open_page(demo.output)
     assert page.locator("p").first.inner_text() == demo.verdict
     assert f"{demo.facts['sdr_over_best_member']:.2f} dB better than its best" in demo.verdict
     assert page.locator("h2").all_inner_texts() == [
-        *("By snr_db", "By noise_type", "The clips that fared worst", "Typical clips"),
+        *("By snr_db", "By noise_type", "The worst clips", "Typical clips"),
         *("The members", "To reproduce this"),
     ]
     assert f"{demo.systems['stacker']['stoi']:.3f}" in page.locator(".subject").inner_text()
@@ -62,6 +63,7 @@ def test_a_runs_page_leads_with_the_verdict_and_plays(demo, open_page):
     assert open_page(demo.output, 400).evaluate("document.documentElement.scrollWidth") <= 400
 
 
+@pytest.mark.slow
 def test_ids_transcripts_groups_and_names_stay_text(tmp_path, on, open_page):
     lines = ["id,noisy,clean,transcript,noise_type"]
     for number, id in enumerate([HOSTILE, "{{ 7 * 7 }}"]):
@@ -117,6 +119,7 @@ def test_it_stays_under_20_mb_with_audio_that_does_not_compress(tmp_path, on):
     assert 10e6 < (tmp_path / "out/report.html").stat().st_size < 15e6
 
 
+@pytest.mark.slow
 def test_the_stacker_is_shown_to_rely_on_each_member_where_that_one_is_good(
     tmp_path, pairs, on, monkeypatch
 ):
@@ -140,6 +143,7 @@ def test_the_stacker_is_shown_to_rely_on_each_member_where_that_one_is_good(
         assert without[poor][band].sum() < whole[band].sum() < without[good][band].sum() / 1.3
 
 
+@pytest.mark.slow
 def test_inspect_draws_every_mask_and_replaces_only_its_own_plot(tmp_path, store):
     plot = tmp_path / "plots/u07.svg"
     for _ in range(2):

@@ -1,4 +1,4 @@
-"""Per-recording scores, and what they come to over a corpus."""
+"""The scores of each recording, and their means and confidence intervals over a corpus."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from dsense.metrics import COLUMNS
+from dsense.metrics import Column
 from dsense.outcome import NOISY
 from dsense.stats.intervals import half_widths
 
-Lines = dict[str, dict[str, float]]
-"""By system: "files", and for each column its mean and perhaps its "_gain" and "_gain_ci"."""
+ScoreTable = dict[str, dict[str, float]]
+"""For each system: "files", each column's mean, and any "<column>_gain" and "<column>_gain_ci"."""
 
 
 @dataclass(slots=True)
@@ -27,14 +27,14 @@ class Score:
 
 
 class Origin(NamedTuple):
-    """Names for what a recording shares with others; empty where that is unknown."""
+    """The speaker and the clean speech of a recording. Each is empty if it is unknown."""
 
     speaker: str
     speech: str
 
 
 class Lead(NamedTuple):
-    """How much better a system is than its `rival`, give or take `ci` where that is known."""
+    """How much better a system is than its `rival`. `ci` is half the width of the 95% interval."""
 
     rival: str
     gain: float
@@ -50,14 +50,19 @@ class _Measured(NamedTuple):
 
 
 class Scoreboard:
-    """Each column counts only the recordings that every system has a value for, so that failing on
-    a hard file is no advantage. A system with no value at all is left out of that column.
+    """The scores of several systems on a corpus.
 
+    Each column uses only the recordings that have a value for every system, so a system gains
+    nothing by failing on a hard file. A system with no value at all is left out of that column.
     A gain is how much better a system is, so it is positive for a lower error rate.
     """
 
     def __init__(
-        self, scores: Iterable[Score], systems: Sequence[str], origins: Mapping[str, Origin]
+        self,
+        scores: Iterable[Score],
+        systems: Sequence[str],
+        origins: Mapping[str, Origin],
+        columns: Mapping[str, Column],
     ) -> None:
         scored = defaultdict[str, dict[str, Mapping[str, Any]]](dict)
         met = set()
@@ -68,19 +73,16 @@ class Scoreboard:
         self.ids = sorted(set.intersection(*map(set, scored.values()))) if scored else []
         self.n_left_out = len(met) - len(self.ids)
         self.systems = [each for each in systems if each in scored and self.ids]
-        rows = {system: [scored[system][id] for id in self.ids] for system in self.systems}
-        self._columns = {name: x for name in COLUMNS if (x := _measured(name, rows))}
+        values = {system: [scored[system][id] for id in self.ids] for system in self.systems}
+        self._measured = {k: x for k in columns if (x := _measured(k, columns[k].weight, values))}
+        self.columns = {key: columns[key] for key in self._measured}
         self._units = _units(self.ids, [origins[id] for id in self.ids])
 
-    @property
-    def columns(self) -> list[str]:
-        return list(self._columns)
-
-    def lines(self, chosen: NDArray | None = None) -> Lines:
-        """Over the `ids` at the `chosen` indices; by default, all."""
+    def table(self, chosen: NDArray | None = None) -> ScoreTable:
+        """The means and gains over the `ids` at the `chosen` indices, or over all of them."""
         chosen = np.arange(len(self.ids)) if chosen is None else chosen
-        lines: Lines = {system: {"files": len(chosen)} for system in self.systems}
-        for name, (systems, values, weights) in self._columns.items():
+        table: ScoreTable = {system: {"files": len(chosen)} for system in self.systems}
+        for name, (systems, values, weights) in self._measured.items():
             if not len(used := chosen[weights[chosen] > 0]):
                 continue
             found = {name: np.average(values[:, used], axis=1, weights=weights[used])}
@@ -90,48 +92,50 @@ class Scoreboard:
             if len(used) < len(chosen):
                 found[f"{name}_files"] = np.full(len(systems), len(used))
             for at, system in enumerate(systems):
-                lines[system] |= {key: each[at].item() for key, each in found.items()}
-        return lines
+                table[system] |= {key: each[at].item() for key, each in found.items()}
+        return table
 
-    def best(self, column: str, among: Iterable[str]) -> str | None:
-        systems, values, weights = self._columns[column]
-        merits = dict(
-            zip(systems, COLUMNS[column].sign * np.nan_to_num(values) @ weights, strict=True)
-        )
-        return max((each for each in among if each in merits), key=merits.__getitem__, default=None)
+    def ranked(self, column: str, among: Iterable[str]) -> list[str]:
+        """Those of the systems `among` that have a score, the best first."""
+        systems, values, weights = self._measured[column]
+        merits = self.columns[column].sign * np.nan_to_num(values) @ weights
+        scored = [each for each in among if each in systems]
+        return sorted(scored, key=lambda each: -merits[systems.index(each)])
 
     def lead(self, column: str, system: str, rivals: Iterable[str]) -> Lead | None:
-        """Over the best of the `rivals`."""
-        systems, _, weights = self._columns[column]
-        if system not in systems or (rival := self.best(column, rivals)) is None:
+        """Compare `system` with the best of the `rivals`."""
+        systems, _, weights = self._measured[column]
+        if system not in systems or not (ranked := self.ranked(column, rivals)):
             return None
-        (gains, widths), at = (
-            self._gains(column, rival, weights.nonzero()[0]),
-            systems.index(system),
-        )
+        rival, at = ranked[0], systems.index(system)
+        gains, widths = self._gains(column, rival, weights.nonzero()[0])
         return Lead(rival, float(gains[at]), None if widths is None else float(widths[at]))
 
     def by_recording(self, column: str, system: str) -> dict[str, float]:
-        systems, values, weights = self._columns[column]
+        systems, values, weights = self._measured[column]
         own = values[systems.index(system)] if system in systems else ()
         return {id: float(x) for id, x, its in zip(self.ids, own, weights, strict=False) if its}
 
     def resampled(self, chosen: NDArray | None = None) -> tuple[str, NDArray]:
-        """The largest kind of unit that there are two of, and each recording's."""
+        """What the bootstrap resamples, such as "speaker", and each (recording,) unit's number."""
         kinds = [(unit, x if chosen is None else x[chosen]) for unit, x in self._units.items()]
         return next((each for each in kinds if len(np.unique(each[1])) > 1), kinds[-1])
 
     def _gains(self, column: str, base: str, used: NDArray) -> tuple[NDArray, NDArray | None]:
-        """Each (system,)'s, with the half-widths of their intervals."""
-        systems, values, weights = self._columns[column]
-        differences = COLUMNS[column].sign * (values[:, used] - values[systems.index(base), used])
+        """The (system,) gains over `base`, and the half-widths of their intervals."""
+        systems, values, weights = self._measured[column]
+        differences = self.columns[column].sign * (
+            values[:, used] - values[systems.index(base), used]
+        )
         gains = np.average(differences, axis=1, weights=weights[used]) + 0.0  # never -0
         return gains, half_widths(differences, weights[used], self.resampled(used)[1])
 
 
 def _units(ids: Sequence[str], origins: Sequence[Origin]) -> dict[str, NDArray]:
-    """Each recording's number by each kind of unit that some have, the largest kind first. One that
-    lacks a kind keeps its unit of the next smaller."""
+    """Number the recordings by speaker, by clean recording and by recording, in that order.
+
+    A recording that has no label of one kind keeps its number of the next smaller kind.
+    """
     units = {"recording": (numbers := np.arange(len(ids)))}
     for unit, names in [
         ("clean recording", [each.speech for each in origins]),
@@ -144,10 +148,12 @@ def _units(ids: Sequence[str], origins: Sequence[Origin]) -> dict[str, NDArray]:
     return units
 
 
-def _measured(name: str, rows: Mapping[str, Sequence[Mapping[str, Any]]]) -> _Measured | None:
-    if not (systems := [system for system, own in rows.items() if any(name in x for x in own)]):
+def _measured(
+    name: str, weight: str, scores: Mapping[str, Sequence[Mapping[str, Any]]]
+) -> _Measured | None:
+    if not (systems := [system for system, own in scores.items() if any(name in x for x in own)]):
         return None
-    values = np.array([[each.get(name, np.nan) for each in rows[system]] for system in systems])
-    weights = np.array([each.get(COLUMNS[name].weight, 1) for each in rows[systems[0]]], float)
+    values = np.array([[each.get(name, np.nan) for each in scores[system]] for system in systems])
+    weights = np.array([each.get(weight, 1) for each in scores[systems[0]]], float)
     weights[np.isnan(values).any(axis=0)] = 0
     return _Measured(systems, values, weights) if weights.any() else None
