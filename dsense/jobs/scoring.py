@@ -76,9 +76,7 @@ class Evaluation:
 
         self._requirements = [Requirement.parse(each) for each in require]
         if not has_input and (relative := [x.text for x in self._requirements if x.is_gain]):
-            raise DsenseError(
-                f"--require {relative[0]}: this compares with the unprocessed audio. Give that with --input."
-            )
+            raise DsenseError(f"--require {relative[0]}: give the unprocessed audio with --input.")
         self._transcripts = self._first_of(_TRANSCRIPTS)
         wer = self._word_errors(asr, asr_command, language) if asr or asr_command else None
         required = [each.key for each in self._requirements]

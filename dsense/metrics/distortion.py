@@ -34,7 +34,7 @@ class Distortion:
         self._earlier = np.zeros(_FILTER_TAPS)
 
     def add(self, reference: NDArray, estimates: NDArray) -> None:
-        """MetricInput in the next (sample,) of the reference and (estimate, sample) of the estimates."""
+        """Add the next (sample,) of the reference and (estimate, sample) of the estimates."""
         n_samples = len(reference)
         n_blocks = n_samples // _BLOCK_SAMPLES + 1
         signals = np.empty((len(self._sums), n_blocks * _BLOCK_SAMPLES))

@@ -56,7 +56,7 @@ class SegmentalSnr:
         self._energies = np.zeros(1 + n_estimates)
 
     def add(self, reference: NDArray, estimates: NDArray) -> None:
-        """MetricInput in the next (sample,) of the reference and (estimate, sample) of the estimates."""
+        """Add the next (sample,) of the reference and (estimate, sample) of the estimates."""
         signals = np.vstack([reference, estimates], dtype=np.float64)
         self._energies += signals.var(axis=1) * len(reference)
         signals[1:] -= signals[0]
@@ -69,7 +69,7 @@ class SegmentalSnr:
         self._unused = squares.copy()
 
     def mean(self) -> NDArray:
-        """(estimate,) in dB. A muted estimate gets -10 dB, because its true 0 dB would beat noise."""
+        """(estimate,) in dB. A muted estimate gets -10 dB, as its true 0 dB would beat noise."""
         is_short = not self._n_frames  # then all of it is one frame
         means = _bounded(self._unused.sum(axis=1)) if is_short else self._totals / self._n_frames
         return np.where(self._energies[1:] < MUTED_POWER * self._energies[0], _LOWEST_DB, means)
