@@ -104,7 +104,7 @@ def _frame_by_frame(kind: type[Network]) -> Denoiser:
     """The makers' files as they are, on one thread and with all of ONNX Runtime's optimisations.
     They get our framing, so only the graphs are compared."""
     network = kind()
-    sessions = [open_session(onnx.load(path)) for path in network.fetched()]
+    sessions = [open_session(onnx.load(path)) for path in network.weight_files()]
     stages = [functools.partial(_each_frame, each, network.time_axis) for each in sessions]
 
     def denoise(samples: NDArray) -> NDArray:

@@ -1,6 +1,6 @@
-"""Measuring and undoing what a black box does to time, polarity and scale.
+"""Measuring the delay, polarity and gain between two signals, and correcting them.
 
-Signals are (sample,), all at `rate_hz`.
+All signals are (sample,) at `rate_hz`.
 """
 
 from dataclasses import dataclass
@@ -15,35 +15,38 @@ from dsense.errors import MemberError
 
 MAX_DELAY_SECONDS = 0.5
 SLACK_SECONDS = 0.1  # framing loses or adds about this much at an end
-_GROSS_GAIN = 2.0
+_GAIN_TOLERANCE = 2.0  # a gain within this factor of 1 is no fault
 _CLEAR_PEAK = 8.0  # standard deviations; chance alone reaches about 5
+_SHORTEST_PAIR_SECONDS = 0.25
+_LEAST_CORRELATION = 0.3  # a true pair has this at an SNR of -10 dB
+_AUDIBLE = 10 ** (-15 / 10)  # speech with this share of the noisy power cannot be missed
 
 
 @dataclass(frozen=True)
 class Correction:
-    """The output came `delay_seconds` late and multiplied by `gain`, negative if inverted."""
+    """An output was `delay_seconds` late and multiplied by `gain`, negative if inverted."""
 
     delay_seconds: float = 0.0
     gain: float = 1.0
 
 
 def calibrate(speech: NDArray, output: NDArray, rate_hz: int) -> Correction:
-    """A member's usual delay and gain, from speech, where a low gain cannot be suppression."""
+    """Measure a member's usual delay and gain on `speech`, which it should not suppress."""
     if (found := _measured_offset(speech, output, rate_hz, (0, 1.0))) is None:
         return Correction()
     delay, polarity = found
     gain = _passband_gain(speech, _shifted(output, delay, len(speech)))
-    is_gross = not 1 / _GROSS_GAIN <= gain <= _GROSS_GAIN
-    return Correction(delay / rate_hz, polarity * gain if is_gross else polarity)
+    is_wrong = not 1 / _GAIN_TOLERANCE <= gain <= _GAIN_TOLERANCE
+    return Correction(delay / rate_hz, polarity * gain if is_wrong else polarity)
 
 
 def align(
     noisy: NDArray, output: NDArray, rate_hz: int, calibration: Correction
 ) -> tuple[NDArray, Correction]:
-    """The output in step with `noisy` and of its length, and what was undone.
+    """Return `output` with the timing, level and length of `noisy`, and the correction applied.
 
-    Delay and polarity are measured afresh where the two signals show them. Only `calibration`
-    can say that an output is too quiet: this input may be all noise.
+    Delay and polarity are measured again if the two signals show them clearly. A quiet output is
+    raised only by the gain of `calibration`, because this input may be all noise.
     """
     usual = round(calibration.delay_seconds * rate_hz), float(np.sign(calibration.gain))
     delay, polarity = _measured_offset(noisy, output, rate_hz, usual) or usual
@@ -52,7 +55,7 @@ def align(
         raise MemberError(f"it dropped {lost_seconds:.2f} s from an end")
     shifted = _shifted(output, delay, len(noisy))
     gain, measured = abs(calibration.gain), _passband_gain(noisy, shifted)
-    if measured > _GROSS_GAIN * gain:
+    if measured > _GAIN_TOLERANCE * gain:
         gain = measured
     aligned = (shifted / (polarity * gain)).astype(np.float32)
     if _is_cut_off(noisy, aligned, rate_hz):
@@ -65,21 +68,19 @@ def _measured_offset(
 ) -> tuple[int, float] | None:
     """Delay in samples and polarity; None if the output does not clearly follow the input."""
     noisy, output = noisy.astype(float), output.astype(float)
-    reach = min(round(MAX_DELAY_SECONDS * rate_hz), len(noisy) // 2)
+    max_lag = min(round(MAX_DELAY_SECONDS * rate_hz), len(noisy) // 2)
     size = fft.next_fast_len(len(noisy) + len(output) + abs(usual[0]), real=True)
-    everywhere = np.roll(whitened_correlation(output, noisy, size), reach - usual[0])
-    near = everywhere[: 2 * reach + 1]
+    everywhere = np.roll(_whitened_correlation(output, noisy, size), max_lag - usual[0])
+    near = everywhere[: 2 * max_lag + 1]
     best, spread = int(np.abs(near).argmax()), np.sqrt(np.mean(near**2))
     is_long_enough = len(noisy) > 2 * MAX_DELAY_SECONDS * rate_hz
     if is_long_enough and np.abs(everywhere).max() > 2 * max(abs(near[best]), _CLEAR_PEAK * spread):
         raise MemberError(f"its output is more than {MAX_DELAY_SECONDS} s out of step")
     if abs(near[best]) <= _CLEAR_PEAK * spread:
         return None
-    found = usual[0] + best - reach, float(np.sign(near[best]))
+    found = usual[0] + best - max_lag, float(np.sign(near[best]))
     # On a steady tone the whitened peak comes from the signal's edges, and can be anywhere.
-    new, old = (
-        sign * noisy @ _shifted(output, delay, len(noisy)) for delay, sign in (found, usual)
-    )
+    new, old = (sign * noisy @ _shifted(output, lag, len(noisy)) for lag, sign in (found, usual))
     return found if new > old + 1e-4 * abs(old) else usual
 
 
@@ -88,11 +89,9 @@ def _shifted(output: NDArray, delay: int, length: int) -> NDArray:
 
 
 def _passband_gain(noisy: NDArray, output: NDArray) -> float:
-    """The amplitude gain of the cells that the member lets through."""
-    given, kept = (
-        power(Stft().analyse(signal.astype(float))).ravel() for signal in (noisy, output)
-    )
-    # The geometric mean ignores cells that are suppressed, and those that are made up.
+    """The amplitude gain of the time-frequency bins that the member lets through."""
+    given, kept = (power(Stft().analyse(each.astype(float))).ravel() for each in (noisy, output))
+    # The geometric mean gives little weight to bins that the member suppressed or invented.
     weights = np.sqrt(given * kept)
     used = weights > 1e-3 * weights.mean()
     if not used.any():
@@ -102,7 +101,7 @@ def _passband_gain(noisy: NDArray, output: NDArray) -> float:
 
 
 def has_bursts(samples: NDArray, rate_hz: int) -> bool:
-    """Whether something stands 5 dB clear of the background, as speech does down to 0 dB SNR."""
+    """Whether some frames are 5 dB above the background, as speech is down to 0 dB SNR."""
     levels = _frame_powers(samples, rate_hz // 50)
     return len(levels) > 0 and np.quantile(levels, 0.95) > 3 * np.quantile(levels, 0.2)
 
@@ -112,7 +111,7 @@ def _frame_powers(samples: NDArray, frame: int) -> NDArray:
 
 
 def _is_cut_off(noisy: NDArray, output: NDArray, rate_hz: int) -> bool:
-    """Whether the output stops dead in mid-sound, unlike a gate that closes on a pause."""
+    """Whether the output stops in the middle of a sound. A noise gate closes only in a pause."""
     frame = rate_hz // 50
     end = len(np.trim_zeros(output, "b"))
     if end < frame or len(output) - end < 2 * SLACK_SECONDS * rate_hz:
@@ -124,16 +123,10 @@ def _is_cut_off(noisy: NDArray, output: NDArray, rate_hz: int) -> bool:
     return bool(was_passing and following > max(10 * np.quantile(levels, 0.2), levels.mean() / 4))
 
 
-_SHORTEST_SECONDS = 0.25
-_LEAST_CORRELATION = 0.3  # a true pair has this at an SNR of -10 dB
-_AUDIBLE = 10 ** (-15 / 10)  # of the noisy power: speech this loud could not hide in a true pair
-_WORST_GAIN = 2.0
+def _whitened_correlation(later: NDArray, earlier: NDArray, size: int) -> NDArray:
+    """The circular (size,) cross-correlation, indexed by the delay of `later`.
 
-
-def whitened_correlation(later: NDArray, earlier: NDArray, size: int) -> NDArray:
-    """Of two (sample,), as a circular (size,) by the delay of `later`.
-
-    Part whitening leaves one sharp peak, where a voice would give one for each pitch period.
+    Partial whitening leaves one sharp peak. Without it, a voice gives a peak for each pitch period.
     """
     cross = fft.rfft(later, size) * fft.rfft(earlier, size).conj()
     cross /= np.maximum(np.abs(cross), np.finfo(cross.real.dtype).tiny) ** 0.6
@@ -141,13 +134,13 @@ def whitened_correlation(later: NDArray, earlier: NDArray, size: int) -> NDArray
 
 
 def mismatch(noisy: NDArray, clean: NDArray, rate_hz: int) -> str:
-    """How two (sample,) of equal length fail to be a pair; empty if they may be one."""
+    """Say why two signals of equal length are not a noisy and clean pair, or return ""."""
     noisy, clean = noisy.astype(float), clean.astype(float)
     energy, noisy_energy = float(clean @ clean), float(noisy @ noisy)
-    if len(clean) < _SHORTEST_SECONDS * rate_hz or not energy:
+    if len(clean) < _SHORTEST_PAIR_SECONDS * rate_hz or not energy:
         return ""
     size = fft.next_fast_len(2 * len(clean), real=True)
-    peaks = np.abs(whitened_correlation(noisy, clean, size))
+    peaks = np.abs(_whitened_correlation(noisy, clean, size))
     delay = (int(peaks.argmax()) + size // 2) % size - size // 2
     product, delayed = noisy @ clean, np.roll(noisy, -delay) @ clean
     is_found = abs(delayed) > _LEAST_CORRELATION * np.sqrt(energy * noisy_energy)
@@ -155,7 +148,7 @@ def mismatch(noisy: NDArray, clean: NDArray, rate_hz: int) -> str:
     if is_found and peaks[delay] > 2 * peaks[0] and abs(delayed) > abs(product):
         way = "late" if delay > 0 else "early"
         return f"the noisy side is {1_000 * abs(delay) / rate_hz:.2f} ms {way}"
-    if 1 / _WORST_GAIN <= (gain := product / energy) <= _WORST_GAIN:
+    if 1 / _GAIN_TOLERANCE <= (gain := product / energy) <= _GAIN_TOLERANCE:
         return ""
     if is_found or (delay == 0 and energy > _AUDIBLE * noisy_energy):
         return f"the noisy side has the speech multiplied by {gain:.2g}"

@@ -1,6 +1,6 @@
-"""Single-precision ln and exp in plain arithmetic.
+"""Fast float32 logarithm and exponential, for compiled loops.
 
-Numba calls libm for these one value at a time. Written out, they let a loop over bins vectorise.
+numba calls the C library for one value at a time. Plain arithmetic lets a loop be vectorised.
 """
 
 import numpy as np
@@ -13,7 +13,7 @@ _LN_2, _LOG2_E = np.float32(np.log(2)), np.float32(np.log2(np.e))
 
 @inline
 def log(value: np.float32) -> np.float32:
-    """Within 1e-5, for a positive normal number."""
+    """Return ln(value) to within 1e-5. `value` must be positive and not subnormal."""
     bits = np.float32(value).view(np.int32)
     exponent = np.int32(bits - np.int32(0x3F3504F3)) >> np.int32(23)  # mantissa in [.71, 1.41)
     mantissa = np.int32(bits - np.int32(exponent << np.int32(23))).view(np.float32)
@@ -24,7 +24,7 @@ def log(value: np.float32) -> np.float32:
 
 @inline
 def decay(value: np.float32) -> np.float32:
-    """exp(-value) within a relative 1e-5, for value >= 0; it stops falling at exp(-50)."""
+    """Return exp(-value) for value >= 0, to a relative 1e-5. It stops falling at exp(-50)."""
     bounded = np.minimum(value, np.float32(50))
     halvings = np.int32(bounded * _LOG2_E + np.float32(0.5))
     z = (np.float32(halvings) * _LN_2 - bounded) * np.float32(0.5)

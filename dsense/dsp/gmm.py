@@ -1,4 +1,4 @@
-"""A diagonal Gaussian mixture over clean log spectra, fitted from sums over partitions."""
+"""A Gaussian mixture model (GMM) of clean log spectra, with diagonal covariances."""
 
 import io
 from collections.abc import Callable, Iterator
@@ -14,10 +14,10 @@ from dsense.fs.content import UNREADABLE, read_arrays
 
 FORMAT_VERSION = 1
 BUNDLED = Path(__file__).parent.parent / "data" / "speech-prior.npz"
-POWER_FLOOR = 1e-8  # of the mean cell; keeps the logarithm of an empty band finite
+POWER_FLOOR = 1e-8  # relative to the mean power; keeps the logarithm of an empty band finite
 VARIANCE_FLOOR = 0.05  # about 1 dB squared
 _FRAMES_AT_ONCE = 1_024
-_NEGLIGIBLE_NATS = 50  # any further, and products would be subnormal, which is slow
+_NEGLIGIBLE_NATS = 50  # smaller odds would give subnormal products, which are slow
 
 Statistics = tuple[NDArray, NDArray, NDArray, float]
 
@@ -33,12 +33,13 @@ class Gmm:
 
 @dataclass(frozen=True)
 class SpeechPrior:
-    """A mixture over `log_spectra`, with the framing that it holds for."""
+    """A GMM of `log_spectra`, and the STFT that it was trained with."""
 
     mixture: Gmm
     stft: Stft
 
     def as_bytes(self) -> bytes:
+        """Return the content of a .npz file for `load`."""
         archive = io.BytesIO()
         np.savez(
             archive,
@@ -50,6 +51,7 @@ class SpeechPrior:
 
     @classmethod
     def load(cls, path: Path) -> "SpeechPrior":
+        """Read a file that `dsense prior` wrote."""
         try:
             saved = read_arrays(path)
             if saved["format_version"] > FORMAT_VERSION:
@@ -63,27 +65,23 @@ class SpeechPrior:
 
 
 def log_spectra(speech: NDArray, stft: Stft) -> NDArray:
-    """Map (sample,) to (frame, frequency) natural-log power, scaled to a mean cell power of 1.
+    """Map (sample,) to (frame, frequency) natural-log power, scaled to a mean power of 1.
 
     Frames of digital silence are left out.
     """
-    cells = power(stft.analyse(speech.astype(np.float64)))
-    cells = cells[cells.any(axis=1)]
-    level = cells.mean() if cells.size else 1.0
-    return np.log(np.maximum(cells / level, POWER_FLOOR)).astype(np.float32)
+    powers = power(stft.analyse(speech.astype(np.float64)))
+    powers = powers[powers.any(axis=1)]
+    level = powers.mean() if powers.size else 1.0
+    return np.log(np.maximum(powers / level, POWER_FLOOR)).astype(np.float32)
 
 
 def expectation(frames: NDArray, mixture: Gmm) -> Statistics:
-    """EM's sufficient statistics for (frame, frequency); those of partitions add up.
+    """Run the E step of EM on (frame, frequency) data. Results for parts of the data add up.
 
-    Returns
-    -------
-    counts : (component,)
-    sums, squares : (component, frequency)
-    log_likelihood
-        Summed over frames, in nats.
+    Returns the (component,) counts, the (component, frequency) sums and sums of squares, and the
+    log-likelihood of all frames in nats.
     """
-    # Products are in the frames' precision, so they are taken about the middle, where less cancels.
+    # The frames may be float32. Centring them first keeps the rounding error of the products low.
     centre = (mixture.weights @ mixture.means).astype(frames.dtype)
     means, precisions = mixture.means - centre, 1 / mixture.variances
     offsets = np.log(mixture.weights) - 0.5 * np.sum(
@@ -107,6 +105,7 @@ def expectation(frames: NDArray, mixture: Gmm) -> Statistics:
 
 
 def maximisation(statistics: Statistics) -> Gmm:
+    """Run the M step of EM: return the GMM that best fits the results of `expectation`."""
     counts, sums, squares, _ = statistics
     counts = np.maximum(counts, 1e-10)
     means = sums / counts[:, None]
@@ -117,9 +116,9 @@ def maximisation(statistics: Statistics) -> Gmm:
 def refine(
     seeds: NDArray, statistics_of: Callable[[Gmm], Statistics]
 ) -> Iterator[tuple[Gmm, float]]:
-    """Run EM from (component, frequency) seed frames, for as long as the caller iterates.
+    """Run EM from (component, frequency) initial means, for as long as the caller iterates.
 
-    Yields each new mixture, and the mean log-likelihood per frame of the one before it.
+    Yields each new GMM, and the mean log-likelihood per frame of the GMM before it.
     """
     means = seeds.astype(np.float64)
     # Broad, equal components make the first pass a soft k-means step.

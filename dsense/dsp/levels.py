@@ -6,24 +6,26 @@ from numpy.typing import NDArray
 _WINDOW_SECONDS = 4
 
 
-def local_mean(values: NDArray, counts: NDArray, hop_seconds: float) -> NDArray:
-    """(frame,) mean of the nearby (frame,) `values`, of which bool `counts` says which count;
-    0 where none does."""
-    window = np.ones(2 * round(_WINDOW_SECONDS / 2 / hop_seconds) + 1)
+def local_mean(values: NDArray, is_counted: NDArray, hop_seconds: float) -> NDArray:
+    """Return the (frame,) mean of `values` over the 4 s around each frame.
+
+    Only frames where the boolean `is_counted` is true take part. If there are none, the mean is 0.
+    """
     from scipy.ndimage import convolve1d  # slow to import
 
-    # Not a running sum, in which a loud passage would leave rounding error for a quiet one.
-    sums, sizes = convolve1d([values * counts, counts], window, mode="constant")
+    window = np.ones(2 * round(_WINDOW_SECONDS / 2 / hop_seconds) + 1)
+    # A running sum would carry the rounding error of a loud passage into a quiet one.
+    sums, sizes = convolve1d([values * is_counted, is_counted], window, mode="constant")
     return sums / np.maximum(sizes, 1)
 
 
 def rms(samples: NDArray) -> float:
-    """Never quite zero, so that it can be divided by."""
+    """Return the root mean square. It is never exactly 0, so it is safe to divide by."""
     return max(float(np.sqrt(np.mean(np.square(samples, dtype=np.float64)))), 1e-20)
 
 
 def gain_to_level(samples: NDArray, level_dbfs: float) -> float:
-    """What brings the RMS to `level_dbfs`, or as near as it can come without clipping."""
+    """Return the gain that brings the RMS to `level_dbfs`, or less if that would clip."""
     if not samples.any():
         return 1.0
     return float(min(10 ** (level_dbfs / 20) / rms(samples), 0.95 / np.abs(samples).max()))

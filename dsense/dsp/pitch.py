@@ -1,7 +1,7 @@
-"""One pitch track from a correlogram, and how well each cell agrees with it.
+"""A correlogram pitch tracker, and the agreement of each time-frequency bin with the pitch.
 
-After the outline that Weiss & Ellis (2006) give of Wu, Wang & Brown's tracker, with the front end
-of Hu & Wang (2004). It works at 8 kHz.
+It follows the outline that Weiss & Ellis (2006) give of Wu, Wang & Brown's tracker, with the
+front end of Hu & Wang (2004). It works at 8 kHz.
 """
 
 import numpy as np
@@ -19,25 +19,25 @@ ENVELOPES_FROM_HZ = 800  # above this, several harmonics beat within one filter
 
 _WINDOW = 160
 _FIRST_LAG, _N_LAGS = int(LAGS[0]), len(LAGS)
-_LANES = 96  # the lags, and spare ones to fill the last vector
-_SPAN = _WINDOW + _FIRST_LAG + _LANES
-_QUIET = np.float32(1e-9)  # an energy that is only the FFT's rounding error
+_PADDED_LAGS = 96  # the number of lags, rounded up to fill whole SIMD vectors
+_SPAN = _WINDOW + _FIRST_LAG + _PADDED_LAGS
+_QUIET = np.float32(1e-9)  # less energy than this is only the FFT's rounding error
 _OCTAVE_TILT, _VOICING_COST = 0.15, 0.2
 _ERB_PER_HZ = 0.00437
 _CHANNELS = 64  # twice as many gave the same masks
 
 
 class Correlogram:
-    """Of (sample,) at the rate of `stft`, at the centres of its frames.
+    """The correlogram of (sample,) audio at the rate of `stft`, at the centre of each frame.
 
-    `summary` is (frame, lag): the channels' normalised autocorrelations, averaged by their energy.
+    `summary` is (frame, lag): the channels' normalised autocorrelations, weighted by their energy.
     """
 
     def __init__(self, samples: NDArray, stft: Stft) -> None:
         times = stft.times_seconds(stft.count_frames(len(samples)))
         starts = np.rint(times * RATE_HZ - (_WINDOW + LAGS.mean()) / 2).astype(np.int64)
-        unit = (samples / (np.abs(samples).max(initial=0) or 1)).astype(np.float32)
-        narrow = resample(unit, stft.sample_rate_hz, RATE_HZ)
+        normalised = (samples / (np.abs(samples).max(initial=0) or 1)).astype(np.float32)
+        narrow = resample(normalised, stft.sample_rate_hz, RATE_HZ)
         self._starts = starts - starts[0]
         padded = np.pad(narrow, (-starts[0], max(starts[-1] + _SPAN - len(narrow), 0)))
         steps = np.linspace(_erb_number(80), _erb_number(3_800), _CHANNELS)
@@ -46,25 +46,28 @@ class Correlogram:
         self.summary = _summary(self._channels, self._starts)
 
     def track(self, unvoiced_score: float) -> NDArray:
-        """(frame,) periods in samples at `RATE_HZ`; 0 where unvoiced."""
+        """Return the (frame,) pitch period in samples at `RATE_HZ`, or 0 where unvoiced."""
         octaves = np.log2(LAGS / LAGS[0])
-        scores = self.summary * (1 - _OCTAVE_TILT * octaves)  # or every multiple of a period ties
+        # Without the tilt, every multiple of the period would score the same.
+        scores = self.summary * (1 - _OCTAVE_TILT * octaves)
         costs = np.pad(np.abs(octaves[:, None] - octaves), (1, 0), constant_values=_VOICING_COST)
         costs[0, 0] = 0
         path = _viterbi(np.pad(scores, ((0, 0), (1, 0)), constant_values=unvoiced_score), costs)
         return np.r_[0, LAGS][path]
 
     def agreement(self, periods: NDArray) -> NDArray:
-        """(frame, frequency) autocorrelation of each bin's nearest channel, at (frame,) periods.
+        """Return the (frame, frequency) autocorrelation at the (frame,) pitch `periods`.
 
-        From -1 to 1, and -1 where unvoiced.
+        Each bin takes its nearest channel's value, from -1 to 1. Unvoiced frames are -1.
         """
         return _at_periods(self._channels, self._starts, periods)[:, self._channel_of_bin]
 
 
 def gammatone(spectrum: NDArray, n_samples: int, centre_hz: float) -> NDArray:
-    """The analytic (n_samples,) output of a fourth-order filter with unit gain, for the real FFT of
-    its input. It is advanced so that the peak of its impulse response comes at once."""
+    """Apply a fourth-order gammatone filter with unit gain to the real FFT of a signal.
+
+    Returns the analytic (n_samples,) output, with the delay of the filter removed.
+    """
     bandwidth_hz = 1.019 * 24.7 * (1 + _ERB_PER_HZ * centre_hz)
     detuning = (fft.rfftfreq(n_samples, 1 / RATE_HZ) - centre_hz) / bandwidth_hz
     pole = 1 / (1 + 1j * detuning.astype(np.float32))
@@ -78,7 +81,9 @@ def _erb_number(hz: ArrayLike) -> NDArray:
 
 def _auditory_channels(samples: NDArray, centres_hz: NDArray) -> NDArray:
     """float32 (channel, sample): the low filters' outputs, and the high ones' envelopes."""
-    size = fft.next_fast_len(len(samples) + RATE_HZ // 8, real=True)  # room to ring out
+    size = fft.next_fast_len(
+        len(samples) + RATE_HZ // 8, real=True
+    )  # the filters need time to decay
     spectrum, hz = fft.rfft(samples, size), fft.rfftfreq(size, 1 / RATE_HZ)
     beats = (hz**4 / (hz**4 + 50**4) / (1 + (hz / 550) ** 4)).astype(np.float32)
     channels = np.empty((len(centres_hz), len(samples)), np.float32)
@@ -93,7 +98,7 @@ def _auditory_channels(samples: NDArray, centres_hz: NDArray) -> NDArray:
 @kernel
 def _summary(channels: NDArray, starts: NDArray) -> NDArray:
     summary, total = np.zeros((len(starts), _N_LAGS), np.float32), np.zeros(len(starts), np.float32)
-    products, energies = np.empty(_LANES, np.float32), np.empty(_N_LAGS, np.float32)
+    products, energies = np.empty(_PADDED_LAGS, np.float32), np.empty(_N_LAGS, np.float32)
     for channel in channels:
         squares = np.cumsum(channel.astype(np.float64) ** 2)
         for frame, start in enumerate(starts):
@@ -140,7 +145,7 @@ def _dot(window: NDArray, other: NDArray) -> np.float32:
 
 @kernel
 def _viterbi(scores: NDArray, costs: NDArray) -> NDArray:
-    """The (frame,) states with the most (frame, state) `scores` less (to, from) `costs`."""
+    """The (frame,) path that maximises (frame, state) `scores` minus (to, from) `costs`."""
     came_from = np.zeros(scores.shape, np.int64)
     best = scores[0].astype(np.float64)
     for frame in range(1, len(scores)):

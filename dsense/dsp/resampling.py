@@ -1,4 +1,4 @@
-"""Changing sample rate without changing timing."""
+"""Changing the sample rate or the length of a signal, with no change to its timing."""
 
 import numpy as np
 import soxr
@@ -6,11 +6,16 @@ from numpy.typing import NDArray
 
 
 def resampled_length(n_samples: int, from_hz: int, to_hz: int) -> int:
+    """Return the number of samples at `to_hz` that have the same duration, rounded up."""
     return -(-n_samples * to_hz // from_hz)
 
 
 def resample(samples: NDArray, from_hz: int, to_hz: int, n_samples: int | None = None) -> NDArray:
-    """Map float32 (sample,) to (n_samples,), by default of the same duration."""
+    """Resample float32 (sample,) to (n_samples,). By default the duration stays the same.
+
+    >>> resample(np.zeros(48_000, np.float32), 48_000, 16_000).shape
+    (16000,)
+    """
     if n_samples is None:
         n_samples = resampled_length(len(samples), from_hz, to_hz)
     if from_hz != to_hz:
@@ -21,6 +26,6 @@ def resample(samples: NDArray, from_hz: int, to_hz: int, n_samples: int | None =
 
 
 def fix_length(samples: NDArray, n_samples: int) -> NDArray:
-    """(sample,) cut, or padded with zeros."""
+    """Cut (sample,) to (n_samples,), or pad its end with zeros."""
     missing = n_samples - len(samples)
     return np.pad(samples, (0, missing)) if missing > 0 else samples[:n_samples]

@@ -13,10 +13,17 @@ from dsense.settings import ANY_CASE, Settings
 
 
 class Stft(Settings):
-    """Framing; defaults from Le Roux, Watanabe & Hershey (2013), section 6.1.
+    """STFT settings. The defaults are from Le Roux, Watanabe & Hershey (2013), section 6.1.
 
-    Frame `t` ends at sample `(t + 1) * hop_samples`, and zeros stand outside the signal, so every
-    sample lies in the same number of frames.
+    Frame `t` ends at sample `(t + 1) * hop_samples`. The signal is padded with zeros at both ends,
+    so every sample lies in the same number of frames.
+
+    >>> stft, samples = Stft(), np.sin(np.arange(16_000))
+    >>> spectrum = stft.analyse(samples)
+    >>> spectrum.shape
+    (51, 321)
+    >>> np.allclose(stft.synthesise(spectrum, len(samples)), samples)
+    True
     """
 
     sample_rate_hz: int = Field(default=16_000, ge=1_000, le=192_000)
@@ -28,48 +35,51 @@ class Stft(Settings):
     def _frames_overlap_evenly(self) -> Self:
         if self.frame_samples % self.hop_samples or self.hop_samples == self.frame_samples:
             raise ValueError(
-                f"frame_samples ({self.frame_samples}) must be two or more whole hops "
-                f"(hop_samples = {self.hop_samples})"
+                f"frame_samples ({self.frame_samples}) must be a multiple of hop_samples "
+                f"({self.hop_samples}), and at least twice as large"
             )
         return self
 
     @property
     def hop_seconds(self) -> float:
+        """The time from one frame to the next."""
         return self.hop_samples / self.sample_rate_hz
 
     @property
     def frequencies_hz(self) -> NDArray:
+        """The (frequency,) centre of each bin."""
         return np.arange(self.frame_samples // 2 + 1) * (self.sample_rate_hz / self.frame_samples)
 
     def count_frames(self, n_samples: int) -> int:
+        """Return the number of frames that `analyse` gives for a signal of this length."""
         return -(-(n_samples + self._lead_samples) // self.hop_samples)
 
     def times_seconds(self, n_frames: int) -> NDArray:
-        """(frame,) centre of each frame."""
+        """Return the (frame,) time of each frame's centre."""
         ends = (np.arange(n_frames) + 1) * self.hop_samples
         return (ends - self.frame_samples / 2) / self.sample_rate_hz
 
-    def analyse(self, samples: NDArray, unit: float = 1) -> NDArray:
-        """Map (sample,) over `unit` to an unscaled complex (frame, frequency), as precisely."""
+    def analyse(self, samples: NDArray, scale: float = 1) -> NDArray:
+        """Return the complex (frame, frequency) spectrum of the (sample,) `samples / scale`.
+
+        The FFT is not normalised. float32 gives complex64, and float64 gives complex128.
+        """
         length = (self.count_frames(len(samples)) - 1) * self.hop_samples + self.frame_samples
         padded = np.zeros(length, samples.dtype)
-        np.divide(samples, unit, out=padded[self._lead_samples :][: len(samples)])
+        np.divide(samples, scale, out=padded[self._lead_samples :][: len(samples)])
         frames = sliding_window_view(padded, self.frame_samples)[:: self.hop_samples]
         return fft.rfft(frames * _taper(self.window, self.frame_samples).astype(samples.dtype))
 
-    def synthesise(self, spectrum: NDArray, n_samples: int, unit: float = 1) -> NDArray:
-        """Map (frame, frequency) to (sample,) times `unit`, by least-squares overlap-add."""
-        taper = self.synthesis_taper * unit
+    def synthesise(self, spectrum: NDArray, n_samples: int, scale: float = 1) -> NDArray:
+        """Invert `analyse`: map (frame, frequency) to (n_samples,), multiplied by `scale`."""
+        taper = self.synthesis_taper * scale
         pieces = fft.irfft(spectrum, self.frame_samples).reshape(len(spectrum), *taper.shape)
         pieces *= taper.astype(pieces.dtype)
-        hops = np.zeros((len(spectrum) + len(taper) - 1, self.hop_samples), pieces.dtype)
-        for shift in range(len(taper)):
-            hops[shift : shift + len(spectrum)] += pieces[:, shift]
-        return hops.ravel()[self._lead_samples : self._lead_samples + n_samples]
+        return overlap_add(pieces)[self._lead_samples :][:n_samples]
 
     @property
     def synthesis_taper(self) -> NDArray:
-        """(hop, sample in it) weights that make a frame's overlap-add exact."""
+        """The least-squares synthesis window, cut into hops: (hop, sample)."""
         taper = _taper(self.window, self.frame_samples).reshape(-1, self.hop_samples)
         return taper / np.sum(taper**2, axis=0)
 
@@ -88,6 +98,15 @@ def _taper(window: str, n_samples: int) -> NDArray:
     return np.sqrt(taper) if window == "root-hann" else taper
 
 
+def overlap_add(frames: NDArray) -> NDArray:
+    """Sum (frame, hop, sample) into one (sample,) signal. Each frame starts one hop later."""
+    n_frames, hops_per_frame, hop_samples = frames.shape
+    hops = np.zeros((n_frames + hops_per_frame - 1, hop_samples), frames.dtype)
+    for shift in range(hops_per_frame):
+        hops[shift : shift + n_frames] += frames[:, shift]
+    return hops.ravel()
+
+
 def power(spectrum: NDArray) -> NDArray:
-    """Squared magnitude, of any shape."""
+    """Return the squared magnitude of a complex array of any shape."""
     return spectrum.real**2 + spectrum.imag**2

@@ -1,4 +1,4 @@
-"""What an enhancer is, and the frame that the classical ones share."""
+"""The interface of an enhancer, and the base class of those that compute a spectral gain."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Hashable
@@ -16,28 +16,28 @@ from dsense.settings import Settings
 
 T = TypeVar("T")
 
-_POWER_FLOOR = 1e-12  # of the mean cell
+_POWER_FLOOR = 1e-12  # relative to the mean power
 
 
 @dataclass(frozen=True)
 class Segment:
-    """What an enhancer is given: read-only float32 (sample,) `samples`, at its own rate."""
+    """The input of an enhancer: read-only float32 (sample,) `samples` at the enhancer's rate."""
 
     samples: NDArray
     _results: dict[Hashable, Any] = field(default_factory=dict, repr=False, compare=False)
 
     def shared(self, key: Hashable, compute: Callable[[], T]) -> T:
-        """Do a piece of work once for all the enhancers that need it on this segment."""
+        """Return `compute()`. Enhancers that give the same `key` share one result."""
         if key not in self._results:
             self._results[key] = compute()
         return self._results[key]
 
 
 class Enhancer(Settings):
-    """A denoiser and its settings.
+    """A speech enhancer. Its fields are its settings in a pipeline file.
 
-    Raise `version` whenever the output changes for the same settings: stores recompute on it.
-    `warm_up_seconds` is how much earlier audio it gets before each block of a long recording.
+    Increase `version` whenever the same settings give a new output, so that stores recompute it.
+    A long recording is cut into blocks. Each block comes with `warm_up_seconds` of earlier audio.
     """
 
     version: ClassVar[int]
@@ -45,30 +45,32 @@ class Enhancer(Settings):
 
     @property
     @abstractmethod
-    def rate_hz(self) -> int: ...
+    def rate_hz(self) -> int:
+        """The sample rate that `enhance` takes and returns. dsense resamples to and from it."""
 
     @abstractmethod
     def enhance(self, segment: Segment) -> NDArray:
-        """Map the segment's (sample,) to (sample,), keeping length, timing and scale."""
+        """Return the enhanced (sample,) audio, with the length, timing and scale of the input."""
 
     def check(self) -> None:
-        """Raise `DsenseError`, before any work, if something that it needs is missing."""
+        """Raise `DsenseError` if something is missing. This is called before any work starts."""
 
     def files(self) -> dict[str, Path]:
-        """The settings that name a file; a saved model takes a copy of each."""
+        """Return the settings that name a file. A saved model holds a copy of each file."""
         return {key: value for key, value in self if is_path(value)}
 
     def identity(self) -> dict[str, Any]:
-        """Everything but the audio that the output depends on, as JSON values."""
+        """Return all that the output depends on, apart from the audio, as JSON values."""
         return {"version": self.version, **self.model_dump(mode="json")}
 
 
 class SpectralEnhancer(Enhancer):
-    """An enhancer that scales each cell of an STFT of its own."""
+    """An enhancer that scales each time-frequency bin of its own STFT."""
 
     @property
     @abstractmethod
-    def stft(self) -> Stft: ...
+    def stft(self) -> Stft:
+        """The STFT that the enhancer works in. It also sets the sample rate."""
 
     @property
     def rate_hz(self) -> int:
@@ -76,15 +78,25 @@ class SpectralEnhancer(Enhancer):
 
 
 class GainEnhancer(SpectralEnhancer):
-    """One that needs only the noisy power."""
+    """An enhancer that computes a gain from the noisy power spectrum.
+
+    >>> class Halve(GainEnhancer):
+    ...     version: ClassVar[int] = 1
+    ...     stft: ClassVar[Stft] = Stft()
+    ...
+    ...     def gain(self, noisy_power, segment):
+    ...         return np.full_like(noisy_power, 0.5)
+    >>> Halve().enhance(Segment(np.ones(3, np.float32))).round(2)
+    array([0.5, 0.5, 0.5], dtype=float32)
+    """
 
     @abstractmethod
     def gain(self, noisy_power: NDArray, segment: Segment) -> NDArray:
         """Map (frame, frequency) power to an amplitude gain of the same shape.
 
-        The power is float32, positive, averages 1 whatever the input's level, and has no
-        frames of digital silence, which would collapse a noise estimate. Leave it as it is: the
-        members with the same STFT share it.
+        The power is float32 and positive, and its mean is 1 at any input level. Frames of digital
+        silence are left out, because they would ruin a noise estimate. Do not change the array:
+        all members with the same STFT share it.
         """
 
     def enhance(self, segment: Segment) -> NDArray:
@@ -92,25 +104,25 @@ class GainEnhancer(SpectralEnhancer):
         peak = float(max(samples.max(initial=0), -samples.min(initial=0)))
         if peak == 0:
             return segment.samples.copy()
-        spectrum, sounding, cells = segment.shared(
-            (_analysed, self.stft), lambda: _analysed(samples, peak, self.stft)
+        spectrum, has_sound, powers = segment.shared(
+            (_analyse, self.stft), lambda: _analyse(samples, peak, self.stft)
         )
-        gain = self.gain(cells, segment)
+        gain = self.gain(powers, segment)
         if len(gain) < len(spectrum):
-            gain, of_sounding = np.zeros(spectrum.shape, gain.dtype), gain
-            gain[sounding] = of_sounding
+            gain, partial = np.zeros(spectrum.shape, gain.dtype), gain
+            gain[has_sound] = partial
         masked = spectrum * gain.astype(np.float32, copy=False)
         return self.stft.synthesise(masked, len(samples), peak)
 
 
-def _analysed(samples: NDArray, peak: float, stft: Stft) -> tuple[NDArray, NDArray, NDArray]:
-    """The spectrum, which of its frames have sound, and their power as a share of its mean."""
+def _analyse(samples: NDArray, peak: float, stft: Stft) -> tuple[NDArray, NDArray, NDArray]:
+    """The spectrum, which frames have sound, and the power of those frames, with a mean of 1."""
     spectrum = stft.analyse(samples, peak)
-    cells = power(spectrum)
-    frame_powers = np.einsum("tf->t", cells)  # twice as quick as `sum`
-    sounding = frame_powers > 0
-    cells = cells if sounding.all() else cells[sounding]
-    cells *= cells.size / frame_powers.sum()
-    if cells.min() < _POWER_FLOOR:  # far quicker to find out than to mend
-        np.maximum(cells, _POWER_FLOOR, out=cells)
-    return spectrum, sounding, cells
+    powers = power(spectrum)
+    frame_powers = np.einsum("tf->t", powers)  # twice as fast as `sum`
+    has_sound = frame_powers > 0
+    powers = powers if has_sound.all() else powers[has_sound]
+    powers *= powers.size / frame_powers.sum()
+    if powers.min() < _POWER_FLOOR:  # the check is much faster than the clipping
+        np.maximum(powers, _POWER_FLOOR, out=powers)
+    return spectrum, has_sound, powers

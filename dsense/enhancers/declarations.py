@@ -1,4 +1,4 @@
-"""From a table in a pipeline file to a member, and back."""
+"""Converting between a member and its table in a pipeline file, a model or a store."""
 
 from importlib.metadata import entry_points
 from pathlib import Path
@@ -20,7 +20,7 @@ _OUTSIDE = "outside"
 
 
 def declared(name: str, table: dict[str, Any], folder: Path, where: str) -> Enhancer:
-    """A member of the user's own pipeline file, which is in `folder`."""
+    """Build a member from a user's pipeline file in `folder`. Errors start with `where`."""
     for key, kind in _BY_KEY.items():
         if key in table:
             return kind.parse(table, where).located(folder)
@@ -31,7 +31,7 @@ def declared(name: str, table: dict[str, Any], folder: Path, where: str) -> Enha
     if method not in offered:
         raise DsenseError(
             f"{where}: {unknown('enhancer', method, [*ENHANCERS, *offered])} "
-            f"One of your own needs a command, a function or a folder."
+            f"To use your own enhancer, give its command, function or folder."
         )
     entry = offered[method]
     settings = {key: value for key, value in table.items() if key != "method"}
@@ -41,7 +41,7 @@ def declared(name: str, table: dict[str, Any], folder: Path, where: str) -> Enha
 
 
 def saved(name: str, table: dict[str, Any], folder: Path, where: str) -> Enhancer:
-    """A member as a model or a store has it: whatever the table says, it runs nobody's code."""
+    """Build a member from a model or a store. No table can make this run outside code."""
     settings = dict(table)
     method = str(settings.pop("method", name)).lower()
     kinds: dict[str, type[Enhancer]] = {**ENHANCERS, _OUTSIDE: Absent}
@@ -54,7 +54,7 @@ def saved(name: str, table: dict[str, Any], folder: Path, where: str) -> Enhance
 
 
 def table_of(enhancer: Enhancer) -> dict[str, Any]:
-    """JSON values for `saved`."""
+    """Return the JSON values from which `saved` builds this member again."""
     if isinstance(enhancer, Outside | Absent):
         return {"method": _OUTSIDE, **enhancer.identity()}
     method = next(method for method, kind in ENHANCERS.items() if kind is type(enhancer))

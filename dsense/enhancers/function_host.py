@@ -1,7 +1,7 @@
-"""The process that a member function lives in, so that its crash or hang costs one file.
+"""The process that runs a member's function, so that a crash or a hang fails only one file.
 
-It runs as a script and imports nothing of dsense. A message is a line of JSON, then as many bytes
-of float32 samples as its "bytes" says.
+It runs as a script and imports nothing from dsense. Each message is a line of JSON, followed by
+float32 samples. The key "bytes" gives their size.
 """
 
 import importlib
@@ -19,13 +19,14 @@ from numpy.typing import NDArray
 
 
 def send(pipe: IO[bytes], header: dict[str, Any], samples: NDArray) -> None:
+    """Write one message: the JSON `header` and (sample,) audio."""
     data = samples.astype(np.float32).tobytes()
     pipe.write(json.dumps({**header, "bytes": len(data)}).encode() + b"\n" + data)
     pipe.flush()
 
 
 def receive(pipe: IO[bytes]) -> tuple[dict[str, Any], NDArray]:
-    """Raises EOFError once the other side has gone."""
+    """Read one message. Raise EOFError if the other process has closed the pipe."""
     header = json.loads(line) if (line := pipe.readline()).endswith(b"\n") else None
     if header is None or len(data := pipe.read(header["bytes"])) < header["bytes"]:
         raise EOFError
@@ -41,7 +42,7 @@ def _load(name: str) -> Callable:
 
 
 def _run(path: Path) -> ModuleType:
-    """Under its own name, by which a process pool and numba's cache look it up."""
+    """Run a file as a module of the same name. Process pools and numba's cache need that name."""
     module = ModuleType(path.stem)
     module.__file__ = str(path)
     sys.modules.setdefault(path.stem, module)
@@ -50,7 +51,7 @@ def _run(path: Path) -> ModuleType:
 
 
 def _serve(name: str) -> None:
-    # The function may print or read; the real pipes are kept from it.
+    # The function may use stdin and stdout, so the messages go through copies of them.
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(nothing := os.open(os.devnull, os.O_RDWR), 0)
     if hasattr(os, "register_at_fork"):  # a child that kept them open would hide a crash

@@ -33,18 +33,18 @@ LOG_AMPLITUDE_CURVE = _fit(lambda v: v * np.expm1(exp1(v)))
 
 @inline
 def estimator_gain(curve: Curve, prior_snr: Real, posterior_snr: Real) -> Real:
-    """Amplitude gain, which may exceed 1, for positive linear power ratios."""
+    """Return the amplitude gain, which may exceed 1. Both SNRs are power ratios, not dB."""
     wiener = prior_snr / (ONE + prior_snr)
     v = wiener * posterior_snr
     u = (v - _KNEE) / (v + _KNEE)
     square, odd, even = u * u, curve[0], curve[1]
-    for at in range(2, len(curve), 2):  # two short chains, which a processor runs side by side
+    for at in range(2, len(curve), 2):  # a processor runs these two sums in parallel
         odd, even = odd * square + curve[at], even * square + curve[at + 1]
     return wiener * np.sqrt(ONE + (odd * u + even) / v)
 
 
 @inline
-def decision_directed(previous: Real, posterior_snr: Real, memory: Real, floor: Real) -> Real:
-    """The prior SNR, given the previous frame's estimated speech-to-noise power ratio."""
+def decision_directed(previous: Real, posterior_snr: Real, smoothing: Real, floor: Real) -> Real:
+    """Return the prior SNR, from the SNR estimated in the `previous` frame. None is in dB."""
     observed = np.maximum(posterior_snr, ONE) - ONE
-    return np.maximum(memory * previous + (ONE - memory) * observed, floor)
+    return np.maximum(smoothing * previous + (ONE - smoothing) * observed, floor)

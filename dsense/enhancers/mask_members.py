@@ -1,4 +1,4 @@
-"""Weiss & Ellis's two masks, as members of an ensemble."""
+"""The pitch mask and the RVM mask of Weiss & Ellis (2006), as enhancers."""
 
 import functools
 import json
@@ -19,7 +19,7 @@ from dsense.fs.paths import PathSetting, stamp
 from dsense.stats.kernels import Bank
 
 
-class _Refiltering(SpectralEnhancer):
+class _MaskEnhancer(SpectralEnhancer):
     warm_up_seconds: ClassVar[int] = 1
 
     @abstractmethod
@@ -31,8 +31,8 @@ class _Refiltering(SpectralEnhancer):
         return stft.synthesise(stft.analyse(samples) * self.mask(samples), len(samples))
 
 
-class Pitch(_Refiltering):
-    """Keeps the cells of voiced frames that agree with the pitch by more than a threshold."""
+class Pitch(_MaskEnhancer):
+    """Keeps the bins of voiced frames whose agreement with the pitch is above a threshold."""
 
     version: ClassVar[int] = 1
 
@@ -51,8 +51,8 @@ class Pitch(_Refiltering):
         return correlogram.agreement(correlogram.track(self.unvoiced_score)) > thresholds
 
 
-class TrainedRvm(_Refiltering):
-    """`model` is the folder of an rvm or kernel-svm stacker's model, or the arrays in it."""
+class TrainedRvm(_MaskEnhancer):
+    """Applies a trained rvm or kernel-svm stacker. `model` is its folder or its .npz file."""
 
     version: ClassVar[int] = 1
 
@@ -75,7 +75,7 @@ class TrainedRvm(_Refiltering):
         return self._loaded()[0].gain(samples)
 
     def _loaded(self) -> tuple[Bank, str]:
-        # A description names its arrays by their content, so it changes whenever they do.
+        # model.json holds a hash of the arrays, so it changes whenever they do.
         watched = self.model / MODEL_DESCRIPTION if self.model.is_dir() else self.model
         try:
             bank, content = _load_bank(self.model, stamp(watched))
@@ -85,7 +85,10 @@ class TrainedRvm(_Refiltering):
                 f"Make one with `dsense run rvm-2006`."
             ) from None
         if bank.design.n_members:
-            raise DsenseError(f'{self.model}: it has members of its own. Train it without "masks".')
+            raise DsenseError(
+                f"{self.model}: this model needs the masks of members of its own, so it cannot be "
+                f'a member. Train it without the feature "masks".'
+            )
         return bank, content
 
 

@@ -19,11 +19,11 @@ _MAX_POSTERIOR_SNR = np.float32(40)
 
 
 class Mmse(GainEnhancer):
-    """More `smoothing` gives less musical noise and blunter onsets; a lower `min_prior_snr_db`
-    gives quieter pauses.
+    """The MMSE estimator of the spectral amplitude.
 
-    The decision-directed prior SNR lags, which dulls onsets. `bidirectional` also runs it backwards
-    in time, where it lags the other way, and averages the two gains.
+    More `smoothing` gives less musical noise but duller onsets. A lower `min_prior_snr_db` gives
+    quieter pauses. The decision-directed prior SNR lags behind the speech, so `bidirectional` also
+    runs it backwards in time and averages the two gains.
     """
 
     version: ClassVar[int] = 1
@@ -42,11 +42,13 @@ class Mmse(GainEnhancer):
             (track_noise, self.stft), lambda: track_noise(noisy_power, self.stft.hop_seconds)
         )
         floor = np.float32(10 ** (self.min_prior_snr_db / 10))
-        memory = np.float32(self.smoothing)
-        return _recurse(noisy_power, noise, self.curve, memory, floor, 1 + self.bidirectional)
+        smoothing = np.float32(self.smoothing)
+        return _recurse(noisy_power, noise, self.curve, smoothing, floor, 1 + self.bidirectional)
 
 
 class LogMmse(Mmse):
+    """The MMSE estimator of the log amplitude. It has the settings of `Mmse`."""
+
     curve: ClassVar[Curve] = gains.LOG_AMPLITUDE_CURVE
 
 
@@ -55,7 +57,7 @@ def _recurse(
     noisy_power: NDArray,
     noise: NDArray,
     curve: Curve,
-    memory: np.float32,
+    smoothing: np.float32,
     floor: np.float32,
     directions: int,
 ) -> NDArray:
@@ -67,9 +69,9 @@ def _recurse(
         for step in range(n_frames):
             frame = n_frames - 1 - step if backwards else step
             observed, level, total = noisy_power[frame], noise[frame], gain[frame]
-            for k in bins(n_bins):  # apart, since a processor overlaps short loops' turns better
+            for k in bins(n_bins):  # two short loops run faster than one long loop
                 posterior[k] = np.minimum(observed[k] / level[k], _MAX_POSTERIOR_SNR)
-                prior[k] = decision_directed(speech_snr[k], posterior[k], memory, floor)
+                prior[k] = decision_directed(speech_snr[k], posterior[k], smoothing, floor)
             for k in bins(n_bins):
                 value = estimator_gain(curve, prior[k], posterior[k])
                 speech_snr[k] = value * value * posterior[k]

@@ -13,24 +13,25 @@ _START_QUANTILE = 0.2
 _SPEECH_SNR = np.float32(10 ** (15 / 10))
 _STUCK = np.float32(0.99)
 # Per 16 ms, for both averages. The paper's 0.8 for the noise lets more speech leak in.
-_MEMORY = 0.9
+_SMOOTHING = 0.9
 # On steady noise the recursion settles about 1 dB low.
 _BIAS = np.float32(1.29)
 
 
 def starting_noise(noisy_power: NDArray, hop_seconds: float) -> NDArray:
-    """Map (frame, frequency) power to (frequency,) noise power, with no need of leading silence.
+    """Estimate the (frequency,) noise power at the start of (frame, frequency) power.
 
-    A low quantile misses most speech, and noise power is exponential, which fixes its bias.
+    No leading silence is needed, because a low quantile misses most speech. Noise power has an
+    exponential distribution, so the bias of that quantile is known.
     """
-    by_bin = noisy_power[: round(_START_SECONDS / hop_seconds)].T.copy()  # rows sort quicker
+    by_bin = noisy_power[: round(_START_SECONDS / hop_seconds)].T.copy()  # this order sorts faster
     by_bin.sort()
     return by_bin[:, int(_START_QUANTILE * by_bin.shape[1])] / -math.log(1 - _START_QUANTILE)
 
 
 def track_noise(noisy_power: NDArray, hop_seconds: float) -> NDArray:
-    """Map positive float32 (frame, frequency) power to the noise power in each cell."""
-    step = np.float32(1 - _MEMORY ** (hop_seconds / 0.016))
+    """Map positive float32 (frame, frequency) power to noise power of the same shape."""
+    step = np.float32(1 - _SMOOTHING ** (hop_seconds / 0.016))
     return _track(noisy_power, starting_noise(noisy_power, hop_seconds), step)
 
 

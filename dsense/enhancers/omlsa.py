@@ -1,6 +1,6 @@
 """OM-LSA (Cohen & Berdugo 2001) with IMCRA noise estimation (Cohen 2003).
 
-A `chance` is the prior probability that a cell holds speech, their 1 - q. Arrays are float32.
+`p_speech` is the prior probability of speech in a bin: 1 - q in the papers. Arrays are float32.
 """
 
 from typing import ClassVar, NamedTuple
@@ -16,16 +16,16 @@ from dsense.enhancers.base import GainEnhancer, Segment
 from dsense.enhancers.gains import LOG_AMPLITUDE_CURVE, Curve, decision_directed, estimator_gain
 from dsense.enhancers.noise import starting_noise
 
-# The biases and time constants below hold for this framing alone.
+# The biases and time constants below are right only for this STFT.
 _STFT = Stft(frame_samples=512, hop_samples=128, window="hamming")
 _MINIMUM_BIAS, _NOISE_BIAS = np.float32(1.66), np.float32(1.47)
 _SUB_WINDOWS, _SUB_WINDOW_FRAMES = 8, 15
 # How far a frame moves each running average.
 _POWER_STEP, _NOISE_STEP, _SNR_STEP = np.float32(0.1), np.float32(0.15), np.float32(0.3)
-# Above these multiples of the floor, a cell's power and its smoothed power are not noise.
-_LOUD_CELL, _LOUD_AVERAGE = np.float32(4.6), np.float32(1.67)
+# Above these multiples of the floor, a bin's power and its smoothed power count as speech.
+_LOUD_BIN, _LOUD_AVERAGE = np.float32(4.6), np.float32(1.67)
 _LOWEST_SPEECH_SNR, _HIGHEST_PEAK_SNR = np.float32(0.1), np.float32(10)
-_LEAST_CHANCE = np.float32(0.05)
+_MIN_PRESENCE = np.float32(0.05)
 _CERTAIN_NATS = np.float32(50)  # where `decay` stops falling
 _ZERO, _HALF, _TINY = np.float32(0), np.float32(0.5), np.float32(1e-30)
 
@@ -39,8 +39,11 @@ _LOCAL_TAPS, _BROAD_TAPS = _hann_taps(1), _hann_taps(15)
 
 
 class Tracks(NamedTuple):
-    """Each is (frame, frequency). `first_prior_snr` is from before the frame's update of the noise.
-    `noise_odds` is the likelihood of noise alone over that of speech."""
+    """IMCRA's estimates, each (frame, frequency).
+
+    `first_prior_snr` is the prior SNR before the frame updates the noise. `noise_odds` is the
+    likelihood of noise alone divided by the likelihood of speech.
+    """
 
     noise_power: NDArray
     first_prior_snr: NDArray
@@ -66,24 +69,31 @@ class OmLsa(GainEnhancer):
 
     def gain(self, noisy_power: NDArray, segment: Segment) -> NDArray:
         tracks, min_gain = self.track(noisy_power), np.float32(10 ** (self.min_gain_db / 20))
-        chances = _chances_from_snr(tracks.first_prior_snr)
-        return _modified_gain(tracks.lsa_gain, chances, tracks.noise_odds, min_gain)
+        p_speech = _presence_from_snr(tracks.first_prior_snr)
+        return _modified_gain(tracks.lsa_gain, p_speech, tracks.noise_odds, min_gain)
 
     def track(self, noisy_power: NDArray) -> Tracks:
         """Run IMCRA and the log-amplitude estimator over (frame, frequency) power."""
         noisy_power = np.ascontiguousarray(noisy_power, np.float32)
         start = starting_noise(noisy_power, self.stft.hop_seconds)
-        chances = _chances_from_minima(noisy_power, start)
-        memory, floor = np.float32(self.smoothing), np.float32(10 ** (self.min_prior_snr_db / 10))
-        return Tracks(*_recurse(noisy_power, chances, start, LOG_AMPLITUDE_CURVE, memory, floor))
+        p_speech = _presence_from_minima(noisy_power, start)
+        smoothing, floor = (
+            np.float32(self.smoothing),
+            np.float32(10 ** (self.min_prior_snr_db / 10)),
+        )
+        return Tracks(
+            *_recurse(noisy_power, p_speech, start, LOG_AMPLITUDE_CURVE, smoothing, floor)
+        )
 
 
 @kernel
-def _chances_from_minima(noisy_power: NDArray, start: NDArray) -> NDArray:
+def _presence_from_minima(noisy_power: NDArray, start: NDArray) -> NDArray:
     """IMCRA's two rounds of smoothing and minimum search; the second leaves out strong speech."""
-    chances, n_bins = np.empty_like(noisy_power), len(start)
+    p_speech, n_bins = np.empty_like(noisy_power), len(start)
     rough, fine = start.copy(), start.copy()
-    rough_search, fine_search = _start_search(start), _start_search(start)
+    # The minima of each past sub-window, of the current one, and of them all.
+    rough_search = np.zeros((_SUB_WINDOWS + 2, n_bins), np.float32) + start
+    fine_search = rough_search.copy()
     is_quiet, quiet_power = np.empty_like(start), np.empty_like(start)
     for frame in range(len(noisy_power)):
         observed = noisy_power[frame]
@@ -92,7 +102,7 @@ def _chances_from_minima(noisy_power: NDArray, start: NDArray) -> NDArray:
             rough[k] += _POWER_STEP * (nearby[k] - rough[k])
         floor = _noise_floor(rough_search, rough, frame)
         for k in range(n_bins):
-            quiet = (observed[k] < _LOUD_CELL * floor[k]) & (rough[k] < _LOUD_AVERAGE * floor[k])
+            quiet = (observed[k] < _LOUD_BIN * floor[k]) & (rough[k] < _LOUD_AVERAGE * floor[k])
             is_quiet[k] = ONE if quiet else _ZERO
             quiet_power[k] = is_quiet[k] * observed[k]
 
@@ -103,19 +113,9 @@ def _chances_from_minima(noisy_power: NDArray, start: NDArray) -> NDArray:
             fine[k] += step * (nearby[k] / max(share[k], _TINY) - fine[k])
         floor = _noise_floor(fine_search, fine, frame)
         for k in range(n_bins):
-            chance = _clipped(_HALF * (observed[k] / floor[k] - ONE))
-            chances[frame, k] = chance if rough[k] < _LOUD_AVERAGE * floor[k] else ONE
-    return chances
-
-
-@kernel
-def _start_search(start: NDArray) -> NDArray:
-    """(sub-window + 2, frequency) minima: of each past one, of the current one, and of them all."""
-    search = np.empty((_SUB_WINDOWS + 2, len(start)), np.float32)
-    for minima in search:
-        for k in range(len(start)):
-            minima[k] = start[k]
-    return search
+            ramp = _clipped(_HALF * (observed[k] / floor[k] - ONE))
+            p_speech[frame, k] = ramp if rough[k] < _LOUD_AVERAGE * floor[k] else ONE
+    return p_speech
 
 
 @kernel
@@ -139,10 +139,10 @@ def _noise_floor(search: NDArray, smoothed: NDArray, frame: int) -> NDArray:
 @kernel
 def _recurse(
     noisy_power: NDArray,
-    chances: NDArray,
+    p_speech: NDArray,
     start: NDArray,
     curve: Curve,
-    memory: np.float32,
+    smoothing: np.float32,
     floor: np.float32,
 ) -> tuple[NDArray, NDArray, NDArray, NDArray]:
     """The fields of `Tracks`."""
@@ -153,13 +153,13 @@ def _recurse(
         observed = noisy_power[frame]
         for k in range(len(start)):
             posterior = observed[k] / noise[k]
-            prior = decision_directed(speech_snr[k], posterior, memory, floor)
-            absence = _absence(chances[frame, k], _noise_odds(prior, posterior))
+            prior = decision_directed(speech_snr[k], posterior, smoothing, floor)
+            absence = _absence(p_speech[frame, k], _noise_odds(prior, posterior))
             noise[k] += _NOISE_STEP * absence * (_NOISE_BIAS * observed[k] - noise[k])
             noises[frame, k], first_priors[frame, k] = noise[k], prior
         for k in range(len(start)):
             posterior = observed[k] / noise[k]
-            prior = decision_directed(speech_snr[k], posterior, memory, floor)
+            prior = decision_directed(speech_snr[k], posterior, smoothing, floor)
             gain = estimator_gain(curve, prior, posterior)
             speech_snr[k] = gain * gain * posterior
             odds[frame, k], gains[frame, k] = _noise_odds(prior, posterior), gain
@@ -167,9 +167,9 @@ def _recurse(
 
 
 @kernel
-def _chances_from_snr(prior_snr: NDArray) -> NDArray:
+def _presence_from_snr(prior_snr: NDArray) -> NDArray:
     """Speech is likely where the recent SNR is high nearby, in a broad band, and in the frame."""
-    chances, n_bins = np.empty_like(prior_snr), prior_snr.shape[1]
+    p_speech, n_bins = np.empty_like(prior_snr), prior_snr.shape[1]
     recent, level, peak = np.zeros(n_bins, np.float32), _ZERO, ONE
     for frame in range(len(prior_snr)):
         total = _ZERO
@@ -186,19 +186,19 @@ def _chances_from_snr(prior_snr: NDArray) -> NDArray:
         local = _smooth_in_frequency(recent, _LOCAL_TAPS)
         broad = _smooth_in_frequency(recent, _BROAD_TAPS)
         for k in range(n_bins):
-            chances[frame, k] = max(_ramp(local[k]) * _ramp(broad[k]) * whole_frame, _LEAST_CHANCE)
-    return chances
+            p_speech[frame, k] = max(_ramp(local[k]) * _ramp(broad[k]) * whole_frame, _MIN_PRESENCE)
+    return p_speech
 
 
 @kernel
 def _modified_gain(
-    lsa_gain: NDArray, chances: NDArray, noise_odds: NDArray, min_gain: np.float32
+    lsa_gain: NDArray, p_speech: NDArray, noise_odds: NDArray, min_gain: np.float32
 ) -> NDArray:
     """The geometric mean of the two gains, weighted by the probability of speech."""
     gain, lowest = np.empty_like(lsa_gain), log(min_gain)
     for frame in range(len(gain)):
         for k in range(gain.shape[1]):
-            presence = ONE - _absence(chances[frame, k], noise_odds[frame, k])
+            presence = ONE - _absence(p_speech[frame, k], noise_odds[frame, k])
             nats = lowest + presence * (log(lsa_gain[frame, k]) - lowest)
             attenuation = decay(abs(nats))
             gain[frame, k] = attenuation if nats < 0 else ONE / attenuation
@@ -229,12 +229,14 @@ def _noise_odds(prior_snr: np.float32, posterior_snr: np.float32) -> np.float32:
 
 
 @inline
-def _absence(chance: np.float32, noise_odds: np.float32) -> np.float32:
-    """The posterior probability of no speech. One less that of speech could round to below zero,
-    and a loud cell would then make the noise negative."""
-    # The maximum keeps fast maths from regrouping the sum into terms that cancel.
-    against = max((ONE - chance) * noise_odds, _TINY)
-    return against / (against + chance)
+def _absence(p_speech: np.float32, noise_odds: np.float32) -> np.float32:
+    """The posterior probability of no speech.
+
+    It is computed directly, because 1 - presence could round to below 0 and give negative noise.
+    """
+    # The maximum keeps fastmath from regrouping the sum into terms that cancel.
+    against = max((ONE - p_speech) * noise_odds, _TINY)
+    return against / (against + p_speech)
 
 
 @inline

@@ -1,7 +1,7 @@
 """Vector Taylor series enhancement (Moreno 1996) and its indirect form (Le Roux & Hershey 2012).
 
 In log power, noisy = logaddexp(speech, noise). Speech is a Gaussian mixture, noise one Gaussian per
-cell, and the sum is linearised at each component's mean.
+time-frequency bin, and the sum is linearised at each component's mean.
 """
 
 import functools
@@ -26,12 +26,15 @@ from dsense.fs.paths import PathSetting, stamp
 _LOG_NOISE_BIAS = -np.euler_gamma
 _LOG_NOISE_VARIANCE = np.float32(np.pi**2 / 6)
 _NEGLIGIBLE_NATS = 12.0
-_BINS_PER_LOG = 12  # so many variances multiply within float32, and share one logarithm
+_BINS_PER_LOG = 12  # the product of this many variances fits float32, and needs only one logarithm
 
 
 class Vts(GainEnhancer):
-    """Estimates the speech. `prior` is a file made by `dsense prior`, in place of the bundled one;
-    `error_variance` is that of the linearisation, in squared nats."""
+    """Estimates the speech with a GMM of clean speech.
+
+    `prior` is a file from `dsense prior` that replaces the bundled GMM. `error_variance` is the
+    variance of the linearisation error, in squared nats.
+    """
 
     version: ClassVar[int] = 1
 
@@ -57,16 +60,16 @@ class Vts(GainEnhancer):
 
         def estimate() -> tuple[NDArray, NDArray]:
             noise = track_noise(noisy_power, prior.stft.hop_seconds)
-            # The prior's speech has a mean cell power of 1, as the input has here. Taking the
+            # The prior's speech has a mean power of 1, as the input has here. Taking the
             # noise out of that level first scored no better.
-            return log_shares(
+            return log_power_ratios(
                 np.maximum(noisy_power, gmm.POWER_FLOOR),
                 np.maximum(noise, gmm.POWER_FLOOR),
                 prior.mixture,
                 self.error_variance,
             )
 
-        return segment.shared((log_shares, content, self.error_variance), estimate)
+        return segment.shared((log_power_ratios, content, self.error_variance), estimate)
 
     def _loaded(self) -> tuple[SpeechPrior, str]:
         path = self.prior or gmm.BUNDLED
@@ -74,7 +77,7 @@ class Vts(GainEnhancer):
 
 
 class IndirectVts(Vts):
-    """Estimates the noise and subtracts it, keeping at least `min_power_ratio` of each cell."""
+    """Estimates the noise and subtracts it. Each bin keeps at least `min_power_ratio`."""
 
     min_power_ratio: float = Field(default=0.003, ge=0, le=1)
 
@@ -88,19 +91,12 @@ def _load_prior(path: Path, _stamp: str) -> tuple[SpeechPrior, str]:
     return SpeechPrior.load(path), file_digest(path)
 
 
-def log_shares(
+def log_power_ratios(
     noisy_power: NDArray, noise_power: NDArray, speech: Gmm, error_variance: float
 ) -> tuple[NDArray, NDArray]:
-    """Posterior means of ln(speech / noisy) and ln(noise / noisy).
+    """Return the posterior means of ln(speech / noisy) and ln(noise / noisy).
 
-    Parameters
-    ----------
-    noisy_power, noise_power : (frame, frequency)
-        Positive, on the scale of the mixture's features.
-
-    Returns
-    -------
-    speech, noise : (frame, frequency)
+    All four arrays are (frame, frequency). The powers are positive, and scaled as the GMM's data.
     """
     observed = np.log(noisy_power).astype(np.float32)
     noise_means = (np.log(noise_power) + _LOG_NOISE_BIAS).astype(np.float32)

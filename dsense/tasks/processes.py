@@ -1,4 +1,4 @@
-"""Starting and ending a user's program, and saying how it ended."""
+"""Running a user's program within limits of time and memory, and describing how it ended."""
 
 import math
 import subprocess
@@ -14,64 +14,57 @@ import psutil
 
 from dsense.errors import MemberError
 
-_started = weakref.WeakSet[subprocess.Popen]()
 _WATCH_EVERY_SECONDS = 0.1
+_started = weakref.WeakSet[subprocess.Popen]()
+_memory_limit_bytes = math.inf
 
 
 class StoppedError(MemberError):
-    """A program went past a limit."""
+    """A program was killed because it took too much time or memory."""
 
 
 def start(words: list[str], **options: Any) -> subprocess.Popen:
+    """Start a process as `subprocess.Popen` does, and remember it for `kill_all`."""
     _started.add(process := subprocess.Popen(words, **options))
     return process
 
 
 def limit_memory(n_bytes: int | None) -> None:
-    """For each program that is watched from now on, with its children."""
-    _Watch.most_bytes = n_bytes or math.inf
-
-
-class _Watch(threading.Thread):
-    most_bytes: float = math.inf
-
-    def __init__(self, process: subprocess.Popen, seconds: float) -> None:
-        super().__init__(daemon=True)
-        self._process, self._seconds = process, seconds
-        self.finished, self.verdict = threading.Event(), ""
-
-    def run(self) -> None:
-        deadline = time.monotonic() + self._seconds
-        while not self.finished.wait(min(_WATCH_EVERY_SECONDS, self._seconds)):
-            if time.monotonic() > deadline:
-                self.verdict = (
-                    f"was stopped after {self._seconds:g} s; raise timeout_seconds if it is slow"
-                )
-            elif _resident_bytes(self._process) > self.most_bytes:
-                self.verdict = (
-                    f"was stopped at {self.most_bytes / 1e9:.2g} GB of memory, its worker's limit; "
-                    f"raise --memory-limit if it needs more"
-                )
-            if self.verdict:
-                return kill_tree(self._process)
-        return None
+    """Set the most memory that a `watched` program and its children may use. None is no limit."""
+    global _memory_limit_bytes
+    _memory_limit_bytes = n_bytes or math.inf
 
 
 @contextmanager
 def watched(process: subprocess.Popen, seconds: float) -> Iterator[None]:
-    """Kills it if it takes too long or too much memory, and then raises `StoppedError`."""
-    (watch := _Watch(process, seconds)).start()
+    """Kill the process and raise `StoppedError` if the block takes too much time or memory."""
+    deadline, finished, reason = time.monotonic() + seconds, threading.Event(), ""
+
+    def watch() -> None:
+        nonlocal reason
+        while not reason and not finished.wait(min(_WATCH_EVERY_SECONDS, seconds)):
+            if time.monotonic() > deadline:
+                reason = f"after {seconds:g} s; raise timeout_seconds if it is slow"
+            elif _resident_bytes(process) > _memory_limit_bytes:
+                reason = (
+                    f"at {_memory_limit_bytes / 1e9:.2g} GB of memory, its worker's limit; "
+                    f"raise --memory-limit if it needs more"
+                )
+        if reason:
+            kill_tree(process)
+
+    (thread := threading.Thread(target=watch, daemon=True)).start()
     try:
         yield
     finally:
-        watch.finished.set()
-        watch.join()
-        if watch.verdict:
-            raise StoppedError(f"it {watch.verdict}")
+        finished.set()
+        thread.join()
+        if reason:
+            raise StoppedError(f"it was stopped {reason}")
 
 
 def run_for(seconds: float, words: list[str], **options: Any) -> int:
-    """Its status, when `watched`."""
+    """Run a program for at most `seconds`, as in `watched`, and return its exit status."""
     with watched(process := start(words, stdin=subprocess.DEVNULL, **options), seconds):
         return process.wait()
 
@@ -85,12 +78,14 @@ def _resident_bytes(process: subprocess.Popen) -> int:
 
 
 def kill_all() -> None:
+    """Kill every process from `start` that still runs."""
     for process in list(_started):
         if process.poll() is None:
             kill_tree(process)
 
 
 def kill_tree(process: subprocess.Popen) -> None:
+    """Kill a process and all its descendants."""
     with suppress(psutil.NoSuchProcess):
         for child in psutil.Process(process.pid).children(recursive=True):
             with suppress(psutil.NoSuchProcess):
@@ -100,14 +95,17 @@ def kill_tree(process: subprocess.Popen) -> None:
 
 
 def crashed(status: int, log: Path | None = None) -> MemberError:
+    """Return the error for a member that exited with `status`."""
     return MemberError(f"it {how_it_ended(status)}{last_words(log) if log else ''}")
 
 
 def how_it_ended(status: int) -> str:
+    """Describe an exit status, such as "exited with status 3"."""
     return f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
 
 
 def last_words(log: Path) -> str:
+    """Quote the last line of a log, to end a message with. An empty log gives ""."""
     with log.open("rb") as file:
         file.seek(max(log.stat().st_size - 300, 0))
         lines = file.read().decode(errors="replace").strip().splitlines()

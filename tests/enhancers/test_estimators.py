@@ -28,9 +28,9 @@ def stepped_white_noise(stft):
     """Power of 6 s of noise and 6 s of it 10 dB louder, in units of the first part's."""
     noise = np.random.default_rng(0).standard_normal(12 * RATE).astype(np.float32)
     noise[6 * RATE :] *= np.sqrt(10)
-    cells = power(stft.analyse(noise))[:, 5:-5]
-    times = stft.times_seconds(len(cells))
-    return cells / cells[(times > 1) & (times < 5)].mean(), times
+    powers = power(stft.analyse(noise))[:, 5:-5]
+    times = stft.times_seconds(len(powers))
+    return powers / powers[(times > 1) & (times < 5)].mean(), times
 
 
 @pytest.mark.parametrize("prior", [0.003, 0.1, 1, 10, 300])
@@ -55,8 +55,8 @@ def test_vectorisable_log_and_exp_match_numpy():
 
 def test_the_tracker_finds_white_noise_and_follows_a_step():
     stft = Stft(frame_samples=512, hop_samples=256)
-    cells, times = stepped_white_noise(stft)
-    level = decibels(track_noise(cells, stft.hop_seconds).mean(axis=1))
+    powers, times = stepped_white_noise(stft)
+    level = decibels(track_noise(powers, stft.hop_seconds).mean(axis=1))
     assert np.abs(level[times < 5.9]).max() < 2
     assert abs(level[(times > 3) & (times < 5.9)].mean()) < 0.7
     assert np.abs(level[times > 7.5] - 10).max() < 3
@@ -73,11 +73,11 @@ def plain_logmmse(posteriors):
 @pytest.mark.parametrize("bidirectional", [False, True])
 def test_logmmse_is_the_decision_directed_recursion(bidirectional):
     enhancer = LogMmse(bidirectional=bidirectional)
-    cells = power(enhancer.stft.analyse(with_noise(sentence(0))))
-    posteriors = np.minimum(cells / track_noise(cells, 0.01), 40).astype(float)
+    powers = power(enhancer.stft.analyse(with_noise(sentence(0))))
+    posteriors = np.minimum(powers / track_noise(powers, 0.01), 40).astype(float)
     ways = [list(plain_logmmse(posteriors)), list(plain_logmmse(posteriors[::-1]))[::-1]]
     expected = np.mean(ways[: 1 + bidirectional], axis=0)
-    np.testing.assert_allclose(enhancer.gain(cells, NO_SEGMENT), expected, rtol=1e-3)
+    np.testing.assert_allclose(enhancer.gain(powers, NO_SEGMENT), expected, rtol=1e-3)
 
 
 @pytest.mark.parametrize("enhancer", [LogMmse(), Mmse(smoothing=0.8, bidirectional=False)])
@@ -91,12 +91,12 @@ def test_the_recursions_give_the_same_bits_uncompiled(enhancer):
 
 def test_imcra_finds_white_noise_and_follows_a_step():
     enhancer = OmLsa()
-    cells, times = stepped_white_noise(enhancer.stft)
-    level = decibels(enhancer.track(cells)[0].mean(axis=1))
+    powers, times = stepped_white_noise(enhancer.stft)
+    level = decibels(enhancer.track(powers)[0].mean(axis=1))
     steady = (times > 3) & (times < 5.9)
     assert abs(level[steady].mean()) < 0.5
     assert np.abs(level[(times > 8.6) & (times < 11.9)] - 10).max() < 1.5
-    kept = enhancer.gain(cells, NO_SEGMENT) ** 2 * cells
+    kept = enhancer.gain(powers, NO_SEGMENT) ** 2 * powers
     assert -18.1 < decibels(kept[steady].mean()) < -15
 
 
@@ -113,7 +113,7 @@ class Minimum:
         return result
 
 
-def plain_omlsa(cells, alpha):
+def plain_omlsa(powers, alpha):
     def hann(values, half):
         taps = 1 - np.cos(2 * np.pi * np.arange(1, 2 * half + 2) / (2 * half + 2))
         return np.convolve(np.pad(values, half, "edge"), taps / taps.sum(), "valid")
@@ -130,10 +130,10 @@ def plain_omlsa(cells, alpha):
     def ramp(u):
         return np.clip((decibels(u) + 10) / 5, 0, 1)
 
-    rough = fine = start = starting_noise(cells, 0.008)
+    rough = fine = start = starting_noise(powers, 0.008)
     rough_minimum, fine_minimum = Minimum(start), Minimum(start)
     average, previous, zeta, level, peak = start / 1.47, 1.0, 0.0, 0.0, 1.0
-    for frame in cells:
+    for frame in powers:
         prior, posterior = snrs(frame)
         rough = 0.9 * rough + 0.1 * hann(frame, 1)
         floor = 1.66 * rough_minimum.update(rough)
@@ -170,6 +170,6 @@ def test_omlsa_survives_a_leap_out_of_near_silence():
 
 def test_omlsa_is_its_equations_taken_frame_by_frame():
     enhancer = OmLsa(smoothing=0.92)
-    cells = power(enhancer.stft.analyse(with_noise(sentence(0)).astype(float)))
-    ours = enhancer.gain(cells, NO_SEGMENT)
-    np.testing.assert_allclose(ours, list(plain_omlsa(cells, 0.92)), rtol=2e-3)
+    powers = power(enhancer.stft.analyse(with_noise(sentence(0)).astype(float)))
+    ours = enhancer.gain(powers, NO_SEGMENT)
+    np.testing.assert_allclose(ours, list(plain_omlsa(powers, 0.92)), rtol=2e-3)

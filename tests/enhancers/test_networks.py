@@ -11,7 +11,8 @@ from helpers import RATE, read, snr_db
 import dsense
 from dsense.dsp.levels import gain_to_level
 from dsense.dsp.onnx_graph import open_session
-from dsense.enhancers import ENHANCERS, Segment, networks, weights
+from dsense.enhancers import ENHANCERS, Segment, networks
+from dsense.enhancers.networks import weights
 
 NETWORKS = ["gtcrn", "ulunas", "dtln"]
 
@@ -91,7 +92,9 @@ def test_many_frames_a_call_equal_the_makers_file_frame_by_frame(
 
     monkeypatch.setattr(networks, "_FRAMES_PER_CALL", 56)  # so that states pass between calls
     network, noisy = ENHANCERS[name](), mixture[1] * gain_to_level(mixture[1], -25)
-    stages = [functools.partial(frame_by_frame, x, network.time_axis) for x in network.fetched()]
+    stages = [
+        functools.partial(frame_by_frame, x, network.time_axis) for x in network.weight_files()
+    ]
     ours = network.enhance(Segment(noisy))
     assert snr_db(network.stream(noisy, *stages), ours) > 80
 

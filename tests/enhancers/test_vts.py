@@ -3,7 +3,7 @@ import pytest
 from scipy import special, stats
 
 from dsense.dsp.gmm import Gmm
-from dsense.enhancers.vts import log_shares
+from dsense.enhancers.vts import log_power_ratios
 
 NOISE_VARIANCE = np.pi**2 / 6
 
@@ -23,7 +23,7 @@ def test_estimates_are_the_equations_in_double_precision():
         np.sum(posterior * (noise + (1 - slope) * NOISE_VARIANCE * pull) - posterior * y, axis=1),
     ]
     noise_power = np.exp(noise[:, 0] + np.euler_gamma)
-    ours = log_shares(np.exp(y[:, 0]), noise_power, Gmm(weights, means, variances), 0.01)
+    ours = log_power_ratios(np.exp(y[:, 0]), noise_power, Gmm(weights, means, variances), 0.01)
     np.testing.assert_allclose(ours, expected, atol=1e-3)
 
 
@@ -37,12 +37,14 @@ def test_one_bin_matches_quadrature_where_the_model_is_nearly_linear(speech_mean
     )
     expected = [np.sum(density * hidden) / density.sum() - y for hidden in (x, n)]
     mixture = Gmm(np.ones(1), np.array([[speech_mean]]), np.array([[0.09]]))
-    ours = log_shares(np.exp([[y]]), np.exp([[np.euler_gamma]]), mixture, 0.01)
+    ours = log_power_ratios(np.exp([[y]]), np.exp([[np.euler_gamma]]), mixture, 0.01)
     np.testing.assert_allclose(np.ravel(ours), expected, atol=0.03)
 
 
 def test_without_noise_the_speech_is_the_observation():
     rng = np.random.default_rng(1)
     mixture = Gmm(np.full(4, 0.25), rng.normal(size=(4, 9)), np.ones((4, 9)))
-    speech, _ = log_shares(rng.exponential(size=(5, 9)), np.full((5, 9), 1e-12), mixture, 1e-8)
+    speech, _ = log_power_ratios(
+        rng.exponential(size=(5, 9)), np.full((5, 9), 1e-12), mixture, 1e-8
+    )
     np.testing.assert_allclose(speech, 0, atol=1e-4)

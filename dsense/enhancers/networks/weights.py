@@ -1,4 +1,4 @@
-"""The networks' weights: from their makers' repositories, pinned, checked and cached."""
+"""Finding or downloading the networks' published weights, and checking their SHA-256."""
 
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -11,6 +11,8 @@ FOLDER_VARIABLE = "DSENSE_MODELS"
 
 @dataclass(frozen=True)
 class Weights:
+    """The file `path` at one commit of a GitHub repository."""
+
     network: str
     repository: str
     commit: str
@@ -18,7 +20,7 @@ class Weights:
     sha256: str
 
     def fetch(self, folder: str | None) -> Path:
-        """The file in `folder`, where there is one, and otherwise in the user's cache."""
+        """Return the file in `folder`. With no folder, download it once to the user's cache."""
         import pooch  # slow to import, and most pipelines have no network
 
         name = PurePosixPath(self.path).name

@@ -1,5 +1,7 @@
-"""GTCRN, UL-UNAS and DTLN on ONNX Runtime. Their files take one frame at a time, with a state;
-they are rewritten on load to take many."""
+"""The neural enhancers GTCRN, UL-UNAS and DTLN, on ONNX Runtime.
+
+Their published files take one frame and a state. dsense rewrites them to take many frames at once.
+"""
 
 import functools
 import os
@@ -15,24 +17,24 @@ from pydantic import Field, PrivateAttr
 from scipy import fft
 
 from dsense.dsp.levels import gain_to_level
-from dsense.dsp.stft import Stft
+from dsense.dsp.stft import Stft, overlap_add
 from dsense.enhancers.base import Enhancer, Segment
-from dsense.enhancers.weights import FOLDER_VARIABLE, Weights
+from dsense.enhancers.networks.weights import FOLDER_VARIABLE, Weights
 
 Stage = Callable[[NDArray], NDArray]
 
-_FRAMES_PER_CALL = 256  # a multiple of FRAMES_ABREAST; more take memory, and are no faster
+_FRAMES_PER_CALL = 256  # a multiple of FRAMES_PER_GROUP; more take memory, and are no faster
 
 
 class Network(Enhancer):
-    """The networks are not level-invariant, so their input is brought to an RMS of `level_dbfs`."""
+    """A network's output depends on the level, so its input is scaled to `level_dbfs` RMS."""
 
     version: ClassVar[int] = 1
     weights: ClassVar[tuple[Weights, ...]]
     time_axis: ClassVar[int]
 
     level_dbfs: float = Field(default=-25.0, ge=-60, le=0)
-    # Read where the pipeline is loaded, so that the workers need not have the variable.
+    # The variable is read when the pipeline is loaded, so the workers do not need it.
     _folder: str | None = PrivateAttr(
         default_factory=lambda: (name := os.environ.get(FOLDER_VARIABLE)) and os.path.realpath(name)
     )
@@ -43,14 +45,14 @@ class Network(Enhancer):
 
     @abstractmethod
     def stream(self, samples: NDArray, *stages: Stage) -> NDArray:
-        """Map float32 (sample,) to the same, given a stage for each file of weights."""
+        """Enhance float32 (sample,) audio, given a function that runs each file of weights."""
 
-    def fetched(self) -> list[Path]:
-        """The makers' files, one for each stage."""
+    def weight_files(self) -> list[Path]:
+        """Return the published ONNX file of each stage, downloading it if necessary."""
         return [each.fetch(self._folder) for each in self.weights]
 
     def check(self) -> None:
-        self.fetched()
+        self.weight_files()
 
     def enhance(self, segment: Segment) -> NDArray:
         stages = [_stage(each, self._folder, self.time_axis) for each in self.weights]
@@ -117,32 +119,29 @@ class Dtln(Network):
         padded = np.pad(samples, (lead, lead + -len(samples) % hop))
         spectra = fft.rfft(sliding_window_view(padded, size)[None, ::hop])
         pieces = refine(fft.irfft(spectra * mask(np.abs(spectra)))).reshape(-1, size // hop, hop)
-        hops = np.zeros_like(padded).reshape(-1, hop)
-        for shift in range(size // hop):
-            hops[shift : shift + len(pieces)] += pieces[:, shift]
-        return hops.ravel()[lead:][: len(samples)]
+        return overlap_add(pieces)[lead:][: len(samples)]
 
 
 @functools.cache
 def _stage(weights: Weights, folder: str | None, time_axis: int) -> Stage:
-    # Slow to import, and many pipelines have no network.
+    # onnx is slow to import, and many pipelines have no network.
     import onnx
 
     from dsense.dsp.onnx_graph import open_session
-    from dsense.enhancers.dtln_graph import second_stage
-    from dsense.enhancers.shortcuts import FRAMES_ABREAST, with_shortcuts
-    from dsense.enhancers.unrolling import unroll
+    from dsense.enhancers.networks.dtln import second_stage
+    from dsense.enhancers.networks.optimising import FRAMES_PER_GROUP, optimise
+    from dsense.enhancers.networks.unrolling import unroll
 
     model = onnx.load(weights.fetch(folder))
     if weights == Dtln.weights[1]:
         model = second_stage(model)
     else:
-        model = with_shortcuts(unroll(model, time_axis))
-    return functools.partial(_run, open_session(model), time_axis, FRAMES_ABREAST)
+        model = optimise(unroll(model, time_axis))
+    return functools.partial(_run, open_session(model), time_axis, FRAMES_PER_GROUP)
 
 
 def _run(session: Any, time_axis: int, multiple: int, frames: NDArray) -> NDArray:
-    """The first input is the frames; each later one is a state, fed by the output in its place."""
+    """Run a graph over all frames. Its other inputs are states, fed back from its outputs."""
     names = [each.name for each in session.get_inputs()]
     states = [np.zeros(each.shape, np.float32) for each in session.get_inputs()[1:]]
     n_frames, outputs = frames.shape[time_axis], []

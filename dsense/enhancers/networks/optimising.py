@@ -1,6 +1,6 @@
-"""Replacing parts of an unrolled graph with equals that ONNX Runtime computes faster.
+"""Replacing parts of an unrolled graph with equivalents that ONNX Runtime computes faster.
 
-As in `unrolling.py`, a pattern is checked only far enough to tell it apart in the pinned files.
+The weight files are pinned, so a pattern is checked only enough to recognise it in those files.
 """
 
 from collections.abc import Callable
@@ -9,67 +9,71 @@ import numpy as np
 from numpy.typing import NDArray
 from onnx import ModelProto, NodeProto
 
-from dsense.enhancers.graph_editing import Editor, settings_of
+from dsense.enhancers.networks.editing import GraphEditor, attributes_of
 
-FRAMES_ABREAST = 8
-"""A graph with shortcuts takes a multiple of this many frames."""
+FRAMES_PER_GROUP = 8
+"""An optimised graph takes a multiple of this many frames."""
 
-_BANDS_ABREAST = 3  # divides the networks' 33
+_BANDS_PER_GROUP = 3  # must divide the networks' 33 bands
 
 
-def with_shortcuts(model: ModelProto) -> ModelProto:
-    graph = Editor(model)
+def optimise(model: ModelProto) -> ModelProto:
+    """Return a faster graph that gives the same outputs, apart from rounding."""
+    graph = GraphEditor(model)
     for node in graph.old.node:
-        for shortcut in _SHORTCUTS.get(node.op_type, ()):
-            if result := shortcut(graph, node):
-                graph.stand_in(result, node.output[0])
+        for rewrite in _REWRITES.get(node.op_type, ()):
+            if result := rewrite(graph, node):
+                graph.replace(result, node.output[0])
                 break
         else:
             graph.nodes.append(node)
     return graph.finished()
 
 
-def _wider_gru(graph: Editor, node: NodeProto) -> str | None:
-    """A step of 32 units costs far less than eight of 4. So several sequences of the batch run
-    abreast as one, through block-diagonal weights. With a state they are bands, else frames."""
+def _wider_gru(graph: GraphEditor, node: NodeProto) -> str | None:
+    """Run a group of sequences as one wider GRU, with block-diagonal weights.
+
+    One step of 32 units is much faster than eight steps of 4. A GRU that has a state groups bands;
+    any other groups frames.
+    """
     source, *weights = node.input[:4]
-    settings, state = settings_of(node), node.input[5:]
+    attributes, state = attributes_of(node), node.input[5:]
     if graph.shapes[source][1] == 1:
         return None
-    count, units = _BANDS_ABREAST if state else FRAMES_ABREAST, settings["hidden_size"]
+    count, units = _BANDS_PER_GROUP if state else FRAMES_PER_GROUP, attributes["hidden_size"]
     entry, recurrent, bias = (graph.constants[each] for each in weights)
 
-    def abreast(matrices: NDArray) -> NDArray:
+    def block_diagonal(matrices: NDArray) -> NDArray:
         gates = np.split(matrices, 3, axis=1)
         return np.hstack([np.kron(np.eye(count, dtype=np.float32), each) for each in gates])
 
     outputs = graph.node(
         "GRU",
         graph.node("Reshape", source, [0, -1, count * entry.shape[-1]]),
-        abreast(entry),
-        abreast(recurrent),
+        block_diagonal(entry),
+        block_diagonal(recurrent),
         np.tile(bias.reshape(len(bias), -1, units), count).reshape(len(bias), -1),
         "",
         graph.node("Reshape", *state, [0, -1, count * units]) if state else "",
-        **settings | {"hidden_size": count * units},
+        **attributes | {"hidden_size": count * units},
     )
     if state:
         graph.nodes[-1].output.append(last := f"{outputs}/last")
-        graph.stand_in(graph.node("Reshape", last, [0, -1, units]), node.output[1])
+        graph.replace(graph.node("Reshape", last, [0, -1, units]), node.output[1])
     return graph.node("Reshape", outputs, [0, 0, -1, units])
 
 
-def _leaky_relu(graph: Editor, node: NodeProto) -> str:
+def _leaky_relu(graph: GraphEditor, node: NodeProto) -> str:
     """GTCRN's PRelu has one slope for all channels, and only LeakyRelu is vectorised."""
     return graph.node("LeakyRelu", node.input[0], alpha=graph.constants[node.input[1]].item())
 
 
-def _affine_prelu(graph: Editor, node: NodeProto) -> str | None:
+def _affine_prelu(graph: GraphEditor, node: NodeProto) -> str | None:
     """UL-UNAS's `scale * x + shift + Where(x > 0, x, slope * x)`, with no branch."""
-    if not (choice := graph.lineage(node.input[1], "Where")):
+    if not (choice := graph.chain(node.input[1], "Where")):
         return None
-    shifting, scaling = graph.lineage(node.input[0], "Add", "Mul")
-    slope_name, x = graph.makers[choice[0].input[2]].input
+    shifting, scaling = graph.chain(node.input[0], "Add", "Mul")
+    slope_name, x = graph.producers[choice[0].input[2]].input
     scale, shift, slope = (
         graph.constants[each] for each in (scaling.input[0], shifting.input[1], slope_name)
     )
@@ -77,18 +81,18 @@ def _affine_prelu(graph: Editor, node: NodeProto) -> str | None:
     return graph.node("Add", line, graph.node("Mul", graph.node("Relu", x), 1 - slope))
 
 
-def _shuffle(graph: Editor, node: NodeProto) -> str | None:
+def _shuffle(graph: GraphEditor, node: NodeProto) -> str | None:
     """Interleaving two halves of the channels, in one copy."""
-    found = graph.lineage(node.input[0], "Transpose", "Concat", "Unsqueeze", "Slice")
+    found = graph.chain(node.input[0], "Transpose", "Concat", "Unsqueeze", "Slice")
     if not found:
         return None
     order = np.arange(graph.shapes[node.output[0]][1]).reshape(2, -1).T.ravel()
     return graph.node("Gather", found[-1].input[0], order, axis=1)
 
 
-def _unfolded_convolution(graph: Editor, node: NodeProto) -> str | None:
+def _unfolded_convolution(graph: GraphEditor, node: NodeProto) -> str | None:
     """GTCRN gives each band its two neighbours as channels, and convolves those."""
-    found = graph.lineage(node.input[0], "Reshape", "Transpose", "Gather", "Unsqueeze", "Pad")
+    found = graph.chain(node.input[0], "Reshape", "Transpose", "Gather", "Unsqueeze", "Pad")
     if not found:
         return None
     source, kernel = found[-1].input[0], graph.constants[node.input[1]]
@@ -101,26 +105,26 @@ def _unfolded_convolution(graph: Editor, node: NodeProto) -> str | None:
     n_channels = kernel.shape[1] // 3
     copies = np.eye(3 * n_channels, dtype=np.float32).reshape(-1, n_channels, 1, 3)
     unfolded = graph.node("Conv", source, copies, pads=[0, 1, 0, 1])
-    return graph.node("Conv", unfolded, *node.input[1:], **settings_of(node))
+    return graph.node("Conv", unfolded, *node.input[1:], **attributes_of(node))
 
 
-def _plain_convolution(graph: Editor, node: NodeProto) -> str | None:
+def _plain_convolution(graph: GraphEditor, node: NodeProto) -> str | None:
     """With no stride, a ConvTranspose is a Conv with a flipped kernel."""
-    settings = settings_of(node)
-    if max(settings["strides"]) > 1:
+    attributes = attributes_of(node)
+    if max(attributes["strides"]) > 1:
         return None
     source, name, bias = node.input
-    kernel, groups, dilations = graph.constants[name], settings["group"], settings["dilations"]
+    kernel, groups, dilations = graph.constants[name], attributes["group"], attributes["dilations"]
     taps = kernel.shape[2:]
     grouped = kernel.reshape(groups, -1, *kernel.shape[1:])[..., ::-1, ::-1]
     flipped = grouped.swapaxes(1, 2).reshape(-1, len(kernel) // groups, *taps)
     reach = np.tile(np.multiply(dilations, np.subtract(taps, 1)), 2)
-    pads = (reach - settings["pads"]).tolist()
+    pads = (reach - attributes["pads"]).tolist()
     return graph.node("Conv", source, flipped, bias, pads=pads, group=groups, dilations=dilations)
 
 
 # Each gives the tensor that replaces the node's output, or None if its pattern is not there.
-_SHORTCUTS: dict[str, list[Callable[[Editor, NodeProto], str | None]]] = {
+_REWRITES: dict[str, list[Callable[[GraphEditor, NodeProto], str | None]]] = {
     "GRU": [_wider_gru],
     "PRelu": [_leaky_relu],
     "Add": [_affine_prelu],

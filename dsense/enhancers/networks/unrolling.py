@@ -1,8 +1,8 @@
-"""Rewriting a streaming ONNX graph, which takes one frame, to take a run of frames in one call.
+"""Rewriting a streaming ONNX graph, which takes one frame, to take many frames in one call.
 
 Nearly all of a call for one frame is overhead. The time axis, of length 1, is followed
 from the input through every node, and only the constants that assume that length are changed.
-The rules cover the networks in `networks.py`, whose files are pinned by checksum.
+The rules cover the networks of this package, whose files are pinned by checksum.
 """
 
 import math
@@ -10,14 +10,14 @@ import math
 import numpy as np
 from onnx import ModelProto, NodeProto, helper
 
-from dsense.enhancers.graph_editing import Editor, settings_of
+from dsense.enhancers.networks.editing import GraphEditor, attributes_of
 
 _INITIAL_STATE = 5  # among a GRU's inputs
 
 
 def unroll(model: ModelProto, time_axis: int) -> ModelProto:
     """The first input and output get any length along `time_axis`; the states keep their shapes."""
-    graph = Editor(model)
+    graph = GraphEditor(model)
     time_axes = {graph.old.input[0].name: time_axis}
     for node in graph.old.node:
         source = next((name for name in node.input if name in time_axes), None)
@@ -29,22 +29,26 @@ def unroll(model: ModelProto, time_axis: int) -> ModelProto:
     return graph.finished()
 
 
-def _stretch(graph: Editor, node: NodeProto, source: str, axis: int) -> int | None:
+def _stretch(graph: GraphEditor, node: NodeProto, source: str, axis: int) -> int | None:
     """Adapt the node, and give the time axis of its output, or None if that is a state."""
-    settings, before, after = settings_of(node), graph.shapes[source], graph.shapes[node.output[0]]
+    attributes, before, after = (
+        attributes_of(node),
+        graph.shapes[source],
+        graph.shapes[node.output[0]],
+    )
     match node.op_type:
         case "Transpose":
-            return settings["perm"].index(axis)
+            return attributes["perm"].index(axis)
         case "Unsqueeze":
-            added = np.mod(settings["axes"], len(after))
+            added = np.mod(attributes["axes"], len(after))
             return [each for each in range(len(after)) if each not in added][axis]
         case "Squeeze" | "ReduceMean" | "ReduceSum" if len(after) < len(before):
-            return axis - int(np.sum(np.mod(settings["axes"], len(before)) < axis))
-        case "Gather" if settings["axis"] == axis:  # an unfold, with a window of one frame
+            return axis - int(np.sum(np.mod(attributes["axes"], len(before)) < axis))
+        case "Gather" if attributes["axis"] == axis:  # an unfold, with a window of one frame
             node.CopyFrom(helper.make_node("Unsqueeze", [source], node.output, axes=[axis]))
             return axis + 1
         case "Gather":
-            return axis + (len(after) - len(before)) * (settings["axis"] < axis)
+            return axis + (len(after) - len(before)) * (attributes["axis"] < axis)
         case "Reshape":
             outer = math.prod(before[:axis])
             ones = (each for each, size in enumerate(after) if size == 1)
