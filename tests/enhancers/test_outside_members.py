@@ -162,6 +162,7 @@ def test_a_failed_member_leaves_no_output_file(tmp_path, declare, on):
     assert "wrote no {output}" in causes(outcome)["a"] and not list(tmp_path.glob("out/*.wav"))
 
 
+@SLOW
 def test_a_folder_is_aligned_and_only_its_changed_files_are_redone(tmp_path, declare, on):
     folder = write_pairs(tmp_path / "in", 5).parent
     honest = {path.stem: wiener(read(path), RATE) for path in sorted(folder.glob("noisy/*"))}
