@@ -16,7 +16,7 @@ OVERLAP_SECONDS = 1
 RATES_HZ = (1_000, 384_000)
 MOST_VALUES_A_MINUTE = 1 << 28
 USUAL_LEAD_SECONDS = 3
-"""Most enhancers' warm-up. It is always decoded with a block, so that one decoding serves all."""
+"""The warm-up that most enhancers need. It is decoded with each block, and shared by all."""
 
 
 class Audio(Protocol):
@@ -47,24 +47,24 @@ class Block:
         return self.index * BLOCK_SECONDS
 
     def count_samples(self, rate_hz: int) -> int:
+        """The length of the block at `rate_hz`."""
         start, stop = self._span()
         return resampled_length(stop - start, self.audio.rate_hz, rate_hz)
 
     def read(self, channel: int, rate_hz: int, lead_seconds: int = 0) -> NDArray:
-        """(sample,) at `rate_hz`, from `lead_seconds` before the block, if the file has them."""
+        """One channel as float32 (sample,) at `rate_hz`. It starts `lead_within` seconds early."""
         samples = self.samples(lead_seconds)[:, channel].copy()
         return resample(samples, self.audio.rate_hz, rate_hz)
 
     def samples(self, lead_seconds: int = 0) -> NDArray:
-        """Likewise, but read-only (sample, channel) at the file's own rate."""
+        """Like `read`, but read-only (sample, channel) at the recording's own rate."""
         own_hz, (start, stop) = self.audio.rate_hz, self._span()
-        wanted, read = (
-            self.lead_within(x) * own_hz
-            for x in (lead_seconds, max(lead_seconds, USUAL_LEAD_SECONDS))
-        )
+        wanted = self.lead_within(lead_seconds) * own_hz
+        read = self.lead_within(max(lead_seconds, USUAL_LEAD_SECONDS)) * own_hz
         return self.audio.shared_read(start - read, stop)[read - wanted :]
 
     def lead_within(self, lead_seconds: int) -> int:
+        """How many of `lead_seconds` the recording has before this block."""
         return min(lead_seconds, self.start_seconds)
 
     def _span(self) -> tuple[int, int]:
@@ -74,6 +74,7 @@ class Block:
 
 
 def blocks_of(audio: Audio) -> list[Block]:
+    """The blocks that cover a recording. Each overlaps the next by 1 s."""
     rate_hz = audio.rate_hz
     count = -(-(audio.n_samples - OVERLAP_SECONDS * rate_hz) // (BLOCK_SECONDS * rate_hz))
     return [Block(audio, index) for index in range(max(count, 1) if audio.n_samples else 0)]
@@ -85,12 +86,12 @@ def join(blocks: Iterable[NDArray], rate_hz: int) -> Iterator[NDArray]:
     tail = None
     for block in blocks:
         if tail is not None:
-            # The fade keeps to the middle half, away from either block's edge effects.
+            # The fade uses the middle half of the overlap, to avoid the blocks' edge effects.
             position = np.clip(2 * np.arange(overlap, dtype=np.float32) / overlap - 0.5, 0, 1)
             fade = np.sin(np.pi / 2 * position) ** 2
             yield tail + (fade * (block[:overlap] - tail).T).T
         yield block[0 if tail is None else overlap : stride]
         tail = block[stride:].copy()
-        del block  # before the next is made
+        del block  # free its memory before the next one is made
     if tail is not None and len(tail):
         yield tail

@@ -1,4 +1,4 @@
-"""How samples are kept in a file, and how its enhanced copy is."""
+"""The encoding of an audio file, and the encoding that its enhanced copy gets."""
 
 from dataclasses import dataclass, replace
 
@@ -26,7 +26,7 @@ _MOST_WAV_BYTES = 2**32 - 2**16
 
 @dataclass(frozen=True)
 class Encoding:
-    """In libsndfile's terms. What it has no term for is "OTHER"."""
+    """`format`, `subtype` and `endian` are libsndfile's names, or "OTHER" if it has none."""
 
     rate_hz: int
     channels: int
@@ -36,12 +36,17 @@ class Encoding:
 
     @property
     def bits(self) -> int | None:
-        """Of an integer sample on an even scale."""
+        """The bit depth of linear integer samples, or None for any other kind."""
         digits = self.subtype.rpartition("_")[2].lstrip("SU")
         return int(digits) if self.subtype.startswith(("PCM", "ALAC")) else None
 
     def of_copy(self, n_samples: int) -> tuple["Encoding", str | None]:
-        """For a lossless copy, with the suffix that it needs if that is not the original's."""
+        """The encoding of a lossless copy, and its new suffix. None means that the suffix stays.
+
+        >>> copy, suffix = Encoding(44_100, 2, "MP3", "MPEG_LAYER_III").of_copy(n_samples=1_000)
+        >>> copy.format, copy.subtype, suffix
+        ('FLAC', 'PCM_16', '.flac')
+        """
         is_exact = self.subtype.startswith(_EXACT_SUBTYPES)
         if is_exact and self.format != "OTHER":
             own, suffix = self, None
@@ -56,7 +61,6 @@ class Encoding:
         if own.format in ("WAV", "WAVEX") and n_samples * own.channels * width > _MOST_WAV_BYTES:
             own = replace(own, format="RF64")
         # libsndfile reads some byte orders that it cannot write.
-        is_writable = own.endian == "FILE" or soundfile.check_format(
-            own.format, own.subtype, own.endian
-        )
-        return own if is_writable else replace(own, endian="FILE"), suffix
+        if own.endian != "FILE" and not soundfile.check_format(own.format, own.subtype, own.endian):
+            own = replace(own, endian="FILE")
+        return own, suffix

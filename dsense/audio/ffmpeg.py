@@ -1,4 +1,4 @@
-"""The formats that libsndfile lacks, through PyAV, which is an extra."""
+"""Reading and writing the formats that libsndfile lacks. This needs the optional PyAV."""
 
 import importlib.util
 import os
@@ -19,7 +19,7 @@ INSTALL = how_to_install("ffmpeg")
 SeekPoint = tuple[int, int]
 """A sample, and the timestamp of the packet whose output starts with it."""
 
-# Not playlists, which would have FFmpeg open whatever files and addresses they name.
+# Playlists are not allowed, because FFmpeg would open any file or address that they name.
 _CONTAINERS = "aac,ac3,aiff,amr,ape,asf,au,avi,caf,eac3,flac,flv,gsm,matroska,mov,mp3,mpeg,mpegts"
 _CONTAINERS += ",nistsphere,ogg,shn,tta,w64,wav,wv"
 _SEEK_POINT_SECONDS = 10
@@ -31,6 +31,7 @@ def is_installed() -> bool:
 
 
 def encoding_of(path: Path) -> Encoding:
+    """The encoding of the first decoded frame."""
     with _opened(path) as (container, stream):
         codec, frame = stream.codec_context.codec, next(container.decode(stream), None)
         if frame is None:
@@ -44,7 +45,7 @@ def encoding_of(path: Path) -> Encoding:
 
 
 def decode(path: Path, encoding: Encoding, seek_points: list[SeekPoint]) -> Iterator[NDArray]:
-    """All of a file, in float32 (sample, channel) pieces. Fills `seek_points`."""
+    """Decode a whole file into float32 (sample, channel) pieces, and fill `seek_points`."""
     position, latest, is_ordered = 0, -np.inf, True
     with _opened(path) as (container, stream):
         for stamp, piece in _packets(path, container, stream, encoding):
@@ -55,27 +56,27 @@ def decode(path: Path, encoding: Encoding, seek_points: list[SeekPoint]) -> Iter
                     seek_points.append((position, stamp))
             position += len(piece)
             yield piece
-    if not is_ordered:  # streams joined end to end, in which a time is not one place
+    if not is_ordered:  # in streams that were joined end to end, a timestamp can occur twice
         seek_points.clear()
 
 
 def decode_from(
     path: Path, encoding: Encoding, seek_points: Sequence[SeekPoint], start: int
 ) -> Iterator[tuple[int, NDArray]]:
-    """Pieces with their positions, from at or before the sample `start`.
+    """Yield float32 (sample, channel) pieces with their positions, from `start` or earlier.
 
     Timestamps are too coarse to count samples by, so counting starts at a seek point. Decoding
     starts at the one before, since a lossy codec needs the packets that came first.
     """
     earlier = [each for each in seek_points if each[0] <= start][-2:]
-    for run_up in (earlier, []) if len(earlier) == 2 else ([],):
-        position = None if run_up else 0
+    for pre_roll in (earlier, []) if len(earlier) == 2 else ([],):
+        position = None if pre_roll else 0
         with _opened(path) as (container, stream):
-            if run_up:
-                container.seek(run_up[0][1], stream=stream)
+            if pre_roll:
+                container.seek(pre_roll[0][1], stream=stream)
             for stamp, piece in _packets(path, container, stream, encoding):
-                if position is None and stamp == run_up[1][1]:
-                    position = run_up[1][0]
+                if position is None and stamp == pre_roll[1][1]:
+                    position = pre_roll[1][0]
                 if position is not None:
                     yield position, piece
                     position += len(piece)
@@ -83,14 +84,14 @@ def decode_from(
             return
 
 
-def near(seek_points: Sequence[SeekPoint], start: int, stop: int) -> list[SeekPoint]:
-    """Those that `decode_from` needs for the samples from `start` to `stop`."""
+def seek_points_near(seek_points: Sequence[SeekPoint], start: int, stop: int) -> list[SeekPoint]:
+    """The seek points that `decode_from` needs for the samples from `start` to `stop`."""
     first = max(sum(position <= start for position, _ in seek_points) - 2, 0)
     return [each for each in seek_points[first:] if each[0] < stop]
 
 
 def encode(path: Path, encoding: Encoding, pieces: Iterable[NDArray]) -> None:
-    """Write (sample, channel) pieces that are already on the encoding's scale of values."""
+    """Write (sample, channel) pieces that are already rounded to the encoding's bit depth."""
     import av
 
     container_name, codec = FFMPEG_FORMATS[encoding.format]
@@ -118,7 +119,7 @@ def _packets(
 
     damage = None
     for packet in container.demux(stream):
-        if damage and packet.size:  # only the last may be cut off
+        if damage and packet.size:  # only the last packet may be damaged
             raise damage
         pieces = [np.empty((0, encoding.channels), np.float32)]
         try:
@@ -126,12 +127,10 @@ def _packets(
         except av.FFmpegError as error:
             frames, damage = [], error
         for frame in frames:
-            if (frame.sample_rate, frame.layout.nb_channels) != (
-                encoding.rate_hz,
-                encoding.channels,
-            ):
-                raise AudioError(f"{path}: its rate or channels change part-way. Cut it there.")
-            pieces.append(_samples(frame, encoding.channels))
+            channels = frame.layout.nb_channels
+            if frame.sample_rate != encoding.rate_hz or channels != encoding.channels:
+                raise AudioError(f"{path}: its rate or channels change part-way. Split it there.")
+            pieces.append(_samples(frame, channels))
         yield packet.pts, np.concatenate(pieces)
 
 
@@ -149,7 +148,7 @@ def _opened(path: Path) -> Iterator[tuple[Any, Any]]:
     import av
 
     options = {"format_whitelist": _CONTAINERS, "protocol_whitelist": "file"}
-    # PyAV 18, the last for Python 3.11, must be told to put up with tags that are not UTF-8.
+    # PyAV 18, the last for Python 3.11, must be told to ignore tags that are not UTF-8.
     any_tags = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
     try:
         with (
@@ -159,7 +158,7 @@ def _opened(path: Path) -> Iterator[tuple[Any, Any]]:
             av.open(raw, "r", options=options, **any_tags) as file,
         ):
             if (count := len(file.streams.audio)) != 1:
-                raise AudioError(f"{path}: has {count} sound tracks. Give files with one each.")
+                raise AudioError(f"{path}: has {count} sound tracks. Save each in its own file.")
             yield file, file.streams.audio[0]
     except av.FFmpegError as error:
         raise AudioError(

@@ -1,4 +1,4 @@
-"""Audio files as they turn out to be once decoded, and reading stretches of them."""
+"""Measuring an audio file by decoding it, and reading segments of it."""
 
 import functools
 import hashlib
@@ -23,27 +23,28 @@ PROBE_VERSION = 1  # raise it whenever `probe` gives another result for the same
 
 @dataclass(frozen=True, slots=True)
 class AudioFile:
-    """A file, or `n_samples` of it from `first_sample`, in the channels that are `picked`.
+    """A file that `probe` has measured, or a segment of one.
 
-    `digest` covers those samples, not its tags. Only what FFmpeg decodes has `seek_points`.
+    A segment is `n_samples` from `first_sample`, in the `selected_channels` of `file_channels`.
+    `digest` is a hash of the samples, without the tags. `peak` is the largest absolute value, with
+    a full scale of 1. Only the files that FFmpeg decodes have `seek_points`.
     """
 
     path: Path
     stamp: str
     encoding: Encoding
-    n_samples: int
-    digest: str
-    peak: float
-    peak_sample: int
+    n_samples: int = 0
+    digest: str = ""
+    peak: float = 0.0
+    peak_sample: int = 0
     first_sample: int = 0
-    picked: tuple[int, ...] = ()
+    selected_channels: tuple[int, ...] = ()
     file_channels: int = 0
     seek_points: Sequence[ffmpeg.SeekPoint] | None = field(default=None, compare=False)
-    title: str = ""
-    """What to call it in messages, where `path` is only a scratch file."""
+    label: str = ""  # its name in messages, if `path` is only a scratch file
 
     def __str__(self) -> str:
-        return self.title or str(self.path)
+        return self.label or str(self.path)
 
     @property
     def rate_hz(self) -> int:
@@ -59,19 +60,19 @@ class AudioFile:
         return vars(self.encoding)
 
     def as_json(self) -> list[Any]:
-        """All but the path, for `from_json`."""
+        """Every field but the path, as `from_json` takes them."""
         _, stamp, encoding, *rest = (getattr(self, each.name) for each in fields(self))
         return [stamp, list(vars(encoding).values()), *rest]
 
     @classmethod
     def from_json(cls, path: Path, values: list[Any]) -> "AudioFile":
-        stamp, encoding, n_samples, content, peak, at, first, picked, *rest = values
-        measured = n_samples, content, peak, at, first, tuple(picked)
+        stamp, encoding, n_samples, content, peak, at, first, selected_channels, *rest = values
+        measured = n_samples, content, peak, at, first, tuple(selected_channels)
         return cls(path, stamp, Encoding(*encoding), *measured, *rest)
 
     @property
     def seconds(self) -> float:
-        return self.n_samples / self.encoding.rate_hz
+        return self.n_samples / self.rate_hz
 
     @property
     def fingerprint(self) -> str:
@@ -83,20 +84,19 @@ class AudioFile:
             raise AudioError(f"{self}: empty; it holds no samples. Replace or remove it.")
 
     def require_match(self, other: "AudioFile") -> None:
-        """Rates may differ, and then lengths by what a converter rounds."""
-        rates_hz = self.encoding.rate_hz, other.encoding.rate_hz
-        slack_seconds = 0 if rates_hz[0] == rates_hz[1] else 2 / min(rates_hz)
+        """Require equal channels and duration. At different rates, allow for rounding."""
+        slack_seconds = 0 if self.rate_hz == other.rate_hz else 2 / min(self.rate_hz, other.rate_hz)
         is_as_long = abs(self.seconds - other.seconds) <= slack_seconds
-        if not is_as_long or self.encoding.channels != other.encoding.channels:
+        if not is_as_long or self.n_channels != other.n_channels:
             raise AudioError(
                 f"{self}: mismatched; it has {self._shape()}, but {other} has "
                 f"{other._shape()}. Give both the same channels and duration."
             )
 
     def read(self, start: int, stop: int) -> NDArray:
-        """Samples `start` to `stop`, as float32 (sample, channel)."""
+        """Samples `start` to `stop`, as float32 (sample, channel) with a full scale of 1."""
         count = max(min(stop, self.n_samples) - start, 0)
-        samples, filled = np.empty((count, self.encoding.channels), np.float32), 0
+        samples, filled = np.empty((count, self.n_channels), np.float32), 0
         for piece in self.pieces(start, start + count):
             samples[filled : filled + len(piece)] = piece
             filled += len(piece)
@@ -114,50 +114,46 @@ class AudioFile:
                 raise AudioError(f"{self}: changed during the run. Run the command again.")
             for position, piece in self._decode_from(start) if start < stop else ():
                 if len(wanted := piece[max(start - position, 0) : stop - position]):
-                    yield wanted[:, self.picked] if self.picked else wanted
+                    yield wanted[:, self.selected_channels] if self.selected_channels else wanted
                 if position + len(piece) >= stop:
                     return
         if start < stop:
             raise AudioError(f"{self}: damaged; it ends early after a seek. Convert it to FLAC.")
 
     def excerpt(self, span: Span) -> "AudioFile":
-        """Of a whole file."""
-        start, stop = span.samples_in(str(self), self.n_samples, self.encoding.rate_hz)
-        everything = tuple(range(self.encoding.channels))
-        if strangers := set(span.channels) - set(everything):
+        """Measure one segment. `self` must be a whole file."""
+        start, stop = span.samples_in(str(self), self.n_samples, self.rate_hz)
+        channels = tuple(range(self.n_channels))
+        if missing := set(span.channels) - set(channels):
             raise AudioError(
-                f"{self}: has no channel {min(strangers)}; they count from 0 to {everything[-1]}. "
+                f"{self}: has no channel {min(missing)}. Its channels are 0 to {channels[-1]}. "
                 f"Correct the manifest."
             )
-        if (start, stop, span.channels or everything) == (0, self.n_samples, everything):
+        if (start, stop, span.channels or channels) == (0, self.n_samples, channels):
             return self
-        encoding = replace(self.encoding, channels=len(span.channels or everything))
-        placed = replace(
+        segment = replace(
             self,
-            encoding=encoding,
+            encoding=replace(self.encoding, channels=len(span.channels or channels)),
             first_sample=start,
-            picked=span.channels,
-            file_channels=len(everything),
-            seek_points=self.seek_points and ffmpeg.near(self.seek_points, start, stop),
+            selected_channels=span.channels,
+            file_channels=len(channels),
+            seek_points=self.seek_points and ffmpeg.seek_points_near(self.seek_points, start, stop),
         )
-        return _measured(placed, placed.pieces(0, stop - start))
+        return _measured(segment, segment.pieces(0, stop - start))
 
     def _decode_from(self, start: int) -> Iterator[tuple[int, NDArray]]:
         if self.seek_points is None:
             with sndfile.opened(self.path) as decoder:
                 yield from decoder.pieces_from(start)
         else:
-            whole = replace(self.encoding, channels=self.file_channels or self.encoding.channels)
+            whole = replace(self.encoding, channels=self.file_channels or self.n_channels)
             yield from ffmpeg.decode_from(self.path, whole, self.seek_points, start)
 
     def _shape(self) -> str:
-        encoding = self.encoding
-        return (
-            f"{self.n_samples} samples at {encoding.rate_hz} Hz in {encoding.channels} channel(s)"
-        )
+        return f"{self.n_samples} samples at {self.rate_hz} Hz in {self.n_channels} channel(s)"
 
 
-@functools.lru_cache(maxsize=2)  # a noisy and a clean block, each asked for by channel and by rate
+@functools.lru_cache(maxsize=2)  # a noisy and a clean block, which are each read many times
 def _decoded(audio: AudioFile, start: int, stop: int) -> NDArray:
     samples = audio.read(start, stop)
     samples.flags.writeable = False
@@ -165,7 +161,7 @@ def _decoded(audio: AudioFile, start: int, stop: int) -> NDArray:
 
 
 def probe(path: Path) -> AudioFile:
-    """Decode all of `path`, in bounded memory: a header's length cannot be trusted."""
+    """Measure a file by decoding all of it, in bounded memory. Headers often have wrong lengths."""
     with _reading(path):
         if not path.is_file():
             raise AudioError(f"{path}: no such file. Correct the path.")
@@ -174,7 +170,7 @@ def probe(path: Path) -> AudioFile:
         try:
             with sndfile.opened(path) as decoder:
                 pieces = (piece for _, piece in decoder.pieces_from(0))
-                audio = _measured(AudioFile(path, before, decoder.encoding, 0, "", 0, 0), pieces)
+                audio = _measured(AudioFile(path, before, decoder.encoding), pieces)
                 if decoder.skipped_audio(audio.n_samples):
                     raise AudioError(f"{path}: damaged; a part of it is missing. Replace it.")
                 if not decoder.left_audio_unread(audio.n_samples):
@@ -186,23 +182,20 @@ def probe(path: Path) -> AudioFile:
                 f"{path}: unreadable by libsndfile ({error}). For M4A, AAC and other such formats, "
                 f"{ffmpeg.INSTALL}"
             ) from None
-        cause = f"{path}: its header stops at {audio.seconds:.2f} s, but more follows."
+        cause = f"{path}: its header stops at {audio.seconds:.2f} s, but more audio follows."
         if not ffmpeg.is_installed():
             raise AudioError(f"{cause} To read the rest, {ffmpeg.INSTALL}")
         rate_hz = ffmpeg.encoding_of(path).rate_hz  # for Opus, always 48 kHz
         longer = _by_ffmpeg(path, before, replace(audio.encoding, rate_hz=rate_hz))
-        if longer.n_samples <= audio.n_samples and audio.encoding.format not in (
-            "MP3",
-            "OGG",
-            "FLAC",
-        ):
-            raise AudioError(f"{cause} Repair it, as `sox --ignore-length` does.")
+        is_compressed = audio.encoding.format in ("MP3", "OGG", "FLAC")
+        if longer.n_samples <= audio.n_samples and not is_compressed:
+            raise AudioError(f"{cause} Repair it, for example with `sox --ignore-length`.")
         return longer
 
 
 def _by_ffmpeg(path: Path, before: str, encoding: Encoding) -> AudioFile:
     seek_points: list[ffmpeg.SeekPoint] = []
-    audio = AudioFile(path, before, encoding, 0, "", 0, 0, seek_points=seek_points)
+    audio = AudioFile(path, before, encoding, seek_points=seek_points)
     return _measured(audio, ffmpeg.decode(path, encoding, seek_points))
 
 

@@ -1,4 +1,4 @@
-"""Where a recording's samples are, as an INPUT says."""
+"""Where a recording's samples are, according to the INPUT."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,23 +11,25 @@ _OVERSHOOT_SECONDS = 0.5  # as Kaldi allows
 
 @dataclass(frozen=True, slots=True)
 class Span:
-    """No `channels` means all. With no `start_seconds` it starts at 0, and `seconds` may be only
-    the file's own length, rounded or wrong."""
+    """A segment of a file, and some of its `channels`. An empty tuple means all channels.
+
+    With no `start_seconds`, a `seconds` that is near or past the file's end means the whole file.
+    """
 
     start_seconds: float | None = None
     seconds: float | None = None
     channels: tuple[int, ...] = ()
 
-    def samples_in(self, title: str, n_samples: int, rate_hz: int) -> tuple[int, int]:
-        """The first, and the one after the last."""
+    def samples_in(self, label: str, n_samples: int, rate_hz: int) -> tuple[int, int]:
+        """The start and stop, in samples, within a file that errors will call `label`."""
         length, start = n_samples / rate_hz, self.start_seconds or 0
         seconds = length - start if self.seconds is None else self.seconds
         if self.start_seconds is None and seconds > length - _ROUNDING_SECONDS:
             return 0, n_samples
         if (start and start >= length) or start + seconds > length + _OVERSHOOT_SECONDS:
             raise AudioError(
-                f"{title}: ends at {length:.3f} s, before the segment from {start:g} to "
-                f"{start + max(seconds, 0):g} s does. Correct its times, which are seconds."
+                f"{label}: ends at {length:.3f} s, but the segment runs from {start:g} to "
+                f"{start + max(seconds, 0):g} s. Correct the segment's times, in seconds."
             )
         first = round(start * rate_hz)
         return first, min(first + round(min(seconds, length) * rate_hz), n_samples)
@@ -35,10 +37,10 @@ class Span:
 
 @dataclass(frozen=True, slots=True)
 class Location:
-    """A `span` of the file at `path`.
+    """The file at `path`, or a `span` of it.
 
-    With `pipes`, it is of their channels side by side, and `path` is the manifest that lists them.
-    A pipe is a file, or a shell command that prints one.
+    With `pipes`, the audio is the channels of all the pipes, and `path` is the manifest that lists
+    them. A pipe is a file, or a shell command that prints an audio file.
     """
 
     path: Path

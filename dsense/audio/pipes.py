@@ -20,34 +20,32 @@ _SAMPLES_PER_READ = 1 << 20  # many, since each read opens the file and seeks
 
 
 def gathered(location: Location, scratch: Path, directory: Path) -> AudioFile:
-    """A WAV file in `scratch`. Commands run in `directory`, and only once: they may never print the
-    same samples twice."""
-    title = f"{location.path}, {' and '.join(repr(str(each)) for each in location.pipes)}"
-    with tempfile.TemporaryDirectory(prefix="dsense-") as printed:
+    """Join the channels of `location.pipes` into one WAV file in the folder `scratch`.
+
+    Commands run in `directory`. They run only once, because a second run may give other samples.
+    """
+    label = f"{location.path}, {' and '.join(repr(str(each)) for each in location.pipes)}"
+    with tempfile.TemporaryDirectory(prefix="dsense-") as folder:
         parts = [
-            probe(each)
-            if not isinstance(each, str)
-            else _printed(each, Path(printed), directory, title)
-            for each in location.pipes
+            _printed(pipe, Path(folder), directory, label) if isinstance(pipe, str) else probe(pipe)
+            for pipe in location.pipes
         ]
-        first, path = parts[0], scratch / f"{uuid.uuid4().hex}.wav"
-        if len({(each.n_samples, each.encoding.rate_hz) for each in parts}) > 1:
-            raise AudioError(f"{title}: its channels differ in rate or length. Make them alike.")
+        n_samples, rate_hz = parts[0].n_samples, parts[0].rate_hz
+        if any((each.n_samples, each.rate_hz) != (n_samples, rate_hz) for each in parts):
+            raise AudioError(f"{label}: its channels differ in rate or length. Make them equal.")
         is_deep = any(each.encoding.bits in (20, 24, 32) for each in parts)
         is_float = any(each.encoding.subtype in FLOAT_SUBTYPES for each in parts)
         subtype = "FLOAT" if is_float else "PCM_24" if is_deep else "PCM_16"
-        channels = sum(each.encoding.channels for each in parts)
-        encoding, _ = Encoding(first.encoding.rate_hz, channels, "WAV", subtype).of_copy(
-            first.n_samples
-        )
-        starts = range(0, first.n_samples, _SAMPLES_PER_READ)
+        channels = sum(each.n_channels for each in parts)
+        encoding, _ = Encoding(rate_hz, channels, "WAV", subtype).of_copy(n_samples)
+        starts = range(0, n_samples, _SAMPLES_PER_READ)
         pieces = (np.hstack([x.read(at, at + starts.step) for x in parts]) for at in starts)
-        with written_whole(path) as partial:
+        with written_whole(path := scratch / f"{uuid.uuid4().hex}.wav") as partial:
             write(partial, encoding, pieces)
-    return replace(probe(path), title=title)
+    return replace(probe(path), label=label)
 
 
-def _printed(command: str, folder: Path, directory: Path, title: str) -> AudioFile:
+def _printed(command: str, folder: Path, directory: Path, label: str) -> AudioFile:
     path, log = folder / uuid.uuid4().hex, folder / "log"
     with path.open("wb") as output, log.open("wb") as errors:
         # With pipefail, a decoder that dies half-way cannot pass for a shorter recording.
@@ -56,11 +54,11 @@ def _printed(command: str, folder: Path, directory: Path, title: str) -> AudioFi
             status = run_for(_TIMEOUT_SECONDS, words, cwd=directory, stdout=output, stderr=errors)
         except StoppedError:
             raise AudioError(
-                f"{title}: the command took over an hour or too much memory."
+                f"{label}: the command took over an hour or too much memory."
             ) from None
     if status:
-        raise AudioError(f"{title}: the command {how_it_ended(status)}{last_words(log)}.")
+        raise AudioError(f"{label}: the command {how_it_ended(status)}{last_words(log)}.")
     try:
         return probe(path)
     except AudioError as error:
-        raise AudioError(f"{title}: its output{str(error).removeprefix(str(path))}") from None
+        raise AudioError(f"{label}: its output{str(error).removeprefix(str(path))}") from None

@@ -1,4 +1,4 @@
-"""Decoding through libsndfile, and noticing where it stops short."""
+"""Decoding through libsndfile, and noticing when it stops before the end."""
 
 import os
 import re
@@ -29,8 +29,8 @@ class UnknownFormatError(AudioError):
 
 
 class Decoder(soundfile.SoundFile):
-    """Reads straight on. soundfile otherwise seeks after every read, which fails at the end of a
-    FLAC stream of unknown length and upsets the MP3 decoder."""
+    """Reads without seeking. soundfile normally seeks after every read, which fails at the end of
+    a FLAC stream of unknown length and disturbs the MP3 decoder."""
 
     raw: IO[bytes] | None = None
 
@@ -43,47 +43,50 @@ class Decoder(soundfile.SoundFile):
 
     def pieces_from(self, start: int) -> Iterator[tuple[int, NDArray]]:
         """float32 (sample, channel) pieces with their positions, from at or before `start`."""
-        run_up = 2 * self.samplerate if self.format == "MP3" else 0  # a frame needs those before
-        position = max(start - run_up, 0) if super().seekable() else 0
-        if self.subtype == "VORBIS":  # a seek into the last page misses
+        pre_roll = 2 * self.samplerate if self.format == "MP3" else 0  # frames need earlier frames
+        position = max(start - pre_roll, 0) if super().seekable() else 0
+        if self.subtype == "VORBIS":  # a seek into the last page is not exact
             position = max(min(position, self.frames - _LONGEST_OGG_PAGE), 0)
-        # Read with no seek, Opus whose times start late is out of step with any read after one.
+        # Always seek in Opus: if its timestamps start late, reads with and without a seek differ.
         if position or (self.subtype == "OPUS" and self.frames and super().seekable()):
             self.seek(position)
         count = max(SAMPLES_AT_ONCE // self.channels, 1)
-        # It would give no more than `frames` anyway, but would read on past them.
+        # Ask for no more than `frames`, or libsndfile moves the file position past the audio.
         while len(piece := self.read(min(count, self.frames - position), "float32", True)):
             yield position, piece
             position += len(piece)
 
     def skipped_audio(self, n_samples: int) -> bool:
-        """Whether damaged Ogg pages were passed over, which moves all that follows."""
+        """Whether libsndfile skipped damaged Ogg pages, which shifts all the later audio."""
         return self.format == "OGG" and n_samples + self.samplerate / 50 < self.frames < 2**62
 
     def left_audio_unread(self, n_samples: int) -> bool:
-        """Ask after reading to the end. libsndfile stops where a header says, or where it guesses
-        from an MP3's first frames, or after the first of several Ogg streams."""
+        """Whether the file holds more audio after the `n_samples` that libsndfile gave.
+
+        libsndfile stops at the length in the header, at a length that it guesses from an MP3's
+        first frames, or after the first of several Ogg streams.
+        """
         if not self.raw or self.format not in _SLACK_BYTES:
             return False
         position, rest = self.raw.tell(), self.raw.read(4_096)
         unread = self.raw.seek(0, os.SEEK_END) - position
         if unread <= (_SLACK_BYTES[self.format] if n_samples else 0) or _TAG.match(rest):
             return False
-        if self.format != "MP3" and rest.startswith(b"ID3"):  # in an MP3, another one follows
+        if self.format != "MP3" and rest.startswith(b"ID3"):  # in an MP3, more audio follows
             return False
         if self.format in ("WAV", "WAVEX", "AIFF") and (chunk := _CHUNK.match(rest)):
-            return (
-                int.from_bytes(chunk["size"], "big" if self.format == "AIFF" else "little") > unread
-            )
+            size = int.from_bytes(chunk["size"], "big" if self.format == "AIFF" else "little")
+            return size > unread  # a real chunk would fit in the file
         is_padding = n_samples and unread < 1 << 20 and not any(rest)
         return not is_padding
 
 
 @contextmanager
 def opened(path: Path) -> Iterator[Decoder]:
+    """Open a local or remote file. Raise `UnknownFormatError` if libsndfile does not know it."""
     with guarded(open_remote(path)) if is_remote(path) else FileIO(path) as raw:
         try:
-            # A copy to own, since libsndfile 1.2.0 closes even a lent descriptor when it fails.
+            # Pass a copy, because libsndfile 1.2.0 closes the descriptor when it fails.
             decoder = Decoder(raw if is_remote(path) else os.dup(raw.fileno()), "r")
             decoder.raw = raw
         except soundfile.LibsndfileError as error:
@@ -100,15 +103,11 @@ def opened(path: Path) -> Iterator[Decoder]:
             ) from None
 
 
-def _native(path: Path) -> str | bytes:
-    """soundfile cannot itself encode a POSIX name that is not valid Unicode."""
-    return str(path) if sys.platform == "win32" else os.fsencode(path)
-
-
 def _by_name(path: Path) -> Decoder:
     """Some formats have no header, and are known by their suffix."""
     try:
-        return Decoder(_native(path))
+        # soundfile cannot encode a POSIX file name that is not valid Unicode.
+        return Decoder(str(path) if sys.platform == "win32" else os.fsencode(path))
     except soundfile.LibsndfileError as error:
         raise UnknownFormatError(error.error_string.rstrip(".")) from None
     except TypeError:  # soundfile wants to be told the layout of a .raw file

@@ -9,7 +9,7 @@ import numpy as np
 import soundfile
 from numpy.typing import NDArray
 
-from dsense.audio import ffmpeg, writing
+from dsense.audio import ffmpeg
 from dsense.audio.encodings import FFMPEG_FORMATS, FLOAT_SUBTYPES, Encoding
 from dsense.audio.sndfile import SAMPLES_AT_ONCE
 from dsense.dsp.levels import quantise
@@ -17,13 +17,13 @@ from dsense.fs.content import guarded
 
 
 def write(path: Path, encoding: Encoding, pieces: Iterable[NDArray]) -> int:
-    """Write (sample, channel) pieces, and count the samples clipped.
+    """Write float (sample, channel) pieces, with a full scale of 1. Return how many were clipped.
 
     Integer encodings clip at full scale; floating-point ones keep any value.
     """
     clipped = 0
 
-    def fitted() -> Iterator[NDArray]:
+    def quantised() -> Iterator[NDArray]:
         nonlocal clipped
         for piece in pieces:
             for start in range(0, len(piece), SAMPLES_AT_ONCE):
@@ -32,18 +32,18 @@ def write(path: Path, encoding: Encoding, pieces: Iterable[NDArray]) -> int:
                     clipped += int(np.count_nonzero(np.abs(samples) > 1))
                     samples = quantise(samples, encoding.bits or 16)  # libsndfile would round down
                 yield samples
-            del piece  # before the next is made
+            del piece  # free its memory before the next one is made
 
     if encoding.format in FFMPEG_FORMATS:
-        ffmpeg.encode(path, encoding, fitted())
+        ffmpeg.encode(path, encoding, quantised())
         return clipped
     layout = (encoding.rate_hz, encoding.channels, encoding.subtype, encoding.endian)
-    # By name, libsndfile does not report every write that a full disk refuses.
+    # Python opens the file, because libsndfile can miss a write that fails on a full disk.
     with (
         guarded(path.open("w+b")) as raw,
         soundfile.SoundFile(raw, "w", *layout, encoding.format) as file,
     ):
-        for samples in fitted():
+        for samples in quantised():
             file.write(samples)
     return clipped
 
@@ -52,8 +52,11 @@ def write(path: Path, encoding: Encoding, pieces: Iterable[NDArray]) -> int:
 def handed_over(
     samples: NDArray, rate_hz: int, words: Iterable[str]
 ) -> Iterator[tuple[list[str], Path]]:
-    """The `words`, with a 16-bit WAV file of (sample,) for `{input}`, and its scratch folder."""
+    """Save (sample,) `samples` as a temporary 16-bit WAV file, for another program to read.
+
+    Yield the command's `words` with that file in place of `{input}`, and the temporary folder.
+    """
     with tempfile.TemporaryDirectory(prefix="dsense-") as scratch:
         audio = Path(scratch, "input.wav")
-        writing.write(audio, Encoding(rate_hz, 1, "WAV", "PCM_16"), [samples[:, None]])
+        write(audio, Encoding(rate_hz, 1, "WAV", "PCM_16"), [samples[:, None]])
         yield [word.replace("{input}", str(audio)) for word in words], Path(scratch)

@@ -24,11 +24,11 @@ class CommonVoice(CorpusFormat):
     def read(self) -> Corpus:
         self.manifest_names = [self.path.name]
         self._table = Table.parse(self.path, self.source.text, _HEADERS)
-        names = {row.cells["path"]: _clip_name(row.cells["path"]) for row in self._table.rows}
+        names = {row["path"]: _clip_name(row["path"]) for row in self._table.rows.values()}
         ids = ids_of(filter(None, names.values()))
         self._ids = {path: _CLIPS + ids[name] for path, name in names.items() if name}
         self._base = likeliest_base([self.path.parent / _CLIPS, self.path.parent], names)
-        found, rejected = parse_entries(self.path, self._table.entries, self._recording, id_key="")
+        found, rejected = parse_entries(self.path, self._table.rows, self._recording, id_key="")
         return Corpus(self.path, unique(self.path, found, may_repeat=found), rejected)
 
     def write_manifest(self, outputs: Mapping[str, Enhanced]) -> dict[str, bytes]:

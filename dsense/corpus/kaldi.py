@@ -5,17 +5,10 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from dsense.audio.locations import Location, Span
+from dsense.corpus import manifests
 from dsense.corpus.base import Corpus, CorpusFormat, Enhanced, Recording
 from dsense.corpus.folders import AudioFolder
-from dsense.corpus.manifests import (
-    Entry,
-    EntryError,
-    locate,
-    parse_entries,
-    seconds_in,
-    toolkit_base,
-    unique,
-)
+from dsense.corpus.manifests import Entry, EntryError, locate, seconds_in, unique
 from dsense.errors import DsenseError
 from dsense.fs.tables import read_text
 
@@ -39,9 +32,8 @@ class Kaldi(CorpusFormat):
 
     def read(self) -> Corpus:
         self.path = path = self.path if self.source.is_file else self.path / _WAV_SCP
-        copied = sorted(
-            x for x in path.parent.iterdir() if _COPIED.fullmatch(x.name) and x.is_file()
-        )
+        beside = sorted(x for x in path.parent.iterdir() if _COPIED.fullmatch(x.name))
+        copied = [each for each in beside if each.is_file()]
         self._tables = {x.name: {y["id"]: y["rest"] for y in _lines(x).values()} for x in copied}
         lines, self._audio = _lines(path), dict[str, str]()
         for position, line in lines.items():
@@ -49,14 +41,14 @@ class Kaldi(CorpusFormat):
                 raise DsenseError(
                     f"{path}, {position}: the id {line['id']!r} comes twice. Change one."
                 )
-        self._base = toolkit_base(path, self._audio.values())
+        self._base = manifests.toolkit_base(path, self._audio.values())
         if (segments := path.with_name(_SEGMENTS)).is_file():
             self.manifest_names = [path.name, _SEGMENTS, *self._tables]
             listing, lines, parse = segments, _lines(segments), self._segment
         else:
             self.manifest_names, self.stale_names = [path.name, *self._tables], [_SEGMENTS]
             listing, parse = path, lambda line: self._recording(line["id"], line["rest"])
-        found, rejected = parse_entries(listing, lines, parse)
+        found, rejected = manifests.parse_entries(listing, lines, parse)
         return Corpus(path, unique(listing, found), rejected, other_files=[segments, *copied])
 
     def write_manifest(self, outputs: Mapping[str, Enhanced]) -> dict[str, bytes]:

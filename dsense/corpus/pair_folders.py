@@ -52,13 +52,13 @@ def _columns(manifest: Path, noisy: AudioFolder) -> dict[str, dict[str, str]]:
     except NoHeaderError:  # the file belongs to another tool
         return {}
     ids, found = noisy.ids_by_name | {id: id for id in noisy.files}, dict[str, dict[str, str]]()
-    for row in table.rows:
-        path = row.cells.get("noisy", "").replace("\\", "/")
+    for position, row in table.rows.items():
+        path = row.get("noisy", "").replace("\\", "/")
         tails = [path[each.end() :] for each in re.finditer("(?i)(?<![^/])noisy/", path)]
-        id = next(filter(None, map(ids.get, [*tails, path, row.cells.get("id", "")])), None)
-        if id and found.setdefault(id, own := columns_in(row.cells)) != own:
+        id = next(filter(None, map(ids.get, [*tails, path, row.get("id", "")])), None)
+        if id and found.setdefault(id, own := columns_in(row)) != own:
             raise DsenseError(
-                f"{manifest}, line {row.line}: a second row names {noisy.files[id]}. Remove one. "
+                f"{manifest}, {position}: a second row names {noisy.files[id]}. Remove one. "
                 f"If the rows are segments, give this manifest as the input, not its folder."
             )
     if table.rows and noisy.files and not found:

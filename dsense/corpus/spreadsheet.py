@@ -30,7 +30,7 @@ class Spreadsheet(CorpusFormat):
         path, side = self.path, self.source.side
         self._table = Table.parse(path, self.source.text, [("id", side)])
         self.manifest_names, self._unused_files = [path.name], list[Path]()
-        found, rejected = parse_entries(path, self._table.entries, self._recording)
+        found, rejected = parse_entries(path, self._table.rows, self._recording)
         recordings = unique(path, found)
         _refuse_unread_times(self._table, side)
         has_clean = any(each.clean for each in recordings)
@@ -81,12 +81,12 @@ def user_columns(columns: Mapping[str, str]) -> dict[str, str]:
 
 def _refuse_unread_times(table: Table, side: str) -> None:
     """If the start times are in a column with another name, each row would get the whole file."""
-    files = [row.cells[side] for row in table.rows if row.cells[side]]
-    if "offset" in table.names or (n_files := len(set(files))) == len(files):
+    files = [row[side] for row in table.rows.values() if row[side]]
+    if "offset" in table.header.names or (n_files := len(set(files))) == len(files):
         return
-    for name in table.names:
+    for name in table.header.names:
         is_start = re.match("start|begin", name) or get_close_matches(name, ["offset"], cutoff=0.8)
-        if is_start and len({(row.cells[side], row.cells[name]) for row in table.rows}) > n_files:
+        if is_start and len({(row[side], row[name]) for row in table.rows.values()}) > n_files:
             raise DsenseError(
                 f"{table.path}: the column {name!r} selects no segment. Use the columns offset "
                 f"and duration, in seconds. If you mean whole files, rename the column."
@@ -100,9 +100,9 @@ def _column_for(cells: Mapping[str, str], name: str, side: str) -> str:
 
 def _location(table: Table, cells: Mapping[str, str], side: str) -> Location:
     def seconds_of(name: str) -> float | None:
-        cell, separator = cells.get(name, ""), table.dialect["delimiter"]
+        cell = cells.get(name, "")
         # A spreadsheet that writes decimal commas saves with another separator.
-        return seconds_in(cell if separator == "," else cell.replace(",", "."), name)
+        return seconds_in(cell if table.header.separator == "," else cell.replace(",", "."), name)
 
     start = seconds = None
     if "offset" in cells:  # otherwise a duration is only a label, which may be in any unit

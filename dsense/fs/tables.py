@@ -71,14 +71,6 @@ def read_text(path: Path) -> str:
         raise DsenseError(f"{path}: cannot be read ({error}).") from None
 
 
-class Row(NamedTuple):
-    """One table row. `cells` are tidied and named by column. `raw` has them as written."""
-
-    line: int
-    cells: dict[str, str]
-    raw: list[str]
-
-
 class Header(NamedTuple):
     """The header row. `n_titles` lines come before it. `names` has each cell's `column_name`."""
 
@@ -101,37 +93,33 @@ def find_header(text: str, kinds: Sequence[Sequence[str]]) -> Header | None:
 
 @dataclass(frozen=True)
 class Table:
-    """A CSV or TSV file, which can be written again in the same dialect."""
+    """A CSV or TSV file. `rows` has the tidied cells by position, such as "line 3", and column."""
 
     path: Path
-    header: list[str]
-    names: list[str]
-    rows: list[Row]
+    header: Header
+    rows: dict[str, dict[str, str]]
+    raw_rows: list[list[str]]  # as they were written
     dialect: Mapping[str, Any]
-
-    @property
-    def entries(self) -> dict[str, dict[str, str]]:
-        """The cells of each row, by its position, such as "line 3"."""
-        return {f"line {row.line}": row.cells for row in self.rows}
 
     @classmethod
     def parse(cls, path: Path, text: str, kinds: Sequence[Sequence[str]]) -> "Table":
         """Parse the `text` of the file at `path`. `kinds` is as for `find_header`."""
         lines = io.StringIO(text).readlines()
-        if not (found := find_header(text, kinds)):
+        if not (header := find_header(text, kinds)):
             start = f"it starts with {lines[0].strip()[:80]!r}" if lines else "it is empty"
             raise NoHeaderError(
                 f"{path}: no header row with the columns {' and '.join(kinds[0])}; {start}. "
                 f"Give a CSV file with these columns, another manifest, an audio file or a folder."
             )
-        n_titles, separator, header, names = found
+        n_titles, separator, _, names = header
         csv.field_size_limit(max(csv.field_size_limit(), len(text)))  # for hours of transcript
         if repeated := {name for name in names if name and names.count(name) > 1}:
             raise DsenseError(f"{path}: two columns are named {min(repeated)!r}. Rename one.")
         dialect: dict[str, Any] = {"delimiter": separator, "skipinitialspace": True}
         if separator == "\t" and not _has_quoting(lines[n_titles:], names):
             dialect = {"delimiter": separator, "quoting": csv.QUOTE_NONE, "quotechar": None}
-        reader, rows, line = csv.reader(lines[n_titles + 1 :], **dialect), [], n_titles + 2
+        reader, line = csv.reader(lines[n_titles + 1 :], **dialect), n_titles + 2
+        rows, raw_rows = {}, []
         try:
             for raw in reader:
                 cells = [_unquoted(cell.strip()) for cell in raw]
@@ -141,25 +129,28 @@ class Table:
                     raise csv.Error("a quotation mark is never closed")
                 if any(cells) and list(map(column_name, raw)) != names:
                     named = itertools.zip_longest(names, cells, fillvalue="")
-                    rows.append(Row(line, {name: cell for name, cell in named if name}, raw))
+                    rows[f"line {line}"] = {name: cell for name, cell in named if name}
+                    raw_rows.append(raw[: len(names)])
                 line = n_titles + 2 + reader.line_num
         except csv.Error as error:
             raise DsenseError(
                 f"{path}, line {line}: {error}. If a cell holds {separator!r} or a quotation mark, "
                 f"put the cell in quotation marks, and write each mark inside it twice."
             ) from None
-        return cls(path, header, names, rows, dialect)
+        return cls(path, header, rows, raw_rows, dialect)
 
     def rewritten(self, changes: Callable[[Mapping[str, str]], Mapping[str, str] | None]) -> bytes:
         """The file's new content. `changes` gives a row's new cells, or None to drop the row."""
-        kept = [(row, new) for row in self.rows if (new := changes(row.cells)) is not None]
-        added = [x for x in dict.fromkeys(x for _, new in kept for x in new) if x not in self.names]
-        names, text = self.names + added, io.StringIO()
-        table = csv.writer(text, lineterminator="\n", **self.dialect)
-        table.writerow(self.header + added)
-        for row, new in kept:
-            cells = itertools.zip_longest(names, row.raw[: len(self.names)], fillvalue="")
-            table.writerow(new.get(name, cell) for name, cell in cells)
+        new_rows = list(map(changes, self.rows.values()))
+        names = self.header.names
+        changed = dict.fromkeys(name for new in new_rows if new for name in new)
+        added = [name for name in changed if name not in names]
+        table = csv.writer(text := io.StringIO(), lineterminator="\n", **self.dialect)
+        table.writerow(self.header.raw + added)
+        for raw, new in zip(self.raw_rows, new_rows, strict=True):
+            if new is not None:
+                cells = itertools.zip_longest(names + added, raw, fillvalue="")
+                table.writerow(new.get(name, cell) for name, cell in cells)
         return text.getvalue().encode(errors="surrogateescape")
 
 

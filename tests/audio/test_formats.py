@@ -1,6 +1,7 @@
 """Audio files as they come: odd formats, and headers that lie."""
 
 import csv
+import doctest
 import struct
 
 import av
@@ -10,7 +11,7 @@ import soundfile
 from helpers import RATE, causes, encoded, read, sentence, snr_db, write
 
 import dsense
-from dsense.audio import ffmpeg
+from dsense.audio import encodings, ffmpeg
 from dsense.audio.encodings import Encoding
 from dsense.audio.files import probe
 from dsense.audio.locations import Span
@@ -38,6 +39,7 @@ def described(path):
         )
 
 
+@pytest.mark.slow
 def test_every_real_file_keeps_its_shape_and_level(shared, tmp_path, on):
     root = shared / "formats"
     with (root / "index.csv").open() as file:
@@ -209,3 +211,8 @@ def test_videos_in_a_folder_are_not_passed_over(tmp_path, on):
         encoded(tmp_path / "in" / name, sweep(3), RATE, codec)
     outcome = dsense.enhance(tmp_path / "in", tmp_path / "out", enhancer="logmmse", **on)
     assert (outcome.done, outcome.failures) == (4, [])
+
+
+def test_the_example_in_the_docstring():
+    results = doctest.testmod(encodings)
+    assert results.attempted and not results.failed

@@ -107,7 +107,7 @@ def test_formulas_are_written_as_text_and_read_back(tmp_path):
     cells = ["=1+1", "-x", "@a", "+1", "'=a", "-3.5", "'tis"]
     text = csv_text(["id"], ({"id": cell} for cell in cells))
     assert text.split() == ["id", "'=1+1", "'-x", "'@a", "'+1", "''=a", "-3.5", "'tis"]
-    assert [row.cells["id"] for row in Table.parse(tmp_path, text, [["id"]]).rows] == cells
+    assert [row["id"] for row in Table.parse(tmp_path, text, [["id"]]).rows.values()] == cells
 
 
 @pytest.mark.parametrize(
