@@ -40,10 +40,10 @@ class Encoding:
         digits = self.subtype.rpartition("_")[2].lstrip("SU")
         return int(digits) if self.subtype.startswith(("PCM", "ALAC")) else None
 
-    def of_copy(self, n_samples: int) -> tuple["Encoding", str | None]:
+    def for_copy(self, n_samples: int) -> tuple["Encoding", str | None]:
         """The encoding of a lossless copy, and its new suffix. None means that the suffix stays.
 
-        >>> copy, suffix = Encoding(44_100, 2, "MP3", "MPEG_LAYER_III").of_copy(n_samples=1_000)
+        >>> copy, suffix = Encoding(44_100, 2, "MP3", "MPEG_LAYER_III").for_copy(n_samples=1_000)
         >>> copy.format, copy.subtype, suffix
         ('FLAC', 'PCM_16', '.flac')
         """

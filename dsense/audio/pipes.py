@@ -19,7 +19,7 @@ _TIMEOUT_SECONDS = 3_600
 _SAMPLES_PER_READ = 1 << 20  # many, since each read opens the file and seeks
 
 
-def gathered(location: Location, scratch: Path, directory: Path) -> AudioFile:
+def join_pipes(location: Location, scratch: Path, directory: Path) -> AudioFile:
     """Join the channels of `location.pipes` into one WAV file in the folder `scratch`.
 
     Commands run in `directory`. They run only once, because a second run may give other samples.
@@ -37,7 +37,7 @@ def gathered(location: Location, scratch: Path, directory: Path) -> AudioFile:
         is_float = any(each.encoding.subtype in FLOAT_SUBTYPES for each in parts)
         subtype = "FLOAT" if is_float else "PCM_24" if is_deep else "PCM_16"
         channels = sum(each.n_channels for each in parts)
-        encoding, _ = Encoding(rate_hz, channels, "WAV", subtype).of_copy(n_samples)
+        encoding, _ = Encoding(rate_hz, channels, "WAV", subtype).for_copy(n_samples)
         starts = range(0, n_samples, _SAMPLES_PER_READ)
         pieces = (np.hstack([x.read(at, at + starts.step) for x in parts]) for at in starts)
         with written_whole(path := scratch / f"{uuid.uuid4().hex}.wav") as partial:

@@ -49,7 +49,7 @@ def write(path: Path, encoding: Encoding, pieces: Iterable[NDArray]) -> int:
 
 
 @contextmanager
-def handed_over(
+def temporary_input(
     samples: NDArray, rate_hz: int, words: Iterable[str]
 ) -> Iterator[tuple[list[str], Path]]:
     """Save (sample,) `samples` as a temporary 16-bit WAV file, for another program to read.

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from pydantic import field_validator
 
 from dsense.audio import files
-from dsense.audio.writing import handed_over
+from dsense.audio.writing import temporary_input
 from dsense.dsp.resampling import resample
 from dsense.enhancers.outside import BlackBox
 from dsense.errors import AudioError, DsenseError, MemberError
@@ -45,7 +45,7 @@ class Command(BlackBox):
         return [*words, *(word.partition("=")[2] for word in words)]
 
     def call(self, samples: NDArray) -> NDArray:
-        with handed_over(samples, self.rate_hz, self.command[1:]) as (words, scratch):
+        with temporary_input(samples, self.rate_hz, self.command[1:]) as (words, scratch):
             made, log = scratch / "output.wav", scratch / "log"
             words = [word.replace("{output}", str(made)) for word in words]
             with log.open("wb") as file:

@@ -43,7 +43,7 @@ def output_names(corpus: Corpus, root: Path) -> tuple[dict[str, str], list[Failu
 def output_name(recording: Recording, audio: AudioFile | None) -> str:
     """Decoded `audio` can show that the input's suffix does not fit the output's format."""
     suffix = ".wav" if recording.noisy.pipes else recording.noisy.path.suffix
-    copy, needed = audio.encoding.of_copy(audio.n_samples) if audio else (None, None)
+    copy, needed = audio.encoding.for_copy(audio.n_samples) if audio else (None, None)
     if needed or suffix.lower() in _CONVERTED_SUFFIXES:
         own = f".{copy.format.lower()}" if copy else ".flac"
         suffix = needed or (

@@ -80,7 +80,7 @@ def write_draft(task: Task, blocks: Iterable[tuple[NDArray, Warnings]]) -> Rende
             yield block
             del block  # before the next is made
 
-    encoding, _ = task.audio.encoding.of_copy(task.audio.n_samples)
+    encoding, _ = task.audio.encoding.for_copy(task.audio.n_samples)
     draft, clipped = drafted(
         task.scratch,
         task.plan,

@@ -6,7 +6,7 @@ from typing import Protocol, Unpack
 
 from dsense.audio.files import PROBE_VERSION, AudioFile, probe
 from dsense.audio.locations import Location, Span
-from dsense.audio.pipes import gathered
+from dsense.audio.pipes import join_pipes
 from dsense.cluster.cluster import Cluster, ClusterOptions
 from dsense.fs.journal import Journal
 from dsense.fs.paths import stamps
@@ -54,7 +54,7 @@ class Session(Cluster):
             self._find("Checking files", probe, {x: x.path for x in wholes if not x.pipes})
             if piped := {x: x for x in wholes if x.pipes and x not in self._found}:
                 scratch = self.scratch(home.scratch if home else None)
-                self._find("Gathering audio", gathered, piped, scratch, Path.cwd())
+                self._find("Gathering audio", join_pipes, piped, scratch, Path.cwd())
             segments = {x: (self._found[x.whole], x.span) for x in wanted if x.span}
             self._find("Checking segments", _excerpt, segments)
         finally:  # so that an interrupted run does not decode them all again

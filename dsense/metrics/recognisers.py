@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from dsense.audio.writing import handed_over
+from dsense.audio.writing import temporary_input
 from dsense.dsp.resampling import fix_length, resample
 from dsense.errors import DsenseError, MemberError, require_extra
 from dsense.fs.content import digest
@@ -128,7 +128,7 @@ class Program(Recogniser):
         return {"program": Path(self.words[0]).name, "recipe": digest(self.words, self.code)}
 
     def transcribe(self, samples: NDArray, language: str) -> str:
-        with handed_over(samples, RATE_HZ, self.words) as (words, scratch):
+        with temporary_input(samples, RATE_HZ, self.words) as (words, scratch):
             text = scratch / "text"
             try:
                 with text.open("wb") as output:  # stderr goes to the log, never into a report

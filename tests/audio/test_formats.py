@@ -171,7 +171,7 @@ def test_input_past_a_limit_is_refused(tmp_path, monkeypatch):
     ],
 )
 def test_a_copy_is_in_a_format_that_can_hold_it(given, n_samples, expected):
-    copy, suffix = Encoding(RATE, given[2], *given[:2]).of_copy(n_samples)
+    copy, suffix = Encoding(RATE, given[2], *given[:2]).for_copy(n_samples)
     assert (copy.format, suffix) == expected
 
 
