@@ -16,7 +16,7 @@ TARGETS = {"mmse": 20, "logmmse": 20, "omlsa": 8}
 
 # Outputs are dropped: the methods differ, and a growing heap would cost page faults.
 def enhance(enhancer: Enhancer, noisy: NDArray) -> None:
-    enhancer.enhance([Segment(noisy)])
+    enhancer.enhance(Segment(noisy))
 
 
 def peer_enhance(noisy: NDArray) -> None:

@@ -15,6 +15,8 @@ from dsense.fs.content import file_digest
 from dsense.fs.paths import files_below
 
 _STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib")).resolve()
+# Unlike the methods of Path, these accept any word, even one that is too long for a file name.
+_is_file, _is_folder = os.path.isfile, os.path.isdir
 
 
 def command_fingerprints(words: Sequence[str], directory: Path) -> list[object]:
@@ -36,7 +38,7 @@ def fingerprints(words: Sequence[str], directory: Path, modules: Sequence[str]) 
         imported |= _with_imports([script], [script.parent, script.resolve().parent, directory])
     for module in modules:
         imported |= _with_imports(_module_files(module, [directory]), [directory])
-    others = imported - {path.resolve() for path in paths if os.path.isfile(path)}  # noqa: PTH113
+    others = imported - {path.resolve() for path in paths if _is_file(path)}
     code = sorted((path.name, file_digest(path)) for path in others if path.stat().st_size)
     return [*(_content(path, directory) for path in paths), *code]
 
@@ -48,18 +50,17 @@ def module_file(name: str, directory: Path) -> Path | None:
 
 
 def _content(path: Path, directory: Path) -> object:
-    # Unlike Path's methods, os.path accepts any word, even one too long for a file name.
-    if os.path.isfile(path):  # noqa: PTH113
+    if _is_file(path):
         return file_digest(path)
     # A folder that holds the working or the temporary folder changes during every run.
     busy = (directory.resolve(), Path(tempfile.gettempdir()).resolve())
-    if not os.path.isdir(path) or any(x.is_relative_to(path.resolve()) for x in busy):  # noqa: PTH112
+    if not _is_folder(path) or any(each.is_relative_to(path.resolve()) for each in busy):
         return None
     return {name: stamp for name, stamp in files_below(path).items() if "__pycache__/" not in name}
 
 
 def _is_python(path: Path) -> bool:
-    if not os.path.isfile(path):  # noqa: PTH113
+    if not _is_file(path):
         return False
     with path.open("rb") as file:
         first_line = file.readline(200)

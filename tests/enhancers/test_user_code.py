@@ -29,7 +29,16 @@ FILES = {
 }
 BYSTANDERS = {"unused.py": "", "net/unused.py": "", "checkpoint/__pycache__/a.pyc": ""}
 OPTIONS = "options = {net = {files = ['weights.bin']}, from = 'checkpoint', here = '.', none = ''}"
-WORDS = ["{input}", "{output}", "--weights=weights.bin", "checkpoint", "."]
+WORDS = [
+    "{input}",
+    "{output}",
+    "--weights=weights.bin",
+    "checkpoint",
+    ".",
+    "-m",
+    "./x.y",
+    "z" * 300,
+]
 
 
 def lay_out(folder, files):

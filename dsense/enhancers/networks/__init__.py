@@ -71,6 +71,8 @@ class _SpectralNetwork(Network):
 
 
 class Gtcrn(_SpectralNetwork):
+    """GTCRN, a grouped temporal convolutional recurrent network."""
+
     stft: ClassVar[Stft] = Stft(frame_samples=512, hop_samples=256, window="root-hann")
     weights: ClassVar[tuple[Weights, ...]] = (
         Weights(
@@ -84,6 +86,8 @@ class Gtcrn(_SpectralNetwork):
 
 
 class UlUnas(_SpectralNetwork):
+    """UL-UNAS, a small U-Net that was found by architecture search."""
+
     stft: ClassVar[Stft] = Stft(frame_samples=512, hop_samples=256, window="hann")
     weights: ClassVar[tuple[Weights, ...]] = (
         Weights(
@@ -97,6 +101,8 @@ class UlUnas(_SpectralNetwork):
 
 
 class Dtln(Network):
+    """DTLN, the dual-signal transformation LSTM network."""
+
     time_axis: ClassVar[int] = 1
     weights: ClassVar[tuple[Weights, ...]] = tuple(
         Weights(
