@@ -14,7 +14,7 @@ x-dsense: &dsense
   volumes:
     - "${DATA:?set DATA to the folder that holds corpus/}:/data"
     - /tmp
-  # For s3:// URLs; passed through from your shell if they are set.
+  # Credentials for s3:// URLs. They are copied from your shell, if they are set there.
   environment: [AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY, AWS_ENDPOINT_URL]
 
 services:

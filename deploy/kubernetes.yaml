@@ -1,5 +1,5 @@
-# Needs the Dask operator, the image where your nodes can pull it, and a Secret named dsense-storage
-# that holds AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.
+# Before you apply this, install the Dask operator, and push the image where your nodes can pull it.
+# Also create a Secret named dsense-storage that holds AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.
 apiVersion: kubernetes.dask.org/v1
 kind: DaskCluster
 metadata:
@@ -47,9 +47,9 @@ spec:
   concurrencyPolicy: Forbid
   jobTemplate:
     spec:
-      activeDeadlineSeconds: 82800 # the next night goes on from there
-      backoffLimit: 3 # a retry resumes
-      podFailurePolicy: # but status 1 is a finished run with some bad files
+      activeDeadlineSeconds: 82800 # stop after 23 hours; the next night's run resumes the job
+      backoffLimit: 3 # a retry resumes the job
+      podFailurePolicy: # do not retry after status 1: the run finished, but some files failed
         rules: [{ action: FailJob, onExitCodes: { operator: In, values: [1] } }]
       template:
         metadata:
@@ -66,7 +66,7 @@ spec:
               resources: { requests: { cpu: "1", memory: 2Gi } }
               securityContext: { allowPrivilegeEscalation: false, capabilities: { drop: [ALL] } }
 ---
-# A scheduler runs whatever it is sent, so only the cluster, the job and the operator may reach it.
+# A scheduler runs any code that it is sent, so only the cluster, the job and the operator may reach it.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
