@@ -12,6 +12,8 @@ import xarray as xr
 from helpers import RATE, causes, read, sentence, write
 
 import dsense
+from dsense.audio.files import probe
+from dsense.corpus.base import Enhanced
 from dsense.corpus.inputs import read_corpus
 
 
@@ -74,12 +76,14 @@ def test_nemo(tmp_path, talk, copying):
 
 
 @pytest.mark.parametrize("duration", [4.06, 3.95, 4e8])
-def test_a_wrong_duration_loses_and_allocates_nothing(tmp_path, talk, duration, copying):
+def test_a_wrong_duration_loses_and_allocates_nothing(tmp_path, talk, duration):
     manifest = json_lines(
         tmp_path / "m.jsonl", [{"audio_filepath": "audio/talk.wav", "duration": duration}]
     )
-    assert not dsense.enhance(manifest, tmp_path / "out", **copying).failures
-    np.testing.assert_array_equal(read(tmp_path / "out/audio/talk.wav"), talk)
+    [recording] = read_corpus(manifest).recordings
+    audio = probe(recording.noisy.path).excerpt(recording.noisy.span)
+    assert recording.id == "audio/talk"
+    np.testing.assert_array_equal(audio.read(0, audio.n_samples)[:, 0], talk)
 
 
 @pytest.mark.slow
@@ -264,10 +268,11 @@ def test_a_missing_file_is_not_taken_from_a_folder_above(tmp_path):
 
 
 @pytest.mark.parametrize("text", ['"Hello," she said', '5" nail', '"Hello'])
-def test_a_scripts_tsv_keeps_its_quotation_marks(tmp_path, talk, text, copying):
+def test_a_scripts_tsv_keeps_its_quotation_marks(tmp_path, text):
     (tmp_path / "m.tsv").write_text(f"id\tnoisy\ttext\na\taudio/talk.wav\t{text}\n")
-    dsense.enhance(tmp_path / "m.tsv", tmp_path / "out", **copying)
-    assert (tmp_path / "out/m.tsv").read_text() == f"id\tnoisy\ttext\na\ta.wav\t{text}\n"
+    outputs = {"a": Enhanced(tmp_path / "out", "a.wav", RATE, RATE)}
+    written = read_corpus(tmp_path / "m.tsv").rewriter.write_manifest(outputs)
+    assert written == {"m.tsv": f"id\tnoisy\ttext\na\ta.wav\t{text}\n".encode()}
 
 
 @pytest.mark.parametrize("name", ["start", "offest"])
