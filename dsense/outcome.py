@@ -36,10 +36,12 @@ class Outcome:
 
 
 def counted(count: int, noun: str) -> str:
+    """Such as "1 file" or "1,200 files"."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def tally(verb: str, done: int, noun: str, reused: int) -> str:
+    """Such as "Scored 3 files (2 more up to date)"."""
     return f"{verb} {counted(done, noun)}" + (f" ({reused:,} more up to date)" if reused else "")
 
 

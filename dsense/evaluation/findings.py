@@ -30,9 +30,8 @@ class Findings:
     ) -> None:
         self.board, self.table, self.has_members = board, board.table(), members is not None
         self.main_column = next(iter(board.columns), "")
-        self.judged = (
-            next(iter(board.ranked(self.main_column, candidates)), "") if board.columns else ""
-        )
+        ranked = board.ranked(self.main_column, candidates) if board.columns else []
+        self.judged = ranked[0] if ranked else ""
         self.rivals = [x for x in (candidates if members is None else members) if x != self.judged]
         self.over_input = self._leads({NOISY} - {self.judged})
         self.over_rivals = self._leads(self.rivals)

@@ -60,6 +60,7 @@ class Study:
         return [ORACLE, *self.training]
 
     def conditions(self, **wanted: object) -> list[Condition]:
+        """The conditions whose fields have the `wanted` values."""
         return [x for x in sorted(self.errors) if wanted.items() <= x._asdict().items()]
 
     @property
@@ -95,6 +96,7 @@ class Study:
         return summary
 
     def by_condition(self) -> list[dict[str, object]]:
+        """One table row of measures for each system and condition."""
         return [
             {
                 "system": system,
@@ -130,6 +132,7 @@ Models = Mapping[str, Model]
 
 
 def check_example(pipeline: Pipeline, testing: Corpus) -> None:
+    """Refuse a pipeline whose [figures] names an example that the test set lacks."""
     wanted = pipeline.figures and pipeline.figures.example
     if wanted and all(each.id != wanted for each in testing.recordings):
         raise DsenseError(

@@ -112,6 +112,7 @@ class Scoreboard:
         return Lead(rival, float(gains[at]), None if widths is None else float(widths[at]))
 
     def by_recording(self, column: str, system: str) -> dict[str, float]:
+        """The system's value for each recording that counts, by id."""
         systems, values, weights = self._measured[column]
         own = values[systems.index(system)] if system in systems else ()
         return {id: float(x) for id, x, its in zip(self.ids, own, weights, strict=False) if its}

@@ -3,12 +3,13 @@
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from importlib.util import find_spec
 from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dsense.errors import require_extra
+from dsense.errors import DsenseError, require_extra
 from dsense.settings import Settings
 
 Values = Mapping[str, Any]
@@ -83,8 +84,8 @@ class Metric(Settings):
 
     `columns` describes each value by its key, which --metric, --require and scores.csv use.
     Increase `version` whenever the values change for the same audio, so that saved scores are
-    measured again. `package` names a module that the metric needs, and `extra` names the extra of
-    dsense that installs it.
+    measured again. If the metric imports an optional `package`, name it: a command then checks
+    that it is installed before any work. `extra` is the extra of dsense that installs it, if any.
     """
 
     version: ClassVar[int]
@@ -104,8 +105,10 @@ class Metric(Settings):
 
     def check(self) -> None:
         """Raise `DsenseError`, before any work, if something that the metric needs is missing."""
-        if self.package:
+        if self.extra:
             require_extra(self.title, self.extra, self.package)
+        elif self.package and not find_spec(self.package):
+            raise DsenseError(f"{self.title} needs {self.package}. Install it, on the workers too.")
 
     def load(self) -> object:
         """Load any model. If there are `packages`, one worker tries this before scoring starts."""
@@ -145,6 +148,11 @@ class StretchMetric(Metric):
 
     longest_seconds: ClassVar[float] = 61
     muted: ClassVar[Sequence[float]]
+
+    def check(self) -> None:
+        super().check()
+        if len(getattr(self, "muted", ())) != len(self.columns):
+            raise DsenseError(f"{type(self).__name__}.muted must have one value for each column.")
 
     @abstractmethod
     def of_stretch(self, signals: NDArray, rate_hz: int) -> NDArray:

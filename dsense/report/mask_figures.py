@@ -28,14 +28,15 @@ if TYPE_CHECKING:
 
 _MOST_NOISES = 10
 PLOT_SUFFIXES = (".png", ".svg", ".pdf")
+_AS_MASK = {"cmap": "Greys", "vmin": 0, "vmax": 1}
+_IN_DB = {"cmap": "magma", "vmin": -RANGE_DB, "vmax": 0}
 _INPUT, _OUTPUT = "Input SNR (dB)", "Gain in magnitude SNR (dB)"
 
 
 def draw_figures(study: Study) -> list[Drawing]:
     """Draw the seven figures of the paper."""
-    scope = (
-        " Only noise types seen in training are counted." if study.conditions(novelty=SEEN) else ""
-    )
+    has_seen = study.conditions(novelty=SEEN)
+    scope = " Only noise types seen in training are counted." if has_seen else ""
     rates = {"false_accepts": "Noise bins accepted", "false_rejects": "Speech bins rejected"}
     energies = {"noise_added": "Noise energy added", "speech_deleted": "Speech energy deleted"}
     example = f"The start of {study.example.id}. The magnitude SNRs are for its whole length."
@@ -67,9 +68,10 @@ def _accuracy(study: Study) -> bytes:
 
 def _syntheses(study: Study) -> bytes:
     masks = [(ORACLE, "hard", GREY), (STACKER, "soft", BLUE), (STACKER, "hard", GREEN)]
+    masks += [(study.rival, "soft", ORANGE)] if study.rival else []
     figure = new_figure(7, 4.4)
     axes = figure.subplots()
-    for system, kind, colour in [*masks, (study.rival, "soft", ORANGE)][: 3 + bool(study.rival)]:
+    for system, kind, colour in masks:
         for synthesis, style in ("gmm", "-"), ("refiltering", "--"):
             label = f"{system}{f' {kind}' if system == STACKER else ''}, {synthesis}"
             gains = study.gains_by_snr(system, study.main_conditions, f"{synthesis}_{kind}_db")
@@ -127,23 +129,22 @@ def _example(study: Study) -> bytes:
     figure = new_figure(9, 2 * len(masks))
     grid = figure.subplots(len(masks), 3, sharex=True, sharey=True)
     levels = dict(zip(spectra, levels_db(list(spectra.values())), strict=True))
-    seconds = len(masks[ORACLE]) * study.stft.hop_seconds
-    placing = {
-        "origin": "lower",
-        "aspect": "auto",
-        "extent": (0, seconds, 0, study.stft.sample_rate_hz / 2_000),
-    }
     for row, (system, mask) in zip(grid, masks.items(), strict=True):
-        row[0].imshow(mask.T, cmap="Greys", vmin=0, vmax=1, **placing)
-        row[0].set_title(f"{system}, mask", fontsize="medium")
+        _show(row[0], f"{system}, mask", mask, study.stft, _AS_MASK)
         row[0].set_ylabel("kHz")
         own = [title for title in spectra if title.startswith(f"{system},")] or list(spectra)[:2]
         for axes, title in zip(row[1:], own, strict=False):
-            axes.imshow(levels[title].T, cmap="magma", vmin=-RANGE_DB, vmax=0, **placing)
-            axes.set_title(title, fontsize="medium")
+            _show(axes, title, levels[title], study.stft, _IN_DB)
         row[2].set_visible(len(own) > 1)
     grid[-1, 0].set_xlabel("Time (s)")
     return image_bytes(figure)
+
+
+def _show(axes: "Axes", title: str, values: NDArray, stft: Stft, colours: Mapping) -> None:
+    """Show (frame, frequency) `values`, with seconds across and kHz up."""
+    extent = (0, len(values) * stft.hop_seconds, 0, stft.sample_rate_hz / 2_000)
+    axes.imshow(values.T, origin="lower", aspect="auto", extent=extent, **colours)
+    axes.set_title(title, fontsize="medium")
 
 
 def _compared(other: str, colour: str) -> dict[str, str]:
@@ -164,22 +165,20 @@ def draw_masks(
     label: str, masks: Mapping[str, NDArray], noisy: NDArray | None, stft: Stft, suffix: str
 ) -> bytes:
     """Draw the spectrogram of (sample,) `noisy`, then each (frame, frequency) power-ratio mask."""
-    panels = [(title, mask, "Greys", (0, 1)) for title, mask in masks.items()]
+    panels = [(title, mask, _AS_MASK) for title, mask in masks.items()]
     if noisy is not None:
         [levels] = levels_db([stft.analyse(noisy)])
-        panels.insert(0, (f"input, over {RANGE_DB} dB", levels, "magma", (-RANGE_DB, 0)))
+        panels.insert(0, (f"input ({RANGE_DB} dB range)", levels, _IN_DB))
     n_columns = min(len(panels), 2)
     n_rows = -(-len(panels) // n_columns)
     figure = new_figure(1 + 5 * n_columns, 0.8 + 2 * n_rows)
     grid = figure.subplots(n_rows, n_columns, sharex=True, sharey=True, squeeze=False)
-    extent = (0, len(panels[0][1]) * stft.hop_seconds, 0, stft.sample_rate_hz / 2_000)
-    for axes, (title, values, colours, limits) in zip(grid.flat, panels, strict=False):
-        image = axes.imshow(values.T, colours, origin="lower", aspect="auto", extent=extent)
-        image.set_clim(*limits)
-        axes.set_title(safe_label(title), fontsize="medium")
+    for axes, (title, values, colours) in zip(grid.flat, panels, strict=False):
+        _show(axes, safe_label(title), values, stft, colours)
     for axes in np.ravel(grid)[len(panels) :]:
         axes.set_axis_off()
-    figure.colorbar(image, ax=grid, label="Share of the power that is kept", shrink=0.6, pad=0.02)
+    [mask_image] = grid.flat[len(panels) - 1].images
+    figure.colorbar(mask_image, ax=grid, label="Share of the power kept", shrink=0.6, pad=0.02)
     figure.suptitle(safe_label(label))
     figure.supxlabel("Time (s)", fontsize="medium")
     figure.supylabel("Frequency (kHz)", fontsize="medium")

@@ -34,6 +34,12 @@ class Twin(Peak):
 class Clash(Peak):
     columns = {"sdr": Column("SDR")}
 
+class Needy(Peak):
+    package = "no_such_module"
+
+class Unmuted(Level):
+    muted = (60,)
+
 class Unfinished(StretchMetric):
     pass
 """
@@ -43,6 +49,8 @@ Level-Match = my_metrics:Level
 peak = my_metrics:Peak
 twin = my_metrics:Twin
 clash = my_metrics:Clash
+needy = my_metrics:Needy
+unmuted = my_metrics:Unmuted
 unfinished = my_metrics:Unfinished
 stranger = json:JSONDecoder
 """
@@ -75,6 +83,8 @@ def test_a_plug_in_is_found_by_its_name_or_any_column_beside_broken_ones(site):
         ("broken", "broken .* cannot be imported"),
         ("stranger", "must be a subclass"),
         ("unfinished", "must define version"),
+        ("needy", "peak needs no_such_module. Install it"),
+        ("unmuted", "one value for each column"),
         ("clash", "column named 'sdr'"),
         ("peak,twin", "Two metrics have the column peak"),
         ("peek", "Did you mean 'peak'"),
