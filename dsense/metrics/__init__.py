@@ -3,7 +3,6 @@
 Another package adds a `Metric` through the entry-point group `dsense.metrics`.
 """
 
-import inspect
 import re
 from collections.abc import Sequence
 from contextlib import suppress
@@ -103,10 +102,8 @@ def _as_key(name: str) -> str:
 
 def _plug_in(name: str) -> type[Metric]:
     kind = METRICS[name]
-    if inspect.isabstract(kind) or not (hasattr(kind, "version") and getattr(kind, "columns", {})):
-        raise DsenseError(
-            f"The plug-in {name} must define version, columns, and either measure or of_stretch."
-        )
+    if not (hasattr(kind, "version") and getattr(kind, "columns", {})):
+        raise DsenseError(f"The plug-in {name} must define version and columns.")
     for key in kind.columns:
         if key in BUILT_IN_COLUMNS or _RESERVED.fullmatch(key) or key != _as_key(key):
             raise DsenseError(

@@ -31,6 +31,9 @@ class Peak(Metric):
 class Twin(Peak):
     pass
 
+class Empty(Peak):
+    columns = {}
+
 class Clash(Peak):
     columns = {"sdr": Column("SDR")}
 
@@ -48,6 +51,7 @@ broken = no_such_module:Metric
 Level-Match = my_metrics:Level
 peak = my_metrics:Peak
 twin = my_metrics:Twin
+empty = my_metrics:Empty
 clash = my_metrics:Clash
 needy = my_metrics:Needy
 unmuted = my_metrics:Unmuted
@@ -82,7 +86,8 @@ def test_a_plug_in_is_found_by_its_name_or_any_column_beside_broken_ones(site):
     [
         ("broken", "broken .* cannot be imported"),
         ("stranger", "must be a subclass"),
-        ("unfinished", "must define version"),
+        ("unfinished", "must define of_stretch"),
+        ("empty", "must define version and columns"),
         ("needy", "peak needs no_such_module. Install it"),
         ("unmuted", "one value for each column"),
         ("clash", "column named 'sdr'"),
