@@ -118,12 +118,12 @@ def test_the_query_recipes(after_demo, client, tmp_path):
     store, first = names["store"].load(), names["store"].mask[3].dropna("frame")
     assert names["one"].notnull().all() and names["one"].size
     assert names["band"].frequency.values[[0, -1]].tolist() == [300, 3400]
-    assert (names["by_snr"].sel(snr_db=9) > names["by_snr"].sel(snr_db=-6)).all()
-    rain = store.mask.sel(frequency=slice(300, 3400), algorithm="vts")[store.noise_type == "rain"]
-    expected = np.nanmean(rain.values, axis=(1, 2)).mean()
-    assert names["by_noise"].sel(noise_type="rain", algorithm="vts") == pytest.approx(
-        expected, 1e-4
-    )
+    band = store.mask.sel(frequency=slice(300, 3400)).values
+    means = np.nanmean(band, axis=(2, 3))  # (utterance, algorithm)
+    for result, column in [("by_snr", "snr_db"), ("by_noise", "noise_type")]:
+        labels = store[column].values
+        expected = [means[labels == each].mean(axis=0) for each in sorted(set(labels))]
+        np.testing.assert_allclose(names[result].transpose(column, ...), expected, rtol=1e-4)
     np.testing.assert_allclose(names["spread"], np.ptp(first.values, axis=0))
     assert len(names["disputed"]) == 5 and (tmp_path / "masks.png").stat().st_size > 20_000
 
