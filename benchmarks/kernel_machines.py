@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 from fastrvm import RVC
-from sklearn.gmm import GaussianMixture
+from sklearn.mixture import GaussianMixture
 from threadpoolctl import threadpool_limits
 
 from dsense.dsp.gmm import VARIANCE_FLOOR, expectation, log_spectra, maximisation, refine
