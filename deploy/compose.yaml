@@ -15,7 +15,13 @@ x-dsense: &dsense
     - "${DATA:?set DATA to the folder that holds corpus/}:/data"
     - /tmp
   # Credentials for s3:// URLs. They are copied from your shell, if they are set there.
-  environment: [AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY, AWS_ENDPOINT_URL]
+  environment:
+    - AWS_ACCESS_KEY_ID
+    - AWS_SECRET_ACCESS_KEY
+    - AWS_SESSION_TOKEN
+    - AWS_DEFAULT_REGION
+    - AWS_ENDPOINT_URL
+    - AWS_ENDPOINT_URL_S3
 
 services:
   scheduler:

@@ -1,5 +1,6 @@
 # Before you apply this, install the Dask operator, and push the image where your nodes can pull it.
 # Also create a Secret named dsense-storage that holds AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.
+# Temporary credentials also need AWS_SESSION_TOKEN.
 apiVersion: kubernetes.dask.org/v1
 kind: DaskCluster
 metadata:

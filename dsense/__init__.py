@@ -5,6 +5,7 @@ verbs of the command line. Each verb returns an `Outcome`.
 """
 
 import importlib
+import sys
 from typing import TYPE_CHECKING
 
 from dsense.errors import DsenseError, Failure
@@ -43,6 +44,8 @@ def __getattr__(verb: str) -> object:
     """Import a function at first use, because Dask, Zarr and numba take seconds to import."""
     if verb not in __all__:
         raise AttributeError(f"module 'dsense' has no attribute {verb!r}")
+    if sys.platform == "win32":
+        raise DsenseError("dsense runs on Linux and macOS. On Windows, install it inside WSL 2.")
     module = "inference.runner" if verb == "load" else f"commands.{verb}"
     return getattr(importlib.import_module(f"dsense.{module}"), verb)
 
