@@ -4,6 +4,7 @@ import json
 import signal
 import subprocess
 import sys
+import urllib.request
 from contextlib import ExitStack, suppress
 
 import psutil
@@ -23,6 +24,17 @@ def stop(process):
             with suppress(psutil.NoSuchProcess):
                 each.kill()
     process.wait()
+
+
+def http_pages(scheduler):
+    """The paths that a scheduler and its workers serve to anyone on this machine."""
+    workers = scheduler.workers.values()
+    ports = [scheduler.http_server.port, *(each.services["dashboard"] for each in workers)]
+    direct, pages = urllib.request.build_opener(urllib.request.ProxyHandler({})), set()
+    for port in ports:
+        with direct.open(f"http://127.0.0.1:{port}/sitemap.json") as answer:
+            pages |= set(json.load(answer)["paths"])
+    return pages
 
 
 class HandStarted(ExitStack):

@@ -92,16 +92,17 @@ _PATIENCE_SECONDS = 20
 _MORE_MEMORY = "Give each more, with a higher --memory-limit or fewer --workers."
 
 
-def patience_for_workers() -> float:
-    """In seconds; long, since a batch queue can be."""
-    return parse_timedelta(dask.config.get("dsense.no-workers-timeout", "6h"))
-
-
-def no_workers() -> DsenseError:
-    return DsenseError(
-        f"the cluster has had no worker for {patience_for_workers():g} s. Start some, or raise "
-        f"dsense.no-workers-timeout in Dask's configuration."
-    )
+def require_hope_of_workers(client: Client, since: float) -> None:
+    """End the wait of a cluster that has had no worker `since` this `time.monotonic`."""
+    if failure := getattr(client.cluster, "failure", ""):  # a cluster that knows its jobs are dead
+        raise DsenseError(failure)
+    # It is long by default, because a batch queue can be.
+    patience_seconds = parse_timedelta(dask.config.get("dsense.no-workers-timeout", "6h"))
+    if time.monotonic() - since > patience_seconds:
+        raise DsenseError(
+            f"the cluster has had no worker for {patience_seconds:g} s. Start some, or raise "
+            f"dsense.no-workers-timeout in Dask's configuration."
+        )
 
 
 class Finishing:
@@ -129,8 +130,8 @@ class Finishing:
                 if is_stalled and was_stalled:
                     raise DsenseError(f"every worker is out of memory. {_MORE_MEMORY}") from None
                 was_stalled, staffed_at = is_stalled, time.monotonic() if workers else staffed_at
-                if time.monotonic() - staffed_at > patience_for_workers():
-                    raise no_workers() from None
+                if not workers:
+                    require_hope_of_workers(self._client, staffed_at)
         if future.cancelled():
             raise DsenseError(
                 "the Dask scheduler was lost, or cancelled the work. Run the command again."

@@ -1,20 +1,21 @@
 """Starting or joining a Dask cluster, and checking before any work that its workers can do it."""
 
 import logging
+import time
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
 
-import dask
 from dask.system import CPU_COUNT
-from distributed import Client, LocalCluster, SpecCluster
+from distributed import Client, LocalCluster, Security, SpecCluster
 from distributed.system import MEMORY_LIMIT
 
-from dsense.cluster.futures import no_workers, patience_for_workers
+from dsense.cluster.futures import require_hope_of_workers
+from dsense.cluster.http import LOOPBACK, without_http_routes
 from dsense.errors import DsenseError, require_extra
 from dsense.tasks.progress import Progress
 
-_CONNECT_SECONDS = 10
+_CONNECT_SECONDS, _LOOK_EVERY_SECONDS = 10, 0.2
 _BYTES_FOR_A_WORKER = 10**9
 
 
@@ -35,18 +36,20 @@ def join(address: str, resources: ExitStack) -> Client:
 
 
 def _local(workers: int | None, memory_bytes: int | None) -> LocalCluster:
-    is_encrypted = dask.config.get("distributed.comm.require-encryption", False)
+    """Other users of this machine can reach its loopback ports, so only this run has the keys."""
     try:
-        return LocalCluster(
-            n_workers=workers or max(min(CPU_COUNT, MEMORY_LIMIT // _BYTES_FOR_A_WORKER), 1),
-            threads_per_worker=1,
-            memory_limit=memory_bytes or "auto",
-            host="127.0.0.1",
-            protocol="tls://" if is_encrypted else "tcp://",
-            silence_logs=logging.ERROR,
-            dashboard_address="127.0.0.1:0",  # even with none, it would serve every interface
-            scheduler_kwargs={"dashboard": False},  # nobody is told its port
-        )
+        with without_http_routes("scheduler", "worker"):
+            return LocalCluster(
+                n_workers=workers or max(min(CPU_COUNT, MEMORY_LIMIT // _BYTES_FOR_A_WORKER), 1),
+                threads_per_worker=1,
+                memory_limit=memory_bytes or "auto",
+                host="127.0.0.1",
+                protocol="tls://",
+                security=Security.temporary(),
+                silence_logs=logging.ERROR,
+                dashboard_address=LOOPBACK,
+                scheduler_kwargs={"dashboard": False},
+            )
     except RuntimeError as error:
         raise DsenseError(
             f"the local workers did not start ({error}). They import the main script, so in a "
@@ -76,10 +79,10 @@ _NAMED = 5
 def require_a_worker(client: Client, progress: Progress) -> None:
     if not client.nthreads():
         progress.say(f"Waiting for a worker to join {client.scheduler.address}.")
-        try:
-            client.wait_for_workers(1, patience_for_workers())
-        except TimeoutError:
-            raise no_workers() from None
+    since = time.monotonic()
+    while not client.nthreads():
+        require_hope_of_workers(client, since)
+        time.sleep(_LOOK_EVERY_SECONDS)
 
 
 def require_same_dsense(client: Client) -> None:

@@ -11,7 +11,8 @@ from contextlib import suppress
 import dask
 import numpy as np
 import pytest
-from distributed import Client, LocalCluster
+from clusters import http_pages
+from distributed import Client, LocalCluster, Security, rpc
 from helpers import RATE, causes, load, read, sentence, wait_until, with_noise, write
 
 import dsense
@@ -88,6 +89,29 @@ def test_a_task_in_this_process_cannot_swallow_an_interrupt():
             list(cluster.map_tasks("", swallow, [0]))
     finally:
         signal.signal(signal.SIGINT, before)
+
+
+def test_the_local_cluster_answers_only_those_who_have_its_keys(client):
+    async def identity(address, security):
+        arguments = security.get_connection_args("client")
+        arguments["ssl_context"].load_verify_locations(cadata=client.security.tls_ca_file)
+        async with rpc(
+            address, connection_args=arguments, timeout=0.2 if security is other else 30
+        ) as server:
+            return await server.identity()
+
+    workers, other = client.cluster.scheduler.workers.values(), Security.temporary()
+    addresses = [client.scheduler.address, *(x for w in workers for x in (w.address, w.nanny))]
+    assert len(addresses) == 5 and all(each.startswith("tls://127.0.0.1:") for each in addresses)
+    for address in addresses[:3]:
+        assert client.sync(identity, address, client.security)["type"]
+        with pytest.raises(OSError):
+            client.sync(identity, address, other)
+
+
+def test_the_local_cluster_serves_no_pages_and_leaves_dasks_settings_alone(client):
+    assert http_pages(client.cluster.scheduler) == {"/sitemap.json"}
+    assert "distributed.http.health" in dask.config.get("distributed.scheduler.http.routes")
 
 
 def test_settings_are_looked_for_wherever_dask_looks():

@@ -41,7 +41,6 @@ def test_workers_with_no_dsense_or_another_are_named(tmp_path, pairs):
 
 
 def test_dasks_tls_settings_work(tmp_path, monkeypatch):
-    pytest.importorskip("cryptography", reason="needs the slurm extra")
     keys, plain = Security.temporary(), dict(os.environ)
     (pem := tmp_path / "all.pem").write_text(keys.tls_client_cert + keys.tls_client_key)
     settings = {"require-encryption": True, "tls.ca-file": str(pem)}

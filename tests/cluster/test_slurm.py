@@ -10,7 +10,7 @@ from pathlib import Path
 import dask
 import psutil
 import pytest
-from clusters import stop
+from clusters import http_pages, stop
 from helpers import wait_until
 
 import dsense
@@ -24,6 +24,11 @@ echo >> asked
 if [ -e shut ] || ! mkdir place 2> /dev/null; then echo "sbatch: error: over quota" >&2; exit 1; fi
 cp "$1" job.$$; mv job.$$ $$.sh; echo $$
 """
+SQUEUE = """
+echo >> listed
+if [ -e down ]; then exit 1; fi
+if [ ! -e died ]; then ls | sed -n 's/[.]sh$//p'; fi
+"""
 
 pytestmark = pytest.mark.slow
 
@@ -31,7 +36,7 @@ pytestmark = pytest.mark.slow
 @pytest.fixture
 def queue(tmp_path, monkeypatch):
     """It has one place, and keeps the script of each job that it accepts."""
-    for name, script in {"sbatch": SBATCH, "scancel": "rmdir place"}.items():
+    for name, script in {"sbatch": SBATCH, "scancel": "rmdir place", "squeue": SQUEUE}.items():
         (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
         (tmp_path / name).chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
@@ -62,6 +67,7 @@ def test_jobs_are_encrypted_single_threaded_and_as_configured(tmp_path, monkeypa
         "--nworkers 8",
         "--tls-key",
         "--dashboard-address 127.0.0.1:0",
+        "--no-dashboard",
         sys.executable,
     ):
         assert words in script
@@ -82,6 +88,7 @@ def test_a_job_of_several_workers_is_replaced_once_slurm_takes_jobs_again(queue)
         try:
             wait_until(lambda: len(cluster.observed) == 2)
             time.sleep(0.6)
+            assert http_pages(cluster.scheduler) == {"/sitemap.json"}
             assert (queue / "asked").read_text() == "\n"
             (queue / "shut").touch()
         finally:
@@ -106,3 +113,29 @@ def test_a_refusal_of_every_job_is_told_at_once_in_slurms_words(queue, pairs):
     (queue / "shut").touch()
     with pytest.raises(dsense.DsenseError, match=r"\(sbatch: error: over quota\)"):
         dsense.enhance(pairs, queue / "out", cluster="slurm")
+
+
+def test_the_last_job_dying_before_it_joins_stops_the_command(queue, pairs):
+    (queue / "died").touch()
+    with pytest.raises(dsense.DsenseError, match="ended before its workers connected") as raised:
+        dsense.enhance(pairs, queue / "out", cluster="slurm", progress=False)
+    [script] = queue.glob("*.sh")
+    assert f"slurm-{script.stem}.out" in str(raised.value)
+
+
+def test_one_early_death_is_told_and_a_waiting_job_or_a_silent_slurm_is_not(queue, caplog):
+    def after_two_looks():
+        (queue / "listed").write_text("")
+        wait_until(lambda: len((queue / "listed").read_text()) > 1, 20)
+
+    (queue / "sbatch").write_text("#!/bin/sh\ntouch $$.sh; echo $$\n")
+    (queue / "down").touch()
+    with slurm.slurm_cluster(4, None) as cluster:
+        dead, waiting = queue.glob("*.sh")
+        dead.unlink()
+        after_two_looks()
+        assert "Slurm job" not in caplog.text
+        (queue / "down").unlink()
+        after_two_looks()
+        assert caplog.text.count(f"Slurm job {dead.stem} ended") == 1
+        assert f"job {waiting.stem}" not in caplog.text and not cluster.failure
