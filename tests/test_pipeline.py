@@ -36,7 +36,7 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path):
         ("[enhancers.mmse]\nsmoothing = 2", "smoothing = 2: .*less than 1"),
         ("[enhancers.oracle]\nmethod = 'mmse'", "choose another name"),
         ("[enhancers.mmse]\n[stacker]\nc = [0]", "greater than 0"),
-        ("[enhancers.mmse]\n[stft]\nhop_samples = 300", "whole hops"),
+        ("[enhancers.mmse]\n[stft]\nhop_samples = 300", "multiple of hop_samples"),
     ],
 )
 def test_a_mistake_is_refused_with_its_place_and_fix(tmp_path, text, cause):
