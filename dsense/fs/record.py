@@ -73,7 +73,7 @@ class OutputFolder:
         self, root: Path, verb: str, input: Path | None = None, *, overwrite: bool = False
     ) -> None:
         self.root, self.overwrite, self.inputs = root.absolute(), overwrite, list[Path]()
-        self.state, self.job = self.root / STATE, [verb, *_spellings(input, self.root)]
+        self.state, self.job = self.root / STATE, [verb, *spellings(input, self.root)]
         self.id = digest(self.job[:2])
         self.scratch = self.state / "jobs" / self.id
         self._journal, self._is_writing = Journal(self.state / "outputs.jsonl"), False
@@ -281,10 +281,10 @@ def outputs_made_from(source: Path, root: Path) -> list[str]:
     return record.names(lambda x: x.origin and (record.is_own(x) or x.origin[0].startswith(prefix)))
 
 
-def _spellings(input: Path | None, root: Path) -> list[str]:
-    """A job stays the same if a link to its INPUT changes, or if INPUT and OUT move together.
+def spellings(input: Path | None, root: Path) -> list[str]:
+    """Digests of the ways to write an INPUT's path. Digests, because people share their models.
 
-    The record has only digests of these paths, because people share their models' folders.
+    A job stays the same if a link to its INPUT changes, or if INPUT and OUT move together.
     """
     if input is None:
         return []

@@ -31,7 +31,12 @@ from dsense.outcome import Outcome, counted, tally
 from dsense.store.catalogue import LOCK, Store
 from dsense.store.description import LEDGER
 from dsense.store.layout import Recipes, block_label
-from dsense.store.losses import blocked_by_other_masks, refuse_losses
+from dsense.store.losses import (
+    admit_input,
+    blocked_by_other_masks,
+    refuse_lost_masks,
+    refuse_lost_pairs,
+)
 
 FAILURES = f"{LEDGER}/{FAILURES_NAME}"
 
@@ -80,10 +85,17 @@ def fill_store(
     with Store.writing(path, pipeline.stft) as store:
         session.require_visible(store.path / LOCK)
         infos, audio, failures = _plan(session, corpus, model, store)
+        is_retry = is_own_list or bool(outputs and outputs.is_retry)
         if only_add:
-            is_retry = is_own_list or bool(outputs and outputs.is_retry)
-            refuse_losses(store, infos, recipes, is_retry=is_retry, overwrite=overwrite)
+            refuse_lost_pairs(store, infos, is_retry=is_retry)
+        admit_input(store, corpus.source, infos, overwrite=overwrite or is_retry)
         if not overwrite:
+            ids, keeps_pairs = {each.id for each in corpus.recordings}, only_add and not is_retry
+            refuse_lost_masks(
+                store,
+                recipes,
+                lambda x: x.recording in ids and not (keeps_pairs and x.clean_digest),
+            )
             failures += blocked_by_other_masks(store, infos, recipes)
         failed, work = {each.id for each in failures}, ShardWork()
         if infos := [each for each in infos if each.recording not in failed]:

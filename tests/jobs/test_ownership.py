@@ -144,6 +144,24 @@ def test_a_stored_mask_is_not_replaced_by_another_models(tmp_path, model):
     assert not load(tmp_path / "store").stacker_mask.equals(before.stacker_mask)
 
 
+@pytest.mark.parametrize(("name", "setting"), [("a", ""), ("b", "smoothing = 0.9")])
+def test_a_store_loses_no_masks_to_another_input(tmp_path, name, setting, on):
+    """It has other audio under the same id, or other settings for the same member."""
+
+    def extract(source, setting, **options):
+        (tmp_path / "own.toml").write_text(f"[enhancers.logmmse]\n{setting}")
+        path = tmp_path / "own.toml"
+        return dsense.extract(source, tmp_path / "store", pipeline=path, **options, **on)
+
+    extract(clips(tmp_path / "first", "a"), "")
+    before, second = load(tmp_path / "store"), clips(tmp_path / "second", name, first=1)
+    with pytest.raises(dsense.DsenseError, match="--overwrite"):
+        extract(second, setting)
+    assert load(tmp_path / "store").equals(before)
+    assert extract(second, setting, overwrite=True).done == 1
+    assert extract(clips(second, name, first=2), setting).done == 1
+
+
 def test_data_reaches_the_disk_before_its_record_does(tmp_path, monkeypatch):
     events, sync, replace = [], os.fsync, Path.replace
 
