@@ -117,8 +117,8 @@ def run(
         reliance, costs = measure_reliance(session, model, blocks), read_costs(tested.store.path)
         details = RunDetails(pipeline.tables(), costs, adds, reliance, study)
         paths = {"--train": train, "--test": test, "--speech": speech}
-        evaluation.report(outcome, ["run", named, root], paths, allow_commands, model, details)
-    return outcome
+        words = ["run", named, root]
+        return evaluation.report(outcome, words, paths, allow_commands, model, details)
 
 
 def _system_outputs(

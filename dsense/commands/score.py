@@ -65,8 +65,8 @@ def score(
             note = "To compare with the unprocessed audio, give it with --input."
             outcome = replace(outcome, notes=[*outcome.notes, note])
         paths = {"--reference": reference, "--input": input, "--out": out}
-        evaluation.report(outcome, ["score", *(x.root for x in folders)], paths, allow_commands)
-    return outcome
+        words = ["score", *(x.root for x in folders)]
+        return evaluation.report(outcome, words, paths, allow_commands)
 
 
 def _folders(paths: Sequence[Path]) -> list[AudioFolder]:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -159,6 +159,11 @@ class Requirement:
                 f"--require {text}: write {number}% for a percentage, or give a fraction."
             )
         return cls(text, key, metric.columns[key], name.endswith("_gain") or not has_bound, bound)
+
+    def with_replacements(self, measured: Mapping[str, Column]) -> list[Self]:
+        """Return this requirement, and the same one for each column that replaces its column."""
+        others = {key: x for key, x in measured.items() if x.replaces == self.key}
+        return [self, *(replace(self, key=key, column=x) for key, x in others.items())]
 
     def failure(self, system: str, means: Mapping[str, float]) -> Failure | None:
         """Check a system's `means`. A value that was not measured fails."""

@@ -19,7 +19,7 @@ from dsense.fs.locks import require_held
 from dsense.metrics import Metric
 from dsense.metrics.base import MetricInput, UndefinedError, Values
 from dsense.model import Model
-from dsense.outcome import CLEAN
+from dsense.outcome import CLEAN, NOISY
 from dsense.tasks.workers import Workers
 
 _SAVE_EVERY_SECONDS = 2.0
@@ -79,7 +79,8 @@ class Scorer:
         """Use the saved values, and return tasks for the rest. One task reads a reference once."""
         id, keys = outputs.id, {}
         transcript = self._transcripts.get(id, "") if metric.needs_transcript else ""
-        reference = metric.needs_clean and outputs.key(CLEAN)
+        input = outputs.has_channels_to_check and outputs.key(NOISY)
+        reference = outputs.key(CLEAN) if metric.needs_clean else input
         for system in systems:
             if content := outputs.key(system):
                 key = digest(content, reference, transcript)
@@ -142,16 +143,23 @@ def _load(metric: Metric) -> None:
 def _measure(task: _Task, metric: Metric, model: Model | None) -> list[tuple[Values, str]]:
     """For each system, its values or the reason why it has none."""
     outputs, systems = task.outputs, [CLEAN, *task.keys] if metric.needs_clean else list(task.keys)
-    audio = MetricInput(
-        outputs.chunks(systems, model), outputs.rate_hz(systems[0]), task.transcript
-    )
+    chunks, first = outputs.chunks(systems, model), systems[0]
+    if outputs.has_channels_to_check and not metric.needs_clean:
+        # An unused channel would count as muted, and a system would gain by filling it.
+        used = outputs.used_channels(model)
+        chunks = (each[used] if len(each) == len(used) else each for each in chunks)
+    audio = MetricInput(chunks, outputs.rate_hz(first), task.transcript, outputs.recorded_hz(first))
     try:
         measured = metric.measure(audio)
     except UndefinedError as error:
         return [({}, f"No {metric.title}: {error}.")] * len(task.keys)
     if len(measured) != len(task.keys):
         raise DsenseError(f"the metric gave {len(measured)} results for {len(task.keys)} outputs.")
-    if not np.isfinite([[each[key] for key in metric.columns] for each in measured]).all():
+    optional = {key for own, x in metric.columns.items() if x.replaces for key in (own, x.replaces)}
+    numbers = [
+        x[key] for x in measured for key in metric.columns if key in x or key not in optional
+    ]
+    if not np.isfinite(numbers).all():
         raise DsenseError("the metric gave NaN or an infinite value.")
     # NumPy's own numbers cannot be saved as JSON.
     return [

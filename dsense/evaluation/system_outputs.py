@@ -14,6 +14,7 @@ from dsense.dsp.resampling import fix_length
 from dsense.fs.content import digest
 from dsense.inference.cache import CLEAN_WAVEFORM, NOISY_WAVEFORM, Layer, StoredBlock
 from dsense.inference.signals import Signals
+from dsense.metrics.silence import are_in_use
 from dsense.model import Model
 from dsense.outcome import CLEAN, NOISY, ORACLE, RATIO_ORACLE
 
@@ -28,6 +29,11 @@ class SystemOutputs(ABC):
     @property
     def seconds(self) -> float:
         return next(iter(self.files.values())).seconds
+
+    @property
+    def has_channels_to_check(self) -> bool:
+        """Whether there is an input, with several channels of which some may be unused."""
+        return NOISY in self.files and self.files[NOISY].encoding.channels > 1
 
     @property
     @abstractmethod
@@ -55,6 +61,14 @@ class SystemOutputs(ABC):
                 waiting = []
             waiting.append(chunk)
         yield np.concatenate([each.T for each in waiting], axis=2)
+
+    def recorded_hz(self, system: str) -> int:
+        """The rate of the system's audio before it was resampled for a store."""
+        return self._file(system).encoding.rate_hz
+
+    def used_channels(self, model: Model | None) -> NDArray:
+        """Mark each (channel,) that is not silent in the input, or all if every one is."""
+        return are_in_use(sum(x[:, 0].var(axis=1) for x in self.chunks([NOISY], model)))
 
     def _file(self, system: str) -> AudioFile:
         """The file that gives the system's length and channels."""

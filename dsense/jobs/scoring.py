@@ -11,18 +11,20 @@ from dsense.corpus.base import Corpus
 from dsense.errors import DsenseError, Failure
 from dsense.evaluation.excerpts import excerpts
 from dsense.evaluation.findings import Findings, Requirement
-from dsense.evaluation.scoreboard import Origin, Scoreboard
+from dsense.evaluation.scoreboard import Origin, Score, Scoreboard
 from dsense.evaluation.scorer import Scorer
 from dsense.evaluation.system_outputs import SystemOutputs
 from dsense.fs.paths import PathLike, as_path
 from dsense.fs.record import OutputFolder
 from dsense.fs.tables import column_name
 from dsense.jobs.session import Session
-from dsense.metrics import choose_metrics
+from dsense.metrics import Column, choose_metrics
+from dsense.metrics.languages import language_of
 from dsense.metrics.recognisers import HuggingFace, Program
-from dsense.metrics.word_errors import WordErrors, language_of
+from dsense.metrics.word_errors import WordErrors
 from dsense.model import Model
 from dsense.outcome import Outcome, counted, tally
+from dsense.report.clips import clips_within_budget
 from dsense.report.page import PAGE, REPORT_FILES, Report, RunDetails, write_reports
 from dsense.settings import Words, listed, unknown
 
@@ -116,6 +118,7 @@ class Evaluation:
             for own in [self.columns[each.id]]
         }
         columns = {key: x for metric in self._metrics for key, x in metric.columns.items()}
+        notes = _fill_replaced(list(scorer.scores.values()), columns)
         board = Scoreboard(scorer.scores.values(), systems, origins, columns)
         labels = {x: [self.columns[id].get(x, "") for id in board.ids] for x in self._groups}
         self._findings = findings = Findings(board, judged, members, labels)
@@ -128,7 +131,8 @@ class Evaluation:
         unmet = (
             each.failure(system, findings.table.get(system, {}))
             for system in judged
-            for each in self._requirements
+            for requirement in self._requirements
+            for each in requirement.with_replacements(board.columns)
         )
         done = len(scorer.worked_on.intersection(ids))
         return Outcome(
@@ -146,7 +150,7 @@ class Evaluation:
                     *filter(None, unmet),
                 }
             ),
-            notes=list(_gap_notes(scorer, {each.id for each in unscored})),
+            notes=[*notes, *_gap_notes(scorer, {each.id for each in unscored})],
             systems=findings.table,
             facts=findings.facts()
             | {"grouped_by": self._asked_groups, "metrics": [x.identity() for x in self._metrics]},
@@ -160,17 +164,22 @@ class Evaluation:
         allow_commands: bool,
         model: Model | None = None,
         details: RunDetails | None = None,
-    ) -> None:
-        """Write the report. `words` and `paths` are the command's arguments and path options."""
+    ) -> Outcome:
+        """Write the report, and return `outcome` with a last note on any audio in it.
+
+        `words` and `paths` are the command's arguments and path options.
+        """
         if not self._folder:
-            return
+            return outcome
         given = {name: as_path(x).absolute() for name, x in paths.items() if x is not None}
         options = {**given, "--allow-commands": allow_commands, **self._options}
         findings, scores = self._findings, self.scorer.scores
-        clips = excerpts(self._session, findings, self._recordings, self._clips, model)
+        chosen = excerpts(self._session, findings, self._recordings, self._clips, model)
+        clips = clips_within_budget(chosen)
         command, texts = _command_line(words, options), self._transcripts
         report = Report(outcome, findings, scores, clips, texts, command, self._metrics, details)
         write_reports(self._folder, report, self._corpus)
+        return report.final_outcome
 
     def _first_of(self, names: Sequence[str]) -> dict[str, str]:
         """For each id, the value in the first of these manifest columns that is not empty."""
@@ -186,7 +195,7 @@ class Evaluation:
                 f"transcript or text."
             )
         named = [language] if language else self._first_of(_LANGUAGES).values()
-        code = language_of(named, self._transcripts.values())
+        code = language_of(named, self._transcripts.values(), is_spoken=bool(model))
         recogniser = HuggingFace.found(os.fspath(model)) if model else Program.found(command)
         return WordErrors(recogniser=recogniser, language=code)
 
@@ -199,6 +208,22 @@ def _command_line(words: Sequence[object], options: Mapping[str, object]) -> str
             if each is not None and each is not False:
                 command += [name] if each is True else [name, each]
     return shlex.join(map(str, command))
+
+
+def _fill_replaced(scores: Sequence[Score], columns: Mapping[str, Column]) -> list[str]:
+    """If no recording has a column, fill it from the one that replaces it. Returns notes."""
+    notes, measured = [], {key for each in scores for key in each.values}
+    for key, column in columns.items():
+        if not (column.replaces and key in measured):
+            continue
+        other = columns[column.replaces].title
+        if column.replaces in measured:
+            notes.append(f"Some recordings have {column.title}, and are not in the mean {other}.")
+        else:
+            notes.append(f"For all these recordings, {other} is {column.title}.")
+            for each in (x for x in scores if key in x.values):
+                each.values[column.replaces] = each.values[key]
+    return notes
 
 
 def _gap_notes(scorer: Scorer, failed: set[str]) -> Iterator[str]:

@@ -35,6 +35,7 @@ METRICS: Registry[Metric] = Registry(
 BUILT_IN_COLUMNS = {k: x for kind in METRICS.built_in.values() for k, x in kind.columns.items()}
 
 _ALL = "all"
+_NEED_NOISE = ("sir", "sar", "si_sir", "si_sar")
 # The tables use these keys for other things.
 _RESERVED = re.compile("all|system|id|missing|adds|files|.*_(gain|gain_ci|files)")
 
@@ -60,6 +61,11 @@ def find_column(name: str) -> tuple[type[Metric], str]:
         with suppress(DsenseError):  # nobody asked for this one, so it may be broken
             if key in (kind := _plug_in(each)).columns:
                 return kind, key
+    if key in _NEED_NOISE:
+        raise DsenseError(
+            f"{key.upper()} needs a reference for the noise, and dsense scores against the clean "
+            f"speech alone. Use sdr, which counts both the noise that is left and the artefacts."
+        )
     raise DsenseError(unknown("metric", key, [*BUILT_IN_COLUMNS, *plug_ins, _ALL]))
 
 

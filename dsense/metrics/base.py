@@ -10,13 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dsense.errors import DsenseError, require_extra
+from dsense.metrics.silence import MUTED_POWER, are_in_use, is_silent
 from dsense.settings import Settings
 
 Values = Mapping[str, Any]
 """A number for each column of a metric. Any other JSON values go into scores.csv too."""
-
-MUTED_POWER = 1e-6  # an output 60 dB below the reference counts as muted
-_SILENT_POWER = 1e-8  # -80 dBFS, which dither stays under
 
 
 class UndefinedError(Exception):
@@ -31,6 +29,9 @@ class Column:
     percentage. The score of a corpus is the mean over its recordings. For a weighted mean, `weight`
     names another value that the metric returns, such as the number of words.
 
+    A column `replaces` another if some recordings get it in place of that one. The two have
+    separate means, and a requirement on the other column applies to both.
+
     >>> column = Column("word error rate", "%", digits=1, sign=-1)
     >>> column.heading, column.text(0.125)
     ('word error rate (%)', '12.5')
@@ -41,6 +42,7 @@ class Column:
     digits: int = 2
     sign: int = 1
     weight: str = ""
+    replaces: str = ""
 
     @property
     def heading(self) -> str:
@@ -71,12 +73,14 @@ class MetricInput:
 
     Each chunk is (channel, signal, sample), with a full scale of 1. If the metric `needs_clean`,
     signal 0 is the clean speech and the others are the outputs of the systems. Otherwise the only
-    signal is the output of one system.
+    signal is the output of one system. `recorded_hz` is the recording's rate before any
+    resampling, if that is known.
     """
 
     chunks: Iterable[NDArray]
     rate_hz: int
     transcript: str = ""
+    recorded_hz: int | None = None
 
 
 class Metric(Settings):
@@ -131,6 +135,7 @@ class StretchMetric(Metric):
     """A metric that scores one channel at a time, in stretches of up to `longest_seconds`.
 
     The score of a recording is the mean over its channels and stretches, weighted by length.
+    A stretch is left out if its reference is 60 dB below the loudest one.
     `muted` has the worst possible value of each column, which a muted output gets.
 
     >>> class LevelError(StretchMetric):
@@ -159,7 +164,7 @@ class StretchMetric(Metric):
         """Map (signal, sample) to (output, column). See `MetricInput`. No signal is muted."""
 
     def measure(self, audio: MetricInput) -> list[Values]:
-        scores, lengths, why = [], [], UndefinedError("the reference is silent")
+        scores, lengths, powers, why = [], [], [], UndefinedError("the reference is silent")
         for signals in (channel for chunk in audio.chunks for channel in chunk):
             count = int(np.ceil(signals.shape[1] / audio.rate_hz / self.longest_seconds))
             for stretch in np.array_split(signals, count, axis=1) if count else ():
@@ -167,11 +172,12 @@ class StretchMetric(Metric):
                     if not self.needs_clean or stretch[0].any():
                         scores.append(self._with_muted(stretch, audio.rate_hz))
                         lengths.append(stretch.shape[1])
+                        powers.append(stretch[0].var() if self.needs_clean else 1)
                 except UndefinedError as error:
                     why = error
         if not scores:
             raise why
-        means = np.average(scores, axis=0, weights=lengths).tolist()
+        means = np.average(scores, axis=0, weights=are_in_use(powers) * lengths).tolist()
         return [dict(zip(self.columns, each, strict=True)) for each in means]
 
     def _with_muted(self, signals: NDArray, rate_hz: int) -> NDArray:
@@ -183,8 +189,3 @@ class StretchMetric(Metric):
         # The reference replaces a muted output, so only the reference can make a score undefined.
         scores = self.of_stretch(np.where(is_muted[:, None], signals[0], signals), rate_hz)
         return np.where(is_muted[1:, None], self.muted, scores)
-
-
-def is_silent(samples: NDArray) -> bool:
-    """Whether (sample,) audio with a full scale of 1 is below -80 dBFS."""
-    return bool(samples.var(dtype=np.float64) < _SILENT_POWER)

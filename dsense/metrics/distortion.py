@@ -9,20 +9,22 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import fft, linalg
 
+from dsense.metrics.base import UndefinedError
+from dsense.metrics.silence import MUTED_POWER
+
 BOUND_DB = 100.0
 _FILTER_TAPS = 512
+# The filter explains about 512 samples' worth of any estimate. At this length, that is -5 dB.
+_SHORTEST_SAMPLES = 4 * _FILTER_TAPS
 _BLOCK_SAMPLES = 8_192
 _SOLVER_TOLERANCE = 1e-7  # of the signal's or the distortion's energy, whichever is less
-
-
-class SilentReferenceError(ValueError):
-    """The reference is silent, so no ratio to it exists."""
 
 
 class Distortion:
     """Running sums for one reference and several estimates of it.
 
-    Scores lie within ±BOUND_DB, and a silent estimate gets the lowest.
+    Scores lie within ±BOUND_DB, and a silent estimate gets the lowest. A reference that is silent
+    or too short raises `UndefinedError`.
     """
 
     def __init__(self, n_estimates: int) -> None:
@@ -30,7 +32,8 @@ class Distortion:
         self._correlations = np.zeros((1 + n_estimates, _FILTER_TAPS))
         self._energies = np.zeros(1 + n_estimates)
         self._sums = np.zeros(1 + n_estimates)
-        self._n_samples = 0
+        self._n_samples = self._n_sounding = 0
+        self._peak = 0.0
         self._earlier = np.zeros(_FILTER_TAPS)
 
     def add(self, reference: NDArray, estimates: NDArray) -> None:
@@ -45,24 +48,38 @@ class Distortion:
         self._energies += np.vecdot(signals, signals)
         self._sums += signals.sum(axis=1)
         self._n_samples += n_samples
+        sizes = np.abs(reference)
+        self._peak = float(sizes.max(initial=self._peak))
+        self._n_sounding += int(np.count_nonzero(sizes > MUTED_POWER**0.5 * self._peak))
         self._earlier = np.concatenate([self._earlier, reference[-_FILTER_TAPS:]])[-_FILTER_TAPS:]
+
+    @property
+    def reference_energy(self) -> float:
+        """With the mean removed."""
+        return self._energies[0] - self._sums[0] ** 2 / max(self._n_samples, 1)
 
     def sdr(self) -> NDArray:
         """(estimate,) in dB. Whatever a causal 512-tap filter makes of the reference is signal."""
-        if self._energies[0] == 0:
-            raise SilentReferenceError
+        self._require_reference()
         own, totals = self._correlations[0].copy(), self._energies[1:]
         own[0] *= 1 + 1e-12  # a band-limited reference is singular to rounding
         return _decibels(_projected_energies(own, self._correlations[1:], totals), totals)
 
     def si_sdr(self) -> NDArray:
         """(estimate,) in dB, with each signal's mean removed."""
-        means = self._sums / max(self._n_samples, 1)
+        self._require_reference()
+        means = self._sums / self._n_samples
         energies = self._energies - self._sums * means
-        if energies[0] <= 1e-12 * self._energies[0]:
-            raise SilentReferenceError
         crossed = self._correlations[1:, 0] - self._sums[1:] * means[0]
         return _decibels(crossed**2 / energies[0], energies[1:])
+
+    def _require_reference(self) -> None:
+        if self.reference_energy <= 1e-12 * self._energies[0]:
+            raise UndefinedError("the reference is silent")
+        if self._n_sounding < _SHORTEST_SAMPLES:
+            raise UndefinedError(
+                f"the reference is too short, with under {_SHORTEST_SAMPLES:,} samples of sound"
+            )
 
 
 def sdr(reference: NDArray, estimates: NDArray) -> NDArray:

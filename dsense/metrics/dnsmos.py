@@ -2,10 +2,14 @@
 
 It averages 9 s windows that start a second apart. Most of the network's work is on neighbouring
 frames alone, so that part is done once for each second, not once for each window.
+
+The network prefers quiet noise to loud noise, and a gap to noisy speech. So it gets all audio at
+one loudness, and without gaps. The makers' script does neither. That script also skips some windows
+of a clip of 17 s or more, because a rounding error makes them one sample short.
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from importlib.resources import files
 from typing import ClassVar
 
@@ -14,12 +18,15 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from dsense.dsp.resampling import resample
-from dsense.metrics.base import Column, StretchMetric
+from dsense.metrics.base import Column, StretchMetric, UndefinedError
+from dsense.metrics.silence import in_gaps, is_silent
 
 Stage = Callable[[NDArray], NDArray]
 
 _RATE_HZ, _FRAME, _HOP = 16_000, 320, 160
 _SECOND, _WINDOW_SECONDS = _RATE_HZ // _HOP, 9
+_LOUDNESS_LUFS = -30.0
+_SHORTEST_SECONDS = 0.4  # a shorter clip is repeated into a buzz, whose score means nothing
 _REACH = 4  # frames each way, of the layers before the first pooling
 # The makers' polynomials, from each of the network's outputs to an opinion score.
 _SPEECH = (-0.08397278, 1.22083953, 0.0052439)
@@ -28,7 +35,7 @@ _OVERALL = (-0.06766283, 1.11546468, 0.04602535)
 
 
 class Dnsmos(StretchMetric):
-    version: ClassVar[int] = 1
+    version: ClassVar[int] = 2
     columns: ClassVar = {
         "dnsmos": Column("DNSMOS"),
         "dnsmos_sig": Column("DNSMOS speech"),
@@ -39,16 +46,34 @@ class Dnsmos(StretchMetric):
     extra: ClassVar[str] = "dnsmos"
     muted: ClassVar = (1, 1, 1)
 
+    def packages(self) -> Sequence[str]:
+        return [self.package, "pyloudnorm"]
+
     def load(self) -> tuple[Stage, Stage]:
         return _stages()
 
     def of_stretch(self, signals: NDArray, rate_hz: int) -> NDArray:
-        samples = resample(signals[0], rate_hz, _RATE_HZ)
+        if signals.shape[1] < _SHORTEST_SECONDS * rate_hz:
+            raise UndefinedError(f"the recording is too short, at under {_SHORTEST_SECONDS} s")
+        samples = resample(signals[0] - signals[0].mean(), rate_hz, _RATE_HZ)
+        samples = samples[~in_gaps(samples, _RATE_HZ)]
+        if len(samples) < _SHORTEST_SECONDS * _RATE_HZ / 2 or is_silent(samples):
+            return np.array([self.muted])
+        samples = _at_fixed_loudness(samples)
         while len(samples) < _WINDOW_SECONDS * _RATE_HZ + _HOP:
             samples = np.tile(samples, 2)
         speech, background, overall = _of_windows(samples, *self.load()).T
         curves = (_OVERALL, overall), (_SPEECH, speech), (_BACKGROUND, background)
         return np.maximum([[np.polyval(*each).mean() for each in curves]], 1)
+
+
+def _at_fixed_loudness(samples: NDArray) -> NDArray:
+    """Scale (sample,) by its ITU-R BS.1770 loudness, which rumble and pauses hardly affect."""
+    from pyloudnorm import Meter
+
+    samples = samples / samples.std()  # or the meter's fixed gate would depend on the level
+    lufs = Meter(_RATE_HZ).integrated_loudness(np.resize(samples, max(len(samples), _RATE_HZ)))
+    return samples * 10 ** ((_LOUDNESS_LUFS - max(float(lufs), _LOUDNESS_LUFS)) / 20)
 
 
 def _of_windows(samples: NDArray, local: Stage, rest: Stage) -> NDArray:

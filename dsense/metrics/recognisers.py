@@ -16,15 +16,17 @@ from dsense.errors import DsenseError, MemberError, require_extra
 from dsense.fs.content import digest
 from dsense.fs.paths import files_below
 from dsense.fs.user_code import command_fingerprints
+from dsense.metrics.languages import nearest_language
 from dsense.settings import Settings
 from dsense.tasks.processes import crashed, run_for
 
 RATE_HZ = 16_000
 _TIMEOUT_SECONDS = 300
 _SHORTEST_SAMPLES = RATE_HZ // 4  # a convolutional front end fails on too few
-# Whisper allows 448 tokens for 30 s. Shorter audio gets a limit in proportion, so that one
-# repeating output cannot dominate the word errors of a corpus.
-_TOKENS_PER_SECOND, _SPARE_TOKENS = 14, 16
+_PAUSE_SAMPLES = RATE_HZ // 10
+# Whisper's decoder has 448 positions, and its prompt takes a few of them.
+_USUAL_POSITIONS, _PROMPT_TOKENS = 448, 8
+_LEAST_SPLIT_SAMPLES = 5 * RATE_HZ  # less audio than this fills a decoder only if it is looping
 
 
 class Recogniser(Settings):
@@ -44,7 +46,7 @@ class Recogniser(Settings):
     def transcribe(self, samples: NDArray, language: str) -> str:
         """Return the text of float32 (sample,) audio at `RATE_HZ`, up to 30 s long.
 
-        `language` is a code such as "en", or empty if the language is not known.
+        `language` is a code such as "en".
         """
 
 
@@ -86,15 +88,38 @@ class HuggingFace(Recogniser):
             ) from None
 
     def transcribe(self, samples: NDArray, language: str) -> str:
+        """If the text fills the model's decoder, each half of the audio is heard by itself.
+
+        Some scripts take several tokens for each letter, so 30 s of their speech does not fit.
+        """
         recognise, options = _pipeline(self.name, self.revision), dict[str, Any]()
+        length = _DecodedLength()
+        most = getattr(recognise.model.config, "max_target_positions", _USUAL_POSITIONS)
+        most -= _PROMPT_TOKENS
         if recognise.model.can_generate():
-            most = _SPARE_TOKENS + round(_TOKENS_PER_SECOND * len(samples) / RATE_HZ)
             options = {"max_new_tokens": most, "num_beams": 1, "do_sample": False}
-            if getattr(recognise.model.generation_config, "is_multilingual", False):
-                options |= {"language": language or None, "task": "transcribe"}
+            options["stopping_criteria"] = [length]
+            if getattr(config := recognise.model.generation_config, "is_multilingual", False):
+                known = [token.strip("<|>") for token in config.lang_to_id]
+                code = nearest_language(language, known) or language
+                options |= {"language": code, "task": "transcribe"}
         samples = fix_length(samples, max(len(samples), _SHORTEST_SAMPLES))
         heard = resample(samples, RATE_HZ, recognise.feature_extractor.sampling_rate)
-        return recognise(heard, generate_kwargs=options)["text"]
+        text = recognise(heard, generate_kwargs=options)["text"]
+        if length.n_tokens < most or len(samples) < _LEAST_SPLIT_SAMPLES:
+            return text
+        cut = quietest_moment(samples[None], len(samples) // 3, len(samples) * 2 // 3)
+        return " ".join(self.transcribe(x, language).strip() for x in np.split(samples, [cut]))
+
+
+class _DecodedLength:
+    """A stopping criterion for Transformers that never stops, and only notes the length."""
+
+    n_tokens = 0
+
+    def __call__(self, input_ids: Any, scores: Any, **_: Any) -> Any:
+        self.n_tokens = max(self.n_tokens, input_ids.shape[1])
+        return input_ids.new_zeros(len(input_ids)).bool()
 
 
 class Program(Recogniser):
@@ -139,6 +164,13 @@ class Program(Recogniser):
             except MemberError as error:
                 raise DsenseError(f"{Path(words[0]).name} failed: {error}") from None
             return text.read_text(encoding="utf-8")
+
+
+def quietest_moment(channels: NDArray, start: int, stop: int) -> int:
+    """The middle of the quietest 0.1 s of (channel, sample), between two sample numbers."""
+    count = (stop - start) // _PAUSE_SAMPLES
+    pauses = channels[:, start:][:, : count * _PAUSE_SAMPLES].reshape(len(channels), count, -1)
+    return start + int((pauses.var(axis=2).sum(axis=0).argmin() + 0.5) * _PAUSE_SAMPLES)
 
 
 @functools.lru_cache(maxsize=1)

@@ -24,7 +24,7 @@ _BAND_EDGES = np.rint(150 * 2 ** ((np.arange(16) - 0.5) / 3) * _FFT / _RATE_HZ).
 
 
 class Stoi(StretchMetric):
-    version: ClassVar[int] = 1
+    version: ClassVar[int] = 2
     columns: ClassVar = {"stoi": Column("STOI", digits=3), "estoi": Column("ESTOI", digits=3)}
     muted: ClassVar = (0, 0)
 

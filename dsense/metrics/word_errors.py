@@ -1,34 +1,35 @@
 """Word error rate: substitutions, deletions and insertions, over the transcripts' words."""
 
-import functools
-import itertools
-import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dsense.dsp.resampling import resample
-from dsense.errors import DsenseError
-from dsense.metrics.base import Column, Metric, MetricInput, UndefinedError, Values, is_silent
-from dsense.metrics.recognisers import RATE_HZ, Recogniser
+from dsense.metrics.base import Column, Metric, MetricInput, UndefinedError, Values
+from dsense.metrics.languages import ENGLISH, words_of
+from dsense.metrics.recognisers import RATE_HZ, Recogniser, quietest_moment
+from dsense.metrics.silence import MUTED_POWER, is_silent
 
 _LONGEST_SAMPLES = 30 * RATE_HZ  # all that Whisper hears at once
-_PAUSE_SAMPLES, _SEARCHED_PAUSES = RATE_HZ // 10, 100
-_UNSPACED = ("zh", "yue", "ja", "th", "lo", "my", "km")
+_PEAK = 0.5  # recognisers hear differently at different levels; this is speech at about -24 dBFS
 
 
 class WordErrors(Metric):
-    """`language` is a code such as "en"; with none, text is normalised as English."""
+    """`language` is a code such as "en".
 
-    version: ClassVar[int] = 1
+    A recording has at most as many errors as words, which is what silence gets. Otherwise muting
+    would beat an output on which the recogniser invents words. "word_edits" has no such limit.
+    """
+
+    version: ClassVar[int] = 2
     columns: ClassVar = {"wer": Column("word error rate", "%", 1, sign=-1, weight="words")}
     needs_clean: ClassVar[bool] = False
     needs_transcript: ClassVar[bool] = True
 
     recogniser: Recogniser
-    language: str = ""
+    language: str = ENGLISH
 
     def packages(self) -> Sequence[str]:
         return ["jiwer", "whisper-normalizer", *self.recogniser.packages]
@@ -40,60 +41,69 @@ class WordErrors(Metric):
         return super().identity() | {"language": self.language, **self.recogniser.identity()}
 
     def measure(self, audio: MetricInput) -> list[Values]:
-        import jiwer
-
-        normalise = _normaliser(self.language)
-        if not (n_words := len((said := normalise(audio.transcript)).split())):
+        if not (said := words_of(audio.transcript, self.language)):
             raise UndefinedError("there is no transcript, or it has no words")
+        edits = {each: _edits(said, words_of(each, self.language)) for each in self._texts(audio)}
+        heard = min(edits, key=edits.__getitem__)
+        errors = min(edits[heard], len(said))
+        counts = {"word_errors": errors, "words": len(said), "word_edits": edits[heard]}
+        return [{"wer": errors / len(said), **counts, "heard": heard}]
+
+    def _texts(self, audio: MetricInput) -> list[str]:
+        """Return each text that the recording can be heard as.
+
+        Nothing says which channels a transcript covers. It may be one channel, speakers who take
+        turns on different channels, or one channel after another.
+        """
+        stretches, peaks = [], np.zeros(1, np.float32)
+        for channels in _stretches(audio):
+            signals = np.vstack([_mixed(channels), channels]) if len(channels) > 1 else channels
+            # The peak so far sets the level, so that a long pause is not turned up.
+            peaks = np.maximum(peaks, np.abs(signals).max(axis=1))
+            stretches.append(self._transcribed(signals, peaks))
+        mixed, *alone = [" ".join(filter(None, x)) for x in zip(*stretches, strict=True)] or [""]
+        return [mixed, *alone, *(" ".join(x) for x in (alone, alone[::-1]) if x)]
+
+    def _transcribed(self, signals: NDArray, peaks: NDArray) -> list[str]:
+        """The text of each (signal, sample). A copy of an earlier signal is not heard again."""
+        texts: dict[int, str] = {}
         # A recogniser may make words up for silence, and some of them would be right.
-        sounding = (each for each in _stretches(audio) if not is_silent(each))
-        heard = " ".join(self.recogniser.transcribe(x, self.language).strip() for x in sounding)
-        edits = jiwer.process_words(said, normalise(heard))
-        errors = edits.substitutions + edits.deletions + edits.insertions
-        return [{"wer": errors / n_words, "word_errors": errors, "words": n_words, "heard": heard}]
+        for at in (at for at, each in enumerate(signals) if not is_silent(each)):
+            if copies := [texts[x] for x in texts if _is_copy(signals[x], signals[at])]:
+                texts[at] = copies[0]
+            else:
+                samples = signals[at] * (_PEAK / peaks[at])
+                texts[at] = self.recogniser.transcribe(samples, self.language).strip()
+        return [texts.get(at, "") for at in range(len(signals))]
 
 
-def language_of(named: Iterable[str], transcripts: Iterable[str]) -> str:
-    """Return the one language code in `named`, without its region.
+def _edits(said: list[str], heard: list[str]) -> int:
+    import jiwer
 
-    The result is empty if no language is named and the transcripts look like English.
-    """
-    codes = {re.split("[-_]", each.strip().lower())[0] for each in set(named)}
-    codes = {"en" if each in ("eng", "english") else each for each in codes}
-    if len(codes) > 1 or not all(re.fullmatch("[a-z]{2,3}", each) for each in codes):
-        raise DsenseError(
-            f"The language must be one code, but it is {', '.join(sorted(codes)[:5])}. "
-            f"Give --language, such as en, fr or zh."
-        )
-    letters = list(filter(str.isalpha, "".join(itertools.islice(transcripts, 1_000))))
-    if not codes and sum(map(str.isascii, letters)) < 0.99 * len(letters):
-        raise DsenseError("The transcripts may not be English. Give --language, such as en or fr.")
-    return min(codes, default="")
+    edits = jiwer.process_words(" ".join(said), " ".join(heard))
+    return edits.substitutions + edits.deletions + edits.insertions
+
+
+def _mixed(channels: NDArray) -> NDArray:
+    """Sum (channel, sample). A channel that would cancel the loudest one is inverted first."""
+    loudest = channels[channels.var(axis=1).argmax()]
+    return np.copysign(np.float32(1), channels @ loudest) @ channels
+
+
+def _is_copy(one: NDArray, other: NDArray) -> bool:
+    """Whether two (sample,) signals differ only in level or polarity."""
+    return bool(1 - np.corrcoef(one, other)[0, 1] ** 2 < MUTED_POWER)
 
 
 def _stretches(audio: MetricInput) -> Iterator[NDArray]:
-    """(sample,) of the channels' mean at `RATE_HZ`, each cut at a quiet moment."""
-    waiting = np.zeros(0, np.float32)
+    """Yield (channel, sample) at `RATE_HZ`, up to 30 s long and cut at a quiet moment."""
+    waiting = np.zeros((0, 0), np.float32)
     for chunk in audio.chunks:
-        waiting = np.append(waiting, resample(chunk[:, 0].mean(axis=0), audio.rate_hz, RATE_HZ))
-        while len(waiting) > _LONGEST_SAMPLES:
-            first = _LONGEST_SAMPLES - _SEARCHED_PAUSES * _PAUSE_SAMPLES
-            pauses = waiting[first:_LONGEST_SAMPLES].reshape(-1, _PAUSE_SAMPLES)
-            cut = first + int((pauses.var(axis=1).argmin() + 0.5) * _PAUSE_SAMPLES)
-            yield waiting[:cut]
-            waiting = waiting[cut:]
-    if len(waiting):
+        more = np.array([resample(each, audio.rate_hz, RATE_HZ) for each in chunk[:, 0]])
+        waiting = np.hstack([waiting, more]) if waiting.size else more
+        while waiting.shape[1] > _LONGEST_SAMPLES:
+            cut = quietest_moment(waiting, _LONGEST_SAMPLES * 2 // 3, _LONGEST_SAMPLES)
+            yield waiting[:, :cut]
+            waiting = waiting[:, cut:]
+    if waiting.size:
         yield waiting
-
-
-@functools.cache
-def _normaliser(language: str) -> Callable[[str], str]:
-    """Whisper's normaliser. In a script that has no spaces, each character counts as a word."""
-    from whisper_normalizer.basic import BasicTextNormalizer
-    from whisper_normalizer.english import EnglishTextNormalizer
-
-    if language in ("", "en"):
-        rules = EnglishTextNormalizer()
-    else:
-        rules = BasicTextNormalizer(split_letters=language in _UNSPACED, preserve_marks=True)
-    return lambda text: rules(text.replace("\N{RIGHT SINGLE QUOTATION MARK}", "'"))

@@ -4,7 +4,7 @@ import base64
 import json
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -22,7 +22,7 @@ from dsense.fs.tables import csv_text
 from dsense.metrics import Metric
 from dsense.outcome import CLEAN, NOISY, Outcome, counted
 from dsense.report import charts
-from dsense.report.clips import Excerpt, clips_within_budget
+from dsense.report.clips import Clip
 from dsense.report.drawing import Drawing
 from dsense.report.mask_figures import draw_figures
 
@@ -51,11 +51,30 @@ class Report:
     outcome: Outcome
     findings: Findings
     scores: Mapping[tuple[str, str], Score]
-    excerpts: Sequence[Excerpt]
+    clips: Sequence[Clip]
     transcripts: Mapping[str, str]
     command: str
     metrics: Sequence[Metric]
     run: RunDetails | None
+
+    @property
+    def sharing_warning(self) -> str:
+        """What a reader must know before passing the page on. Empty if it has no clips."""
+        if not self.clips:
+            return ""
+        ids = {each.excerpt.id for each in self.clips}
+        has_text = any(id in self.transcripts for id in ids)
+        return (
+            f"{PAGE} holds audio clips of {counted(len(ids), 'recording')}"
+            f"{', with transcripts' * has_text}. Anyone who gets the file can play them. "
+            f"To make a report without them, run again with --clips 0."
+        )
+
+    @property
+    def final_outcome(self) -> Outcome:
+        """The outcome, with the `sharing_warning` as its last note."""
+        notes = [*self.outcome.notes, *filter(None, [self.sharing_warning])]
+        return replace(self.outcome, notes=notes)
 
 
 def _page(report: Report, mask_figures: Sequence[Drawing]) -> str:
@@ -84,7 +103,7 @@ def _page(report: Report, mask_figures: Sequence[Drawing]) -> str:
         resampled=counted(len(set(labels)), unit),
         box_plot=findings.main_column and charts.box_plot(findings),
         groupings=[(name, x, charts.by_group(findings, name, x)) for name, x in largest.items()],
-        clips=clips_within_budget(report.excerpts),
+        sharing_warning=report.sharing_warning,
         reliance=run and run.reliance and charts.reliance(run.reliance),
         mask_figures=mask_figures,
         most_listed=_MOST_LISTED,
@@ -104,7 +123,7 @@ def _largest(groups: charts.Groups) -> charts.Groups:
 
 def write_reports(folder: OutputFolder, report: Report, corpus: Corpus) -> None:
     """Write all the files of the report into `folder`."""
-    summary = {"dsense": version("dsense"), **report.outcome.as_json()}
+    summary = {"dsense": version("dsense"), **report.final_outcome.as_json()}
     study = report.run and report.run.study
     with folder.writing():
         folder.write(SCORES, _scores_csv(report, corpus))

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 
 from dsense.inference.cache import StoredBlock
 from dsense.inference.signals import Signals
-from dsense.metrics.distortion import SilentReferenceError, sdr
+from dsense.metrics.base import UndefinedError
+from dsense.metrics.distortion import sdr
 from dsense.model import Model
 from dsense.outcome import AVERAGE, NOISY, STACKER
 from dsense.stackers.base import Arrays
@@ -72,7 +73,7 @@ def _total_sdrs(blocks: list[StoredBlock], model: Model, in_full: bool) -> tuple
             if model.pipeline.enhancers:
                 outputs += [*(members := signals.waveforms), members.mean(axis=0)]
             outputs += signals.outputs_without_each_member()
-        with suppress(SilentReferenceError):
+        with suppress(UndefinedError):
             total = total + np.minimum(sdr(signals.clean_waveform, np.array(outputs)), _CEILING_DB)
             count += 1
     return total, count

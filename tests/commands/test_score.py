@@ -6,6 +6,7 @@ import shutil
 import dask
 import numpy as np
 import pytest
+import soxr
 from helpers import RATE, causes, read, rows_of, sentence, with_noise, write
 from mir_eval.separation import bss_eval_sources
 
@@ -104,6 +105,47 @@ def test_pesq_splits_a_25_minute_pair_and_the_others_survive(tmp_path, on):
     assert scores["short"] == pytest.approx(expected, abs=1e-3) and 1 < scores["long"] < 4.6
 
 
+@pytest.mark.parametrize("verb", ["score", pytest.param("run", marks=pytest.mark.slow)])
+def test_narrow_band_and_wide_band_pesq_have_separate_means(tmp_path, on, verb):
+    pesq, expected = pytest.importorskip("pesq", reason="needs the pesq extra").pesq, {}
+    for mode, rate in {"nb": 8_000, "wb": RATE}.items():
+        clean = soxr.resample(sentence(0) / 2, RATE, rate)
+        sides = {"clean": clean, "noisy": with_noise(clean, 5 if mode == "nb" else 40)}
+        paths = [write(tmp_path / f"pairs/{k}/{mode}.wav", x, rate) for k, x in sides.items()]
+        expected[mode] = pesq(rate, *map(read, paths), mode)
+    pairs, options = tmp_path / "pairs", {"metrics": "pesq", "clips": 0, **on}
+    if verb == "run":
+        (tmp_path / "p.toml").write_text('[enhancers.logmmse]\n[stacker]\nmethod = "mean"\n')
+        outcome = dsense.run(
+            tmp_path / "p.toml", tmp_path / "o", train=pairs, test=pairs, **options
+        )
+    else:
+        outcome = dsense.score(pairs / "noisy", reference=pairs, require="pesq=2", **options)
+        assert "narrow-band PESQ is 1." in causes(outcome)["--require pesq=2"]
+    means = outcome.systems["noisy"]
+    assert means["pesq"] == pytest.approx(expected["wb"], abs=1e-3)
+    assert means["pesq_nb"] == pytest.approx(expected["nb"], abs=0.02 if verb == "run" else 1e-3)
+
+
+def test_a_few_samples_of_noise_are_named_and_stay_out_of_the_mean(tmp_path, on):
+    for name, clean in {"whole": sentence(0) / 2, "tiny": sentence(0)[8_000:8_100] / 2}.items():
+        write(tmp_path / f"clean/{name}.wav", clean)
+        write(tmp_path / f"hiss/{name}.wav", with_noise(clean, 0))
+    outcome = dsense.score(tmp_path / "hiss", reference=tmp_path / "clean", **on)
+    assert "too short" in causes(outcome)["tiny"] and outcome.systems["hiss"]["files"] == 1
+    assert outcome.systems["hiss"]["sdr"] == pytest.approx(0, abs=0.2)
+
+
+@pytest.mark.slow
+def test_dnsmos_gains_nothing_by_level_or_by_filling_an_unused_channel(tmp_path, on):
+    noisy = with_noise(sentence(0) / 2)
+    for name, gains in {"in": [1, 0], "quiet": [0.1, 0], "filled": [1, 1]}.items():
+        write(tmp_path / name / "a.wav", np.outer(noisy, gains))
+    outcome = dsense.score([tmp_path / "quiet", tmp_path / "filled"], input=tmp_path / "in", **on)
+    gains = [outcome.systems[name]["dnsmos_gain"] for name in ("quiet", "filled")]
+    assert gains == pytest.approx([0, 0], abs=0.01)
+
+
 @pytest.mark.slow
 def test_only_what_changed_is_scored_again(tmp_path, own_pairs, on):
     cleaned = shutil.copytree(own_pairs.parent / "clean", tmp_path / "cleaned")
@@ -176,6 +218,8 @@ def test_a_metric_that_kills_its_worker_costs_that_one_value(pairs, monkeypatch)
     ("options", "cause"),
     [
         ({"metrics": "pesk"}, "Did you mean 'pesq'"),
+        ({"metrics": "sir"}, "SIR needs a reference for the noise"),
+        ({"require": "sar=3"}, "SAR needs a reference for the noise"),
         ({"metrics": "wer"}, "--asr"),
         ({"asr_command": "cat {input}"}, "no transcripts"),
         ({"by": "snr"}, "Did you mean 'snr_db'"),

@@ -5,7 +5,8 @@ from helpers import sentence, with_noise
 from mir_eval.separation import bss_eval_sources
 from scipy import signal
 
-from dsense.metrics.distortion import BOUND_DB, Distortion, SilentReferenceError, sdr
+from dsense.metrics.base import UndefinedError
+from dsense.metrics.distortion import BOUND_DB, Distortion, sdr
 
 SPEECH = sentence(0).astype(float)
 ESTIMATES = np.array(
@@ -58,5 +59,20 @@ def test_scores_are_bounded_and_muting_is_worst():
     muted, perfect = sdr(SPEECH, np.array([0 * SPEECH, SPEECH]))
     assert muted == -BOUND_DB
     assert 90 < perfect <= BOUND_DB
-    with pytest.raises(SilentReferenceError):
+    with pytest.raises(UndefinedError, match="silent"):
         sdr(0 * SPEECH, ESTIMATES)
+
+
+@pytest.mark.parametrize("padding", [0, 16_000])
+@pytest.mark.parametrize("length", [1, 100, 513, 2_000])
+def test_a_reference_so_short_that_the_filter_explains_noise_is_not_scored(length, padding):
+    rng = np.random.default_rng(length)
+    reference, unrelated = np.pad(rng.normal(size=(2, length)), ((0, 0), (padding, padding + 1)))
+    reference += rng.normal(0, 1e-6, len(reference))
+    with pytest.raises(UndefinedError, match="too short"):
+        sdr(reference, unrelated[None])
+
+
+def test_unrelated_noise_scores_below_zero_at_the_shortest_length_that_is_scored():
+    reference, *unrelated = np.random.default_rng(0).normal(size=(21, 2_100))
+    assert sdr(reference, np.array(unrelated)).max() < -3

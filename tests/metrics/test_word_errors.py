@@ -9,8 +9,9 @@ from helpers import DEMO_SPEECH, RATE, causes, read, rows_of, sentence, with_noi
 
 import dsense
 from dsense.metrics.base import MetricInput
-from dsense.metrics.recognisers import Recogniser
-from dsense.metrics.word_errors import WordErrors, language_of
+from dsense.metrics.languages import language_of, nearest_language
+from dsense.metrics.recognisers import HuggingFace, Recogniser, _pipeline
+from dsense.metrics.word_errors import WordErrors
 
 PROGRAM = """
 import sys, wave
@@ -90,23 +91,100 @@ def test_a_crash_is_missing_and_tried_again_and_silence_is_all_wrong(tmp_path, s
         ("fr-CA", "Où est l'été ?", "ou est l été", 1, 4),
         ("hi", "किताब है।", "कताब है", 1, 2),
         ("zh", "今天天气好。", "今天天汽好", 1, 5),
+        ("cmn", "今天天气好。", "今天 天汽好", 1, 5),
+        ("zho", "今天(天气)好", "今天天汽好", 1, 5),
+        ("nan-tw", "食飽未", "食飯未", 1, 3),
+        ("hak", "食飽吂", "食飯吂", 1, 3),
+        ("jpn", "コーヒーを\uff08少し\uff09", "コーヒーを少な", 1, 7),
+        ("bo", "ཀ་ཁག།", "ཀ་ཁང", 1, 3),
+        ("khm", "កខ\u200bគ", "កខង", 1, 3),
+        ("tha", "กินข้าว", "กิน ข้าม", 1, 5),
+        ("kor", "오늘 날씨 좋다", "오늘 날시 좋다", 1, 3),
+        ("de", "Die (sehr) [große] Stra\xadße", "die sehr GROSSE strasse", 0, 4),
+        ("tr", "İki ILIK", "iki \u0131l\u0131k", 0, 2),
+        ("eng", "Ten [noise] colours", "10 colors", 0, 2),
     ],
 )
 def test_text_is_normalised_for_its_language(language, said, heard, errors, words):
-    metric = WordErrors(
-        recogniser=Says(text=heard), language=language_of(filter(None, [language]), [said])
-    )
+    code = language_of(filter(None, [language]), [said], is_spoken=True)
+    metric = WordErrors(recogniser=Says(text=heard), language=code)
     [values] = metric.measure(MetricInput([sentence(0)[None, None]], RATE, said))
     assert (values["word_errors"], values["words"]) == (errors, words)
 
 
 @pytest.mark.parametrize(
-    ("named", "said"), [([], "यह किताब है"), (["Chinese"], ""), (["en", "fr"], "")]
+    ("named", "said"),
+    [
+        ([], "यह किताब है"),
+        ([], "saya pergi ke pasar untuk membeli buah " * 3),
+        (["Chinese"], ""),
+        (["en", "fr"], ""),
+    ],
 )
 def test_a_language_in_doubt_is_asked_for(named, said):
-    assert language_of(["zh-CN", "ZH_tw"], [said]) == "zh"
+    assert language_of(["zh-CN", "ZH_tw", "cmn_hans_cn"], [said], is_spoken=True) == "zh"
     with pytest.raises(dsense.DsenseError, match="--language"):
-        language_of(named, [said])
+        language_of(named, [said], is_spoken=True)
+
+
+def test_with_no_language_named_the_recogniser_is_told_english_and_never_guesses():
+    sentences = (DEMO_SPEECH.parents[2] / "scripts/demo_sentences.txt").read_text().splitlines()
+    assert language_of([], sentences, is_spoken=True) == "en"
+
+
+@pytest.mark.slow
+def test_each_of_whispers_languages_is_found_by_any_of_its_codes():
+    whisper = pytest.importorskip("transformers.models.whisper.tokenization_whisper")
+    others = {"jpn": "ja", "cmn": "zh", "nan": "zh", "nob": "no", "fil": "tl", "jav": "jw"}
+    for name, own in ({code: code for code in whisper.LANGUAGES} | others).items():
+        assert nearest_language(language_of([name], [], is_spoken=True), whisper.LANGUAGES) == own
+
+
+def test_invented_words_cost_no_more_than_silence():
+    metric = WordErrors(recogniser=Says(text="thank you " * 50))
+    [invented], [silent] = (
+        metric.measure(MetricInput([x * sentence(0)[None, None]], RATE, "a b c")) for x in (1, 0)
+    )
+    assert (invented["wer"], silent["wer"], invented["word_edits"]) == (1, 1, 100)
+
+
+class Tones(Recogniser):
+    """Hears a word in each second that has one loud tone, and nothing if two tones overlap."""
+
+    calls: list[int] = []  # noqa: RUF012 (pydantic copies it)
+
+    def identity(self):
+        return {}
+
+    def transcribe(self, samples, language):
+        self.calls.append(len(samples))
+        sizes = np.abs(np.fft.rfft(samples.reshape(-1, RATE)))[:, 100:500:100] / RATE
+        return " ".join("wxyz"[x.argmax()] for x in sizes if np.sum(x > 0.1) == 1)
+
+
+def tones(words):
+    """A second for each letter of `words`, where "." is a pause."""
+    hz = np.repeat([100 * (".wxyz".index(each)) for each in words], RATE)
+    return 0.4 * np.sin(2 * np.pi * hz * np.arange(len(hz)) / RATE).astype(np.float32)
+
+
+@pytest.mark.parametrize(
+    ("channels", "n_calls"),
+    [
+        ([tones("wxyz") / 100], 1),
+        ([tones("wxyz"), tones("wxyz")], 1),
+        ([tones("wxyz"), -tones("wxyz")], 1),
+        ([*[tones("....")] * 5, tones("wxyz")], 1),
+        ([tones("zzww"), tones("wxyz")], 3),
+        ([tones("w.y."), tones(".x.z")], 3),
+        ([tones("wx"), tones("yz") / 2], 3),
+        ([tones("yz"), tones("wx")], 3),
+    ],
+)
+def test_no_word_is_lost_to_the_level_or_to_another_channel(channels, n_calls):
+    metric = WordErrors(recogniser=Tones())
+    [values] = metric.measure(MetricInput([np.array(channels)[:, None]], RATE, "w x y z"))
+    assert (values["heard"], len(metric.recogniser.calls)) == ("w x y z", n_calls)
 
 
 def test_a_long_recording_is_heard_whole_and_cut_in_its_pauses():
@@ -117,6 +195,20 @@ def test_a_long_recording_is_heard_whole_and_cut_in_its_pauses():
     metric.measure(MetricInput(np.split(samples[None, None], [60 * RATE], axis=2), RATE, "one"))
     ends = np.cumsum(metric.recogniser.lengths) / RATE
     assert ends == pytest.approx([24.1, 51.1, 70], abs=0.1)
+
+
+@pytest.mark.slow
+def test_a_text_that_overflows_the_decoder_is_heard_whole(monkeypatch):
+    pytest.importorskip("transformers", reason="needs the asr extra")
+    sentences = (DEMO_SPEECH.parents[2] / "scripts/demo_sentences.txt").read_text().splitlines()
+    speech = np.concatenate([read(DEMO_SPEECH / f"ljspeech/{x:02}.ogg") for x in (3, 6, 9, 12)])
+    whisper = HuggingFace.found("openai/whisper-tiny")
+    # English fills a decoder of this size as quickly as Bengali fills the real one.
+    config = _pipeline(whisper.name, whisper.revision).model.config
+    monkeypatch.setattr(config, "max_target_positions", 32)
+    audio = MetricInput([speech[None, None]], RATE, " ".join(sentences[3:13:3]))
+    [values] = WordErrors(recogniser=whisper).measure(audio)
+    assert values["words"] > 32 and values["wer"] < 0.2
 
 
 @pytest.mark.slow

@@ -12,6 +12,7 @@ from helpers import RATE, read, sentence, snr_db, with_noise, write
 
 import dsense
 from dsense.report.charts import reliance
+from dsense.report.terminal import result_lines
 
 HOSTILE = "<img src=x onerror=document.title='ran'>"
 
@@ -98,6 +99,20 @@ def test_the_worst_clip_comes_first_and_plays_where_it_went_wrong(tmp_path, on):
     assert snr_db(own * 0.9 / np.abs(own).max(), np.array(sounds[:3])) > 60
     dsense.score(tmp_path / "cleaned", clips=0, **options)
     assert not sounds_in(tmp_path / "out")
+
+
+def test_a_page_with_clips_says_so_at_its_top_and_in_the_last_line(tmp_path, on):
+    write(tmp_path / "a.wav", sentence(0) / 2)
+    write(tmp_path / "cleaned/a.wav", with_noise(sentence(0) / 2))
+    (tmp_path / "list.csv").write_text("id,clean,text\na,a.wav,a private matter\n")
+    options = {"reference": tmp_path / "list.csv", "out": tmp_path / "out", "metrics": "sdr", **on}
+    *_, last = result_lines(dsense.score(tmp_path / "cleaned", **options), with_facts=False)
+    assert "clips of 1 recording, with transcripts" in last and "--clips 0" in last
+    page = (tmp_path / "out/report.html").read_text("utf-8")
+    assert page.index(last) < page.index('<p class="verdict"')
+    outcome = dsense.score(tmp_path / "cleaned", clips=0, **options)
+    page = (tmp_path / "out/report.html").read_text("utf-8")
+    assert not re.search("audio clips|private matter", page + "".join(outcome.notes))
 
 
 def test_the_input_alone_has_one_player(tmp_path, on):
