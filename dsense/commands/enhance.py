@@ -79,7 +79,7 @@ def enhance(
         else:
             with job.folder.writing(), _in_process_if_small(session, job, ready):
                 outcome = work(job, None if store is None else as_path(store))
-    return replace(outcome, notes=[*notes, *outcome.notes])
+    return replace(outcome, notes=[*notes, *corpus.notes, *outcome.notes])
 
 
 @contextmanager

@@ -49,7 +49,11 @@ def extract(
 
     with Session(**where) as session:
         if dry_run:
-            return estimate(session, corpus, path.parent, work)
+            outcome = estimate(session, corpus, path.parent, work)
+            return replace(outcome, notes=[*corpus.notes, *outcome.notes])
         outcome = work(corpus, path)
     is_listed = outcome.failures and corpus.source != (listed := path.absolute() / FAILURES)
-    return replace(outcome, notes=[*outcome.notes, *failures_note(listed if is_listed else None)])
+    return replace(
+        outcome,
+        notes=[*corpus.notes, *outcome.notes, *failures_note(listed if is_listed else None)],
+    )

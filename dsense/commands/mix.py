@@ -5,7 +5,7 @@ import math
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import Unpack
+from typing import Literal, Unpack
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from dsense.audio import writing
 from dsense.audio.encodings import Encoding
 from dsense.cluster.cluster import ClusterOptions
 from dsense.corpus.base import SIDES, Corpus
+from dsense.corpus.folders import left_out
 from dsense.corpus.inputs import read_corpus
 from dsense.corpus.pair_folders import MANIFEST_NAME
 from dsense.errors import AudioError, DsenseError, Failure
@@ -76,10 +77,15 @@ def mix(
     earlier = folder.names(lambda entry: not entry.origin)
     earlier = [name for name in earlier if fnmatch.fnmatch(name, _NAMES)]
     paths = {(folder.root / name).resolve() for name in earlier}
-    corpora = []
-    for source in map(as_path, [speech, noise] if rooms is None else [speech, noise, rooms]):
+    corpora, notes = [], []
+    for number, source in enumerate(map(as_path, [speech, noise, *([rooms] if rooms else [])])):
         skip = (lambda x: x.resolve() in paths) if is_within(folder.root, source) else None
-        corpora.append(read_corpus(source, side="clean", skip=skip, allow_commands=allow_commands))
+        side: Literal["clean", "either"] = (
+            "either" if number else "clean"
+        )  # only speech must be clean
+        corpora.append(read_corpus(source, side=side, skip=skip, allow_commands=allow_commands))
+        notes += corpora[-1].notes
+        notes += left_out(source, earlier if skip else [], "earlier output", "This job made them.")
         folder.inputs += corpora[-1].files()
     folder.check(pair_names(0))
     folder.require_free([MANIFEST_NAME])
@@ -105,6 +111,7 @@ def mix(
         done=n_written,
         reused=reused,
         failures=sorted(failures),
+        notes=list(dict.fromkeys(notes)),
     )
 
 
@@ -120,7 +127,7 @@ def _usable(
 ) -> list[Clip]:
     """The others are added to `failures`."""
     usable = []
-    failures += corpus.rejected
+    failures += corpus.rejected + corpus.unpaired
     for recording in corpus.recordings:
         if recording.clean is None:
             continue

@@ -43,5 +43,6 @@ def prior(
         output=path.absolute(),
         done=len({each.fingerprint for each in clean.pieces}),
         failures=clean.failures,
+        notes=clean.notes,
         facts={"log_likelihood_per_frame": fitted.likelihoods},
     )

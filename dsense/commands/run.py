@@ -110,7 +110,11 @@ def run(
         facts = {**outcome.facts, "pipeline": pipeline.name, "training": trained.facts}
         outcome = replace(
             outcome,
-            notes=[*notes, *_leakage(seen.blocks(), clean, tested.blocks())],
+            notes=[
+                *dict.fromkeys(training.notes + testing.notes),
+                *notes,
+                *_leakage(seen.blocks(), clean, tested.blocks()),
+            ],
             facts=facts | ({"masks": study.summary()} if study else {}),
         )
         adds = {name: line["adds"] for name, line in trained.systems.items() if "adds" in line}

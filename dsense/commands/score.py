@@ -10,7 +10,7 @@ from typing import Literal, Unpack
 from dsense.audio.files import AudioFile
 from dsense.audio.locations import Location
 from dsense.corpus.base import SIDES, Corpus, Recording
-from dsense.corpus.folders import AudioFolder
+from dsense.corpus.folders import AudioFolder, left_out
 from dsense.corpus.inputs import read_corpus
 from dsense.corpus.pair_folders import paired
 from dsense.enhancers.folder import require_counterpart
@@ -59,8 +59,11 @@ def score(
             x for id, own in locations.items() if (x := _matched(scorer, id, own, session))
         ]
         scorer.measure(recordings, names)
-        failures = [*corpus.rejected, *corpus.unpaired]
+        failures = [*corpus.rejected, *corpus.unpaired, *(x for y in folders for x in y.rejected)]
         outcome = evaluation.conclude(recordings, names, candidates or [NOISY], failures)
+        outcome = replace(
+            outcome, notes=[*_search_notes(corpus, folders, locations), *outcome.notes]
+        )
         if NOISY not in names:
             note = "To compare with the unprocessed audio, give it with --input."
             outcome = replace(outcome, notes=[*outcome.notes, note])
@@ -78,7 +81,10 @@ def _folders(paths: Sequence[Path]) -> list[AudioFolder]:
             raise DsenseError(f"{path}: no such file or folder. Correct the path.")
         folders.append(AudioFolder(path.absolute()))
         if not folders[-1].files:
-            raise DsenseError(f"{path}: no audio found in this folder or its subfolders.")
+            why = " ".join([*(x.cause for x in folders[-1].rejected), *folders[-1].notes])
+            raise DsenseError(
+                f"{path}: no audio found in this folder or its subfolders. {why}".strip()
+            )
     return folders
 
 
@@ -104,6 +110,7 @@ def _corpus(
             if input is None:
                 return read(reference, "noisy")  # its header says that it is not clean
         raise error
+    clean.require_pairs()
     return clean if input is None else paired(read(input, "noisy"), clean)
 
 
@@ -155,6 +162,18 @@ def _locations(
             except AudioError as error:
                 scorer.give_up(recording.id, [name], error)
     return locations
+
+
+def _search_notes(
+    corpus: Corpus, folders: Sequence[AudioFolder], locations: Mapping[str, Mapping[str, Location]]
+) -> list[str]:
+    """What the searches left out, and the files that match no reference or input."""
+    used = {each.path.resolve() for own in locations.values() for each in own.values()}
+    notes, why = list(corpus.notes), f"They have no partner in {corpus.source}."
+    for each in folders:
+        spare = [id for id, path in each.files.items() if path.resolve() not in used]
+        notes += [*each.notes, *left_out(each.root, spare, "file", why)]
+    return list(dict.fromkeys(notes))
 
 
 def _matched(

@@ -1,6 +1,6 @@
 """Corpus formats: listing the recordings of an INPUT, and writing the manifest of the outputs."""
 
-from dsense.corpus import common_voice, folders, kaldi, lhotse, nemo, pair_folders, spreadsheet
+from dsense.corpus import common_voice, kaldi, lhotse, nemo, pair_folders, plain_audio, spreadsheet
 from dsense.corpus.base import CorpusFormat
 from dsense.plugins import Registry
 
@@ -11,7 +11,8 @@ CORPUS_FORMATS: Registry[CorpusFormat] = Registry(
     {
         "pairs": pair_folders.PairFolders,
         "kaldi": kaldi.Kaldi,
-        "audio": folders.PlainAudio,
+        "common_voice_folder": common_voice.CommonVoiceFolder,
+        "audio": plain_audio.PlainAudio,
         "nemo": nemo.Nemo,
         "lhotse": lhotse.Lhotse,
         "common_voice": common_voice.CommonVoice,

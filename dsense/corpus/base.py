@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from dsense.audio.encodings import AUDIO_SUFFIXES
 from dsense.audio.locations import Location
+from dsense.corpus.folders import AudioFolder
 from dsense.corpus.manifests import JsonFile
 from dsense.errors import DsenseError, Failure
 from dsense.fs.tables import read_text
@@ -43,6 +44,10 @@ class Enhanced(NamedTuple):
         return self.n_samples / self.rate_hz
 
 
+Companion = Location | Enhanced | Callable[[], str]
+"""The content of a file that goes with an output: other audio, the output itself, or some text."""
+
+
 @dataclass(frozen=True)
 class Corpus:
     """The recordings that `source` lists. No audio has been opened yet."""
@@ -54,6 +59,7 @@ class Corpus:
     other_files: list[Path] = field(default_factory=list)  # protected, but not enhanced
     rewriter: "CorpusFormat | None" = None  # writes the outputs' manifest; set by `read_corpus`
     refused: list[Recording] = field(default_factory=list)  # rejected for their shell commands
+    notes: list[str] = field(default_factory=list)  # such as what a search left out
 
     @cached_property
     def has_clean(self) -> bool:
@@ -66,6 +72,9 @@ class Corpus:
 
     def require_pairs(self) -> None:
         """Raise an error unless some recordings have clean speech."""
+        if not self.has_clean and self.unpaired:
+            causes = " ".join(each.cause for each in [self.unpaired[0], *self.unpaired[1:][-1:]])
+            raise DsenseError(f"{self.source}: no noisy file has a clean partner. {causes}")
         if not self.has_clean:
             raise DsenseError(
                 f"{self.source}: these recordings have no clean speech. Give a folder that holds "
@@ -78,8 +87,21 @@ class CorpusSource:
     """An INPUT. All formats share this object, so a manifest is read and parsed only once."""
 
     path: Path  # absolute; it may be on an object store
-    side: str = "noisy"  # which audio the command needs: "noisy" or "clean"
+    side: str = "noisy"  # which audio the command needs: "noisy", "clean" or "either"
     skip: Callable[[Path], bool] | None = None  # true for the files to leave out of a folder
+    allow_commands: bool = False
+    is_enhanced: bool = False  # the command writes an output for each recording, paired or not
+    notes: list[str] = field(default_factory=list, compare=False)  # these reach `Corpus.notes`
+
+    @property
+    def sides(self) -> list[str]:
+        """The columns that may name the audio that the command needs, the best one first."""
+        return ["clean", "noisy"] if self.side == "either" else [self.side]
+
+    @cached_property
+    def folder(self) -> AudioFolder:
+        """The audio files in it."""
+        return AudioFolder(self.path, self.skip)
 
     @cached_property
     def is_file(self) -> bool:
@@ -93,7 +115,7 @@ class CorpusSource:
     @cached_property
     def text(self) -> str:
         """The file's text. A binary file raises an error, so check the suffix first."""
-        return read_text(self.path)
+        return read_text(self.path, self.notes)
 
     @cached_property
     def json(self) -> JsonFile | None:
@@ -134,6 +156,13 @@ class CorpusFormat(ABC):
     @abstractmethod
     def read(self) -> Corpus:
         """List the recordings, each with its own id. Put bad entries in `Corpus.rejected`."""
+
+    def companions(self, outputs: Mapping[str, Enhanced]) -> Mapping[str, Mapping[str, Companion]]:
+        """Other files that the new manifest needs, by recording id and then by name in OUT.
+
+        dsense writes them first. If one fails, its recording is left out of the manifest.
+        """
+        return {}
 
     def write_manifest(self, outputs: Mapping[str, Enhanced]) -> Mapping[str, bytes]:
         """Return the content of each file in `manifest_names`. dsense saves them in OUT.

@@ -1,48 +1,119 @@
 """Common Voice's TSV files. Their clips are in the folder clips/ beside them."""
 
 from collections.abc import Mapping
-from pathlib import PurePosixPath
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path, PurePosixPath
 
 from dsense.audio.locations import Location
-from dsense.corpus.base import Corpus, CorpusFormat, Enhanced, Recording
-from dsense.corpus.folders import ids_of
+from dsense.corpus.base import Companion, Corpus, CorpusFormat, Enhanced, Recording
+from dsense.corpus.file_kinds import LINK_SUFFIX
+from dsense.corpus.folders import composed, has_audio_suffix, ids_of, left_out
 from dsense.corpus.manifests import Entry, EntryError, likeliest_base, locate, parse_entries, unique
-from dsense.fs.tables import Table, find_header
+from dsense.errors import DsenseError
+from dsense.fs.tables import NoHeaderError, Table, find_header, read_text
 
 _HEADERS = [("path", "sentence"), ("path", "client_id")]
 _CLIPS = "clips/"
 
 
 class CommonVoice(CorpusFormat):
-    """Every id starts with clips/, so that the outputs are in clips/ too."""
+    """One TSV file. Every id starts with clips/, so that the outputs are in clips/ too."""
+
+    _tables: list[Table]
+    _ids: dict[str, str]  # by path cell
 
     def recognises(self) -> bool:
-        own = ("id", self.source.side)  # with these columns, it is dsense's own manifest
-        header = None if self.source.json else find_header(self.source.text, [own, *_HEADERS])
-        return header is not None and not set(own) <= set(header.names)
+        own = [("id", side) for side in self.source.sides]  # the columns of dsense's own manifest
+        header = None if self.source.json else find_header(self.source.text, [*own, *_HEADERS])
+        return header is not None and not any(set(each) <= set(header.names) for each in own)
 
     def read(self) -> Corpus:
         self.manifest_names = [self.path.name]
-        self._table = Table.parse(self.path, self.source.text, _HEADERS)
-        names = {row["path"]: _clip_name(row["path"]) for row in self._table.rows.values()}
+        self._tables = [table := Table.parse(self.path, self.source.text, _HEADERS)]
+        names = {row["path"]: _clip_name(_file(row["path"])) for row in table.rows.values()}
         ids = ids_of(filter(None, names.values()))
         self._ids = {path: _CLIPS + ids[name] for path, name in names.items() if name}
-        self._base = likeliest_base([self.path.parent / _CLIPS, self.path.parent], names)
-        found, rejected = parse_entries(self.path, self._table.rows, self._recording, id_key="")
-        return Corpus(self.path, unique(self.path, found, may_repeat=found), rejected)
+        bases = [self.path.parent / _CLIPS, self.path.parent]
+        self._base = likeliest_base(bases, map(_file, names))
+        found, rejected = parse_entries(self.path, table.rows, self._recording, id_key="")
+        recordings, repeated = unique(self.path, found, may_repeat=found)
+        self._tables = [replace(table, rows={key: table.rows[key] for key in found})]
+        return Corpus(self.path, recordings, table.damaged + rejected + repeated)
+
+    def companions(self, outputs: Mapping[str, Enhanced]) -> dict[str, dict[str, Companion]]:
+        """torchaudio adds .mp3 to any other path, so each output gets that name as well.
+
+        Its decoders tell a file's format by the content.
+        """
+        ids = {id for cell, id in self._ids.items() if _file(cell).endswith(LINK_SUFFIX)}
+        return {id: {x.name + LINK_SUFFIX: x} for id, x in outputs.items() if id in ids}
 
     def write_manifest(self, outputs: Mapping[str, Enhanced]) -> dict[str, bytes]:
-        def changes(cells: Mapping[str, str]) -> dict[str, str] | None:
-            output = outputs.get(self._ids.get(cells["path"], ""))
-            return {"path": output.name.removeprefix(_CLIPS)} if output else None
-
-        return {self.path.name: self._table.rewritten(changes)}
+        contents = {}
+        for table in self._tables:
+            found = {x: outputs.get(self._ids.get(table.rows[x]["path"], "")) for x in table.rows}
+            changes = {key: {"path": x.name.removeprefix(_CLIPS)} for key, x in found.items() if x}
+            contents[table.path.name] = table.rewritten(changes)
+        return contents
 
     def _recording(self, cells: Entry) -> Recording:
-        columns = {"speaker": cells.get("client_id", ""), "text": cells.get("sentence", "")} | cells
-        if (path := columns.pop("path")) not in self._ids:
+        if (path := cells["path"]) not in self._ids:
             raise EntryError("the path cell is empty. Fill it in.")
-        return Recording(self._ids[path], Location(locate(path, self._base)), None, columns)
+        location = Location(locate(_file(path), self._base))
+        return Recording(self._ids[path], location, None, _columns(cells))
+
+
+class CommonVoiceFolder(CommonVoice):
+    """A folder with clips/ and TSV files. All its audio counts, whether a file lists it or not."""
+
+    def recognises(self) -> bool:
+        if self.source.is_file or not (self.path / _CLIPS).is_dir():
+            return False
+        self._tables, self._notes = [], list[str]()
+        for path in sorted(x for x in self.path.iterdir() if x.name.endswith((".tsv", ".tsv.gz"))):
+            self._add_table(path)
+        return bool(self._tables)
+
+    def read(self) -> Corpus:
+        folder, self._ids = self.source.folder, {}
+        self.manifest_names = [table.path.name for table in self._tables]
+        ids = {composed(name): id for name, id in folder.ids_by_name.items()}
+        columns, absent = dict[str, dict[str, str]](), set[str]()
+        for cells in (cells for table in self._tables for cells in table.rows.values()):
+            if id := ids.get(composed(_CLIPS + _clip_name(_file(cells["path"])))):
+                self._ids[cells["path"]] = id
+                columns.setdefault(id, _columns(cells))
+            else:
+                absent.add(cells["path"])
+        why = "The TSV files list them, but clips/ does not have them."
+        return Corpus(
+            self.path,
+            [
+                Recording(id, Location(x), None, columns.get(id, {}))
+                for id, x in folder.files.items()
+            ],
+            folder.rejected + [each for table in self._tables for each in table.damaged],
+            other_files=[table.path for table in self._tables],
+            notes=[*folder.notes, *self._notes, *left_out(self.path, absent, "clip", why)],
+        )
+
+    def _add_table(self, path: Path) -> None:
+        try:
+            with suppress(NoHeaderError):  # such as reported.tsv, which names no clips
+                self._tables.append(Table.parse(path, read_text(path, self._notes), _HEADERS))
+        except DsenseError as error:
+            self._notes.append(f"Left out {error}")
+
+
+def _columns(cells: Entry) -> dict[str, str]:
+    columns = {"speaker": cells.get("client_id", ""), "text": cells.get("sentence", "")} | cells
+    return {name: cell for name, cell in columns.items() if name != "path"}
+
+
+def _file(cell: str) -> str:
+    """The first releases of Common Voice list their clips without the suffix."""
+    return f"{cell}.mp3" if cell and not has_audio_suffix(cell) else cell
 
 
 def _clip_name(cell: str) -> str:

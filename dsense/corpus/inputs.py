@@ -14,31 +14,41 @@ from dsense.errors import DsenseError, Failure
 def read_corpus(
     source: Path,
     *,
-    side: Literal["noisy", "clean"] = "noisy",
+    side: Literal["noisy", "clean", "either"] = "noisy",
     skip: Callable[[Path], bool] | None = None,
     allow_commands: bool = False,
+    is_enhanced: bool = False,
 ) -> Corpus:
     """List the recordings of an audio file, a folder or a manifest. No audio is opened.
 
     With `side="clean"`, audio that is not in pairs counts as clean, and as its own noisy side.
+    "either" is the same, but also accepts a table that has only a noisy column.
     `skip` is true for the files to leave out of a folder. Entries that are shell commands are
-    rejected unless `allow_commands` is true.
+    rejected unless `allow_commands` is true. With `is_enhanced`, a folder of pairs also gives the
+    audio that lies beside noisy/ and clean/.
     """
     source = source.absolute()
     if not source.exists():
         raise DsenseError(f"{source}: no such file or folder. Correct the path.")
-    format = _format_of(CorpusSource(source, side, skip))
-    corpus = replace(format.read(), rewriter=format if format.manifest_names else None)
-    if side == "clean" and not corpus.has_clean and not corpus.unpaired:
+    format = _format_of(CorpusSource(source, side, skip, allow_commands, is_enhanced))
+    corpus = format.read()
+    corpus = replace(
+        corpus,
+        rewriter=format if format.manifest_names else None,
+        notes=[*format.source.notes, *corpus.notes],
+    )
+    if side != "noisy" and not corpus.has_clean and not corpus.unpaired:
         corpus = replace(corpus, recordings=[replace(x, clean=x.noisy) for x in corpus.recordings])
     corpus = corpus if allow_commands else _without_commands(corpus)
     if not corpus.recordings:
         looked = f"dsense looked in it and below it for {', '.join(sorted(AUDIO_SUFFIXES))} files."
         why = looked if corpus.source.is_dir() else "It has no entry with an id and a file."
-        raise DsenseError(
-            f"{source}: no audio found. {corpus.rejected[0].cause if corpus.rejected else why}"
-        )
-    return corpus
+        why = corpus.rejected[0].cause if corpus.rejected else why
+        raise DsenseError(" ".join([f"{source}: no audio found.", why, *corpus.notes]))
+    # Under the id of a good recording, a bad entry would make that recording fail too.
+    ids = {each.id for each in corpus.recordings}
+    rejected = [replace(x, id=f"{x.id} (again)") if x.id in ids else x for x in corpus.rejected]
+    return replace(corpus, rejected=rejected)
 
 
 def _format_of(source: CorpusSource) -> CorpusFormat:

@@ -7,10 +7,9 @@ from pathlib import Path
 from dsense.audio.locations import Location, Span
 from dsense.corpus import manifests
 from dsense.corpus.base import Corpus, CorpusFormat, Enhanced, Recording
-from dsense.corpus.folders import AudioFolder
+from dsense.corpus.folders import left_out
 from dsense.corpus.manifests import Entry, EntryError, locate, seconds_in, unique
-from dsense.errors import DsenseError
-from dsense.fs.tables import read_text
+from dsense.fs.tables import file_content, read_text
 
 _WAV_SCP, _SEGMENTS = "wav.scp", "segments"
 _COLUMNS = {"text": "text", "utt2spk": "speaker"}
@@ -23,46 +22,67 @@ class Kaldi(CorpusFormat):
 
     def recognises(self) -> bool:
         if self.source.is_file:
-            return self.path.suffix.lower() == ".scp"
+            return self.path.name.lower().endswith((".scp", ".scp.gz"))
         # A folder of audio that only happens to have a wav.scp is not a data folder.
-        return (self.path / _WAV_SCP).is_file() and (
-            any((self.path / name).is_file() for name in (_SEGMENTS, *_COLUMNS))
-            or not AudioFolder(self.path, self.source.skip).files
+        return bool(_file(self.path, _WAV_SCP)) and (
+            any(_file(self.path, name) for name in (_SEGMENTS, *_COLUMNS))
+            or not self.source.folder.files
         )
 
     def read(self) -> Corpus:
-        self.path = path = self.path if self.source.is_file else self.path / _WAV_SCP
-        beside = sorted(x for x in path.parent.iterdir() if _COPIED.fullmatch(x.name))
-        copied = [each for each in beside if each.is_file()]
-        self._tables = {x.name: {y["id"]: y["rest"] for y in _lines(x).values()} for x in copied}
-        lines, self._audio = _lines(path), dict[str, str]()
-        for position, line in lines.items():
-            if self._audio.setdefault(line["id"], line["rest"]) != line["rest"]:
-                raise DsenseError(
-                    f"{path}, {position}: the id {line['id']!r} comes twice. Change one."
-                )
-        self._base = manifests.toolkit_base(path, self._audio.values())
-        if (segments := path.with_name(_SEGMENTS)).is_file():
-            self.manifest_names = [path.name, _SEGMENTS, *self._tables]
-            listing, lines, parse = segments, _lines(segments), self._segment
+        self.path = path = (
+            self.path if self.source.is_file else _file(self.path, _WAV_SCP) or self.path
+        )
+        names = sorted({each.name.removesuffix(".gz") for each in path.parent.iterdir()})
+        copied = {
+            x: file for x in filter(_COPIED.fullmatch, names) if (file := _file(path.parent, x))
+        }
+        self._tables = {
+            name: {line["id"]: line["rest"] for line in self._lines(file).values()}
+            for name, file in copied.items()
+        }
+        lines, self._audio, first, repeated = (
+            self._lines(path),
+            dict[str, str](),
+            dict[str, str](),
+            [],
+        )
+        for position, line in list(lines.items()):
+            self._audio.setdefault(id := line["id"], line["rest"])
+            if first.setdefault(id, position) != position:
+                del lines[position]
+                if self._audio[id] != line["rest"]:
+                    repeated.append(manifests.repeated_id(path, first[id], position, id))
+        self._base, notes = manifests.toolkit_base(path, self._audio.values()), []
+        files = [path, *copied.values()]
+        if segments := _file(path.parent, _SEGMENTS):
+            files.insert(1, segments)
+            listing, lines, parse = segments, self._lines(segments), self._segment
+            used = {word for line in lines.values() for word in line["rest"].split()[:1]}
+            why = f"{segments.name} has no line for them."
+            notes = left_out(path, self._audio.keys() - used, "recording", why)
         else:
-            self.manifest_names, self.stale_names = [path.name, *self._tables], [_SEGMENTS]
             listing, parse = path, lambda line: self._recording(line["id"], line["rest"])
+        self.manifest_names = [each.name for each in files]
+        self.stale_names = [
+            x for x in (_SEGMENTS, f"{_SEGMENTS}.gz") if x not in self.manifest_names
+        ]
         found, rejected = manifests.parse_entries(listing, lines, parse)
-        return Corpus(path, unique(listing, found), rejected, other_files=[segments, *copied])
+        recordings, more = unique(listing, found)
+        return Corpus(path, recordings, repeated + rejected + more, other_files=files, notes=notes)
 
     def write_manifest(self, outputs: Mapping[str, Enhanced]) -> dict[str, bytes]:
         contents = {}
         for name in self.manifest_names:
             # Sorting by code point gives the byte order of UTF-8, which Kaldi needs.
             lines = sorted(self._new_table(name, outputs).items())
-            text = "".join(f"{key} {rest}\n" for key, rest in lines)
-            contents[name] = text.encode(errors="surrogateescape")
+            contents[name] = file_content(name, "".join(f"{key} {rest}\n" for key, rest in lines))
         return contents
 
     def _new_table(self, name: str, outputs: Mapping[str, Enhanced]) -> dict[str, str]:
         if name == self.path.name:
             return {id: output.path for id, output in outputs.items()}
+        name = name.removesuffix(".gz")
         if name == _SEGMENTS:
             return {id: f"{id} 0 {output.seconds}" for id, output in outputs.items()}
         if name in ("utt2dur", "reco2dur"):
@@ -100,10 +120,15 @@ class Kaldi(CorpusFormat):
         columns = {name: tables[key].get(id, "") for key, name in _COLUMNS.items() if key in tables}
         return Recording(id, location, None, columns)
 
+    def _lines(self, path: Path) -> dict[str, Entry]:
+        """The first word of each line, as "id", and the "rest" of it."""
+        text = read_text(path, self.source.notes)
+        lines = enumerate((line.strip().split(maxsplit=1) for line in text.split("\n")), 1)
+        return {
+            f"line {n}": {"id": words[0], "rest": "".join(words[1:])} for n, words in lines if words
+        }
 
-def _lines(path: Path) -> dict[str, Entry]:
-    """The first word of each line, as "id", and the "rest" of it."""
-    lines = enumerate((x.strip().split(maxsplit=1) for x in read_text(path).split("\n")), 1)
-    return {
-        f"line {n}": {"id": words[0], "rest": "".join(words[1:])} for n, words in lines if words
-    }
+
+def _file(folder: Path, name: str) -> Path | None:
+    """The file of that name, or else its gzipped form."""
+    return next((x for x in (folder / name, folder / f"{name}.gz") if x.is_file()), None)

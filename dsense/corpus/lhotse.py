@@ -1,5 +1,6 @@
 """lhotse's manifests of recordings, and of cuts of single recordings."""
 
+import math
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -7,11 +8,20 @@ from typing import Any
 
 from dsense.audio.locations import Location, Span
 from dsense.corpus import manifests
-from dsense.corpus.base import Corpus, CorpusFormat, Enhanced, Recording
-from dsense.corpus.manifests import Entry, EntryError, JsonFile, json_columns, locate, seconds_in
+from dsense.corpus.base import Companion, Corpus, CorpusFormat, Enhanced, Recording
+from dsense.corpus.manifests import (
+    AlignedFiles,
+    Entry,
+    EntryError,
+    JsonFile,
+    json_columns,
+    locate,
+    seconds_in,
+)
 from dsense.fs.paths import is_url
 
 _KEYS = ("sources", "recording", "tracks", "supervisions", "features")
+_SPEED_CHANGES = ("Speed", "Tempo")
 
 
 class Lhotse(CorpusFormat):
@@ -23,22 +33,108 @@ class Lhotse(CorpusFormat):
     def read(self) -> Corpus:
         assert self.source.json
         self._file, self.manifest_names = self.source.json, [self.path.name]
-        self._base = manifests.toolkit_base(self.path, _paths(self._file))
+        self._base, self._others = (
+            manifests.toolkit_base(self.path, _paths(self._file)),
+            list[Path](),
+        )
         self._found, rejected = manifests.parse_entries(self.path, self._file.entries, self._parse)
         whole = {position for position, each in self._found.items() if not each.noisy.span}
-        recordings = manifests.unique(self.path, self._found, may_repeat=whole)
-        return Corpus(self.path, recordings, self._file.damaged + rejected)
+        recordings, repeated = manifests.unique(self.path, self._found, may_repeat=whole)
+        return Corpus(
+            self.path, recordings, self._file.damaged + rejected + repeated, [], self._others
+        )
+
+    def companions(self, outputs: Mapping[str, Enhanced]) -> dict[str, dict[str, Companion]]:
+        return self._rewritten(outputs)[1].by_id
 
     def write_manifest(self, outputs: Mapping[str, Enhanced]) -> dict[str, bytes]:
-        pairs = ((self._file.entries[key], outputs.get(x.id)) for key, x in self._found.items())
-        entries = (_new_entry(entry, output) for entry, output in pairs if output)
-        return {self.path.name: self._file.rewritten(entries)}
+        return {self.path.name: self._file.rewritten(self._rewritten(outputs)[0])}
+
+    def _rewritten(self, outputs: Mapping[str, Enhanced]) -> tuple[list[Entry], AlignedFiles]:
+        aligned = AlignedFiles(outputs)
+        pairs = ((self._file.entries[key], x.id) for key, x in self._found.items())
+        return [
+            self._new_entry(entry, id, aligned) for entry, id in pairs if id in outputs
+        ], aligned
 
     def _parse(self, entry: Entry) -> Recording:
         try:
-            return _recording(entry, self.path, self._base)
-        except (AttributeError, KeyError, TypeError, ValueError) as error:
+            recording = self._recording(entry)
+            if self.source.is_enhanced:
+                self._check_rewriting(entry, recording.id)
+            return recording
+        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
             raise EntryError(f"it is not a valid lhotse recording or cut ({error!r}).") from None
+
+    def _check_rewriting(self, entry: Entry, id: str) -> None:
+        """Rewrite it on trial, so that a bad entry fails now and not with the whole manifest."""
+        self._new_entry(entry, id, trial := AlignedFiles({id: Enhanced(self._base, id, 1, 1)}))
+        for each in (x for x in trial.by_id.get(id, {}).values() if isinstance(x, Location)):
+            self._others += each.files
+            if each.runs_commands and not self.source.allow_commands:
+                raise EntryError(
+                    "a custom recording comes from a shell command. If you trust the manifest, "
+                    "pass --allow-commands."
+                )
+
+    def _recording(self, entry: Entry) -> Recording:
+        if "recording" in entry:
+            span = _span(entry, entry["recording"], _cut_channels(entry))
+            location = self._location(entry["recording"], span)
+            return Recording(str(entry["id"]), location, None, _columns(entry))
+        if "sources" in entry:
+            return Recording(str(entry["id"]), self._location(entry, None))
+        raise EntryError(
+            f"a {entry.get('type', 'cut')} with no recording of its own cannot be enhanced. "
+            f"Give it one, as CutSet.save_audios does."
+        )
+
+    def _location(self, recording: Entry, span: Span | None) -> Location:
+        if not (pipes := tuple(_pipe(source, self._base) for source in recording["sources"])):
+            raise EntryError("its recording has no sources.")
+        if len(pipes) == 1 and not isinstance(pipes[0], str):
+            return Location(pipes[0], span)
+        return Location(self.path, span, pipes)
+
+    def _new_entry(self, entry: Entry, id: str, aligned: AlignedFiles) -> Entry:
+        output, entry = aligned.outputs[id], _anchored(entry, self._base)
+        sizes = _sizes(output.seconds, output.rate_hz)
+        if "recording" not in entry:
+            new = _in_file(entry, _channels_of(entry), output.path)
+            return new if entry.get("transforms") else new | sizes
+        old, channels = entry["recording"], _cut_channels(entry)
+        if old.get("transforms"):  # lhotse applies them to the output, as it did to the input
+            seconds = output.seconds / _speed(old)
+            is_complete = abs(seconds - float(entry["duration"])) < 0.01
+            sizes = _sizes(
+                float(entry["duration"]) if is_complete else seconds, old["sampling_rate"]
+            )
+        new = _in_file(old, channels, output.path) | sizes
+        is_whole = new["num_samples"] == old.get("num_samples") and channels == _channels_of(old)
+        new["id"] = (old if is_whole else entry)["id"]  # different audio needs a different id
+        cut = {
+            key: value for key, value in entry.items() if key != "features"
+        }  # of the noisy audio
+        start = float(entry["start"])
+        if cut.get("supervisions"):
+            cut["supervisions"] = [
+                _new_supervision(x, new["id"], start) for x in cut["supervisions"]
+            ]
+        if start and cut.get("custom"):
+            cut["custom"] = {name: self._new_custom(cut, name, aligned) for name in cut["custom"]}
+        return cut | {"start": 0, "duration": new["duration"], "recording": new}
+
+    def _new_custom(self, cut: Entry, name: str, aligned: AlignedFiles) -> object:
+        """An array is shifted in time. lhotse cannot shift a recording, so it is cut instead."""
+        value, id = cut["custom"][name], str(cut["id"])
+        keys = value.keys() if isinstance(value, dict) else ()
+        if "temporal_dim" in keys:
+            return _earlier(value, float(cut["start"]))
+        if not {"sources", "sampling_rate"} <= set(keys) or cut["custom"].get(f"{name}_unaligned"):
+            return value
+        location = self._location(value, _span(cut, value, channels := _channels_of(value)))
+        new = _in_file(value, channels, aligned.add(id, name, ".wav", location, location))
+        return new | _sizes(float(cut["duration"]), value["sampling_rate"]) | {"id": f"{id}-{name}"}
 
 
 def _paths(file: JsonFile) -> Iterator[object]:
@@ -47,31 +143,21 @@ def _paths(file: JsonFile) -> Iterator[object]:
             yield from (each["source"] for each in entry.get("recording", entry)["sources"])
 
 
-def _is_segment(entry: Entry) -> bool:
-    """A cut's times apply after any transforms, so a transformed recording is enhanced whole."""
-    return "recording" in entry and not entry["recording"].get("transforms")
-
-
-def _recording(entry: Entry, manifest: Path, base: Path) -> Recording:
-    if "sources" not in entry and "recording" not in entry:
-        raise EntryError(
-            f"a {entry.get('type', 'cut')} with no recording of its own cannot be enhanced. "
-            f"Give it one, as CutSet.save_audios does."
+def _span(cut: Entry, recording: Entry, channels: list[int]) -> Span:
+    """The part of the files that lhotse reads. A cut's own times apply after any transforms."""
+    start, seconds = (seconds_in(cut[key], key) for key in ("start", "duration"))
+    if (speed := _speed(recording)) != 1:
+        rate_hz = recording["sampling_rate"]  # lhotse rounds to its samples, before and after
+        start, seconds = (
+            x and round(round(x * rate_hz) * speed) / rate_hz for x in (start, seconds)
         )
-    recording = entry.get("recording", entry)
-    pipes = tuple(_pipe(source, base) for source in recording["sources"])
-    span, columns = None, dict[str, str]()
-    if _is_segment(entry):
-        channels = tuple(map(_channels_of(recording).index, _listed(entry["channel"])))
-        start, seconds = (seconds_in(entry[key], key) for key in ("start", "duration"))
-        span, columns = Span(start, seconds, channels), _columns(entry)
-    if len(pipes) == 1 and not isinstance(pipes[0], str):
-        location = Location(pipes[0], span)
-    elif pipes:
-        location = Location(manifest, span, pipes)
-    else:
-        raise EntryError("its recording has no sources.")
-    return Recording(str((entry if span else recording)["id"]), location, None, columns)
+    return Span(start, seconds, tuple(map(_channels_of(recording).index, channels)))
+
+
+def _speed(recording: Entry) -> float:
+    """The seconds of the files that make one second of the recording."""
+    transforms = recording.get("transforms") or []
+    return math.prod(x["kwargs"]["factor"] for x in transforms if x["name"] in _SPEED_CHANGES)
 
 
 def _pipe(source: Entry, base: Path) -> Path | str:
@@ -84,12 +170,17 @@ def _channels_of(recording: Entry) -> list[int]:
     return [channel for source in recording["sources"] for channel in source["channels"]]
 
 
-def _listed(channel: int | list[int]) -> list[int]:
-    return channel if isinstance(channel, list) else [channel]
+def _cut_channels(cut: Entry) -> list[int]:
+    """lhotse loads channels in the order of the sources, whatever the order in the cut."""
+    wanted = cut["channel"] if isinstance(cut["channel"], list) else [cut["channel"]]
+    own = _channels_of(recording := cut["recording"])
+    if missing := set(wanted).difference(own, recording.get("channel_ids", ())):
+        raise EntryError(f"its recording has no channel {min(missing)}. Correct it.")
+    return [channel for channel in own if channel in wanted]
 
 
 def _columns(cut: Entry) -> dict[str, str]:
-    supervisions = cut.get("supervisions") or []
+    supervisions = sorted(cut.get("supervisions") or [], key=lambda x: float(x.get("start", 0)))
     found = {"text": " ".join(each["text"] for each in supervisions if each.get("text"))}
     for key in ("speaker", "language"):
         if len(named := {str(each.get(key) or "") for each in supervisions}) == 1:
@@ -97,23 +188,17 @@ def _columns(cut: Entry) -> dict[str, str]:
     return json_columns(cut.get("custom") or {}, ["id"]) | {key: x for key, x in found.items() if x}
 
 
-def _new_entry(entry: Entry, output: Enhanced) -> Entry:
-    if "recording" not in entry:
-        return _new_recording(entry, _channels_of(entry), output)
-    old = entry["recording"]
-    cut = {key: value for key, value in entry.items() if key != "features"}  # of the noisy audio
-    if not _is_segment(entry):
-        return cut | {"recording": _new_recording(old, _channels_of(old), output)}
-    channels = _listed(entry["channel"])
-    new = _new_recording(old, channels, output)
-    is_whole = new["num_samples"] == old.get("num_samples") and channels == _channels_of(old)
-    new["id"] = (old if is_whole else entry)["id"]  # different audio needs a different id
-    start = float(entry["start"])
-    if cut.get("supervisions"):
-        cut["supervisions"] = [_new_supervision(x, new["id"], start) for x in cut["supervisions"]]
-    if start and cut.get("custom"):
-        cut["custom"] = dict(_new_custom(cut["custom"], start))
-    return cut | {"start": 0, "duration": output.seconds, "recording": new}
+def _anchored(value: Any, base: Path) -> Any:
+    """Make the paths of custom recordings, arrays and impulse responses absolute."""
+    if isinstance(value, list):
+        return [_anchored(each, base) for each in value]
+    if not isinstance(value, dict):
+        return value
+    paths = ("storage_path", "source") if value.get("type") == "file" else ("storage_path",)
+    return {
+        key: manifests.anchored(each, base) if key in paths else _anchored(each, base)
+        for key, each in value.items()
+    }
 
 
 def _new_supervision(old: Entry, recording_id: str, start: float) -> Entry:
@@ -125,14 +210,6 @@ def _new_supervision(old: Entry, recording_id: str, start: float) -> Entry:
     return new
 
 
-def _new_custom(fields: Entry, start: float) -> Iterator[tuple[str, object]]:
-    """Shift the arrays in time. Drop aligned recordings, which lhotse has no way to shift."""
-    for name, value in fields.items():
-        keys = value.keys() if isinstance(value, dict) else ()
-        if "sources" not in keys or fields.get(f"{name}_unaligned"):
-            yield name, _earlier(value, start) if "temporal_dim" in keys else value
-
-
 def _earlier(timed: Any, seconds: float) -> Any:
     """Shift a temporal array or an alignment item. An item may be a list: [symbol, start, ...]."""
     moved, key = timed.copy(), 1 if isinstance(timed, list) else "start"
@@ -140,12 +217,15 @@ def _earlier(timed: Any, seconds: float) -> Any:
     return moved
 
 
-def _new_recording(recording: Entry, channels: list[int], output: Enhanced) -> Entry:
-    kind = "url" if is_url(output.path) else "file"
-    new: Entry = {"sources": [{"type": kind, "channels": channels, "source": output.path}]}
-    if "channel_ids" in recording:
-        new["channel_ids"] = sorted(channels)
-    if not recording.get("transforms"):
-        sizes = {"num_samples": output.n_samples, "duration": output.seconds}
-        new |= {"sampling_rate": output.rate_hz, **sizes}
-    return recording | new
+def _in_file(recording: Entry, channels: list[int], path: str) -> Entry:
+    """The recording, with one file as its only source."""
+    source = {"type": "url" if is_url(path) else "file", "channels": channels, "source": path}
+    dropped = set(_channels_of(recording)).difference(channels)
+    new = recording | {"sources": [source]}
+    if "channel_ids" in recording:  # reverberation can give it more channels than its files have
+        new["channel_ids"] = [each for each in recording["channel_ids"] if each not in dropped]
+    return new
+
+
+def _sizes(seconds: float, rate_hz: int) -> Entry:
+    return {"sampling_rate": rate_hz, "num_samples": round(seconds * rate_hz), "duration": seconds}

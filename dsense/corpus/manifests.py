@@ -3,28 +3,32 @@
 Entries are kept by their position in the manifest, such as "line 3", which messages show.
 """
 
-import gzip
 import itertools
 import json
 import math
+import os
+import re
+import unicodedata
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from dsense.corpus.folders import ALIGNED
 from dsense.errors import DsenseError, Failure
-from dsense.fs.content import encoded
-from dsense.fs.paths import is_url, joined, stamps
-from dsense.fs.tables import column_name
+from dsense.fs.paths import is_remote, is_url, joined, stamps
+from dsense.fs.tables import column_name, file_content
 
 if TYPE_CHECKING:
-    from dsense.corpus.base import Recording
+    from dsense.corpus.base import Companion, Enhanced, Recording
 
 Entry = dict[str, Any]
 Parsed = TypeVar("Parsed")
 
 _JSON_SUFFIXES = {".json", ".jsonl", ".ndjson"}
 _PATHS_TRIED = 200
+_PATH_FIELD = re.compile(r"(^|_)(file_?path|path|file|rttm|ctm|uem|textgrid|rir|target)s?$")
 # A manifest may come from anyone, so it must not make dsense call just any address.
 _PROTOCOLS = ("s3", "s3a", "gs", "gcs", "az", "abfs", "file")
 
@@ -48,19 +52,25 @@ def parse_entries(
 
 
 def unique(
-    path: Path, recordings: Mapping[str, "Recording"], may_repeat: Container[str] = ()
-) -> list["Recording"]:
-    """One recording for each id. Positions in `may_repeat` may list the same audio again."""
-    first_positions: dict[str, str] = {}
-    for position, recording in recordings.items():
+    path: Path, recordings: dict[str, "Recording"], may_repeat: Container[str] = ()
+) -> tuple[list["Recording"], list[Failure]]:
+    """The first recording of each id, and a failure for each later one.
+
+    Those that fail are removed from `recordings`. Positions in `may_repeat` do not fail if they
+    list the same audio again.
+    """
+    first_positions, rejected = dict[str, str](), []
+    for position, recording in list(recordings.items()):
         first = first_positions.setdefault(recording.id, position)
-        if first == position:
-            continue
-        if position not in may_repeat or recordings[first].noisy != recording.noisy:
-            raise DsenseError(
-                f"{path}: {first} and {position} both have the id {recording.id!r}. Change one."
-            )
-    return [recordings[position] for position in first_positions.values()]
+        is_same = position in may_repeat and recordings[first].noisy == recording.noisy
+        if first != position and not is_same:
+            del recordings[position]
+            rejected.append(repeated_id(path, first, position, recording.id))
+    return [recordings[position] for position in first_positions.values()], rejected
+
+
+def repeated_id(path: Path, first: str, position: str, id: str) -> Failure:
+    return Failure(position, f"{path}: {first} and {position} both have the id {id!r}. Change one.")
 
 
 @dataclass(frozen=True)
@@ -99,8 +109,27 @@ class JsonFile:
         """The content of a file in the same form that holds other `entries`."""
         lines = [json.dumps(each, ensure_ascii=False) for each in entries]
         text = "[\n" + ",\n".join(lines) + "\n]\n" if self.is_list else "\n".join([*lines, ""])
-        content = encoded(text)  # the backslash escapes that this adds are valid JSON
-        return gzip.compress(content, mtime=0) if self.path.suffix.lower() == ".gz" else content
+        return file_content(
+            self.path.name, text, "backslashreplace"
+        )  # these escapes are valid JSON
+
+
+class AlignedFiles:
+    """Names the labels and references that are cut to start where their output starts."""
+
+    def __init__(self, outputs: Mapping[str, "Enhanced"]) -> None:
+        self.outputs, self.by_id = outputs, dict[str, dict[str, "Companion"]]()
+        self._sources = dict[tuple[str, str], list[object]]()
+
+    def add(self, id: str, field: str, suffix: str, source: object, content: "Companion") -> str:
+        """Return the new file's path. Each `source` of one recording and field has its own."""
+        field = re.sub(r"\W", "_", field)
+        if source not in (sources := self._sources.setdefault((id, field), [])):
+            sources.append(source)
+        folder = f"{field}-{number + 1}" if (number := sources.index(source)) else field
+        name = f"{ALIGNED}/{folder}/{id}{suffix}"
+        self.by_id.setdefault(id, {})[name] = content
+        return str(self.outputs[id].root / name)
 
 
 def _json_value(line: str) -> object:
@@ -131,15 +160,42 @@ def seconds_in(value: object, name: str) -> float | None:
 
 
 def locate(text: str, base: Path) -> Path:
-    """The path or URL in `text`. A relative path starts at `base`, and may have backslashes."""
+    """The path or URL in `text`. A relative path starts at `base`.
+
+    A path may have backslashes, start with ~, or compose its accents unlike the file's name.
+    """
     if "\0" in text:
         raise EntryError(f"{text!r} is not the path of a file.")
     if is_url(text) and text.partition(":")[0] not in _PROTOCOLS:  # not shown: it may hold a token
         raise EntryError(f"a URL in a manifest must start with one of {', '.join(_PROTOCOLS)}.")
     try:
-        return joined(base, text.replace("\\", "/"))
+        path = joined(base, _plain(text))
     except DsenseError as error:
         raise EntryError(str(error)) from None
+    if text.isascii() or is_remote(path) or stamps([path]):
+        return path
+    others = (joined(base, unicodedata.normalize(form, _plain(text))) for form in ("NFC", "NFD"))
+    return next(iter(stamps(others)), path)
+
+
+def _plain(text: str) -> str:
+    return os.path.expanduser(text.replace("\\", "/"))  # noqa: PTH111 (it accepts a name like ~a.wav)
+
+
+def is_path_field(name: str) -> bool:
+    """Whether a column or a JSON key is named like one that holds paths."""
+    return bool(_PATH_FIELD.search(name.lower()))
+
+
+def anchored(value: Any, base: Path) -> Any:
+    """If `value` is the relative path of an existing file, its absolute path. Otherwise `value`."""
+    if isinstance(value, list):
+        return [anchored(each, base) for each in value]
+    if isinstance(value, str) and value and not is_url(value) and not value.startswith("/"):
+        with suppress(EntryError):
+            if stamps([path := locate(value, base)]):
+                return str(path)
+    return value
 
 
 def likeliest_base(bases: Sequence[Path], texts: Iterable[object]) -> Path:
@@ -147,7 +203,7 @@ def likeliest_base(bases: Sequence[Path], texts: Iterable[object]) -> Path:
 
     One base serves a whole manifest. Otherwise a missing file could be taken from another folder.
     """
-    paths = (text.replace("\\", "/") for text in texts if isinstance(text, str))
+    paths = (_plain(text) for text in texts if isinstance(text, str) and text)
     relative = (path for path in paths if not (is_url(path) or Path(path).is_absolute()))
     tried = list(itertools.islice(relative, _PATHS_TRIED))
     return max(bases, key=lambda base: len(stamps(joined(base, path) for path in tried)))

@@ -11,7 +11,16 @@ from pathlib import Path
 
 from dsense.audio.locations import Location, Span
 from dsense.corpus.base import SIDES, Corpus, CorpusFormat, Enhanced, Recording
-from dsense.corpus.manifests import Entry, EntryError, locate, parse_entries, seconds_in, unique
+from dsense.corpus.manifests import (
+    Entry,
+    EntryError,
+    anchored,
+    is_path_field,
+    locate,
+    parse_entries,
+    seconds_in,
+    unique,
+)
 from dsense.errors import DsenseError, Failure
 from dsense.fs.tables import Table, csv_text
 
@@ -27,11 +36,16 @@ class Spreadsheet(CorpusFormat):
         return self.source.json is None
 
     def read(self) -> Corpus:
-        path, side = self.path, self.source.side
-        self._table = Table.parse(path, self.source.text, [("id", side)])
+        path, sides = self.path, self.source.sides
+        self._table = Table.parse(path, self.source.text, [("id", side) for side in sides])
+        self._side = side = next(side for side in sides if side in self._table.header.names)
         self.manifest_names, self._unused_files = [path.name], list[Path]()
         found, rejected = parse_entries(path, self._table.rows, self._recording)
-        recordings = unique(path, found)
+        self._found, listed = found, dict(found)
+        recordings, repeated = unique(path, found)
+        unused = (each for position, each in listed.items() if position not in found)
+        self._unused_files += Corpus(path, list(unused)).files()
+        rejected = self._table.damaged + rejected + repeated
         _refuse_unread_times(self._table, side)
         has_clean = any(each.clean for each in recordings)
         unpaired = [
@@ -42,25 +56,30 @@ class Spreadsheet(CorpusFormat):
         return Corpus(path, recordings, rejected, unpaired, self._unused_files)
 
     def write_manifest(self, outputs: Mapping[str, Enhanced]) -> dict[str, bytes]:
-        def changes(cells: Mapping[str, str]) -> dict[str, str] | None:
-            if not (output := outputs.get(cells["id"])):
-                return None
-            # With ./ in front, a spreadsheet does not take the name for a formula.
-            new = {"noisy": output.name if output.name[0].isalnum() else f"./{output.name}"}
-            if (clean := cells.get("clean")) and not clean.endswith("|"):
-                new["clean"] = str(locate(clean, self.path.parent))
-            # The output is a whole file, but the clean side is still a segment.
-            for name, reset in ("offset", "0"), (CHANNELS, ""):
-                if cells.get(name):
-                    new[name] = reset
-                    if clean:
-                        new[_OF_CLEAN[name]] = cells[_column_for(cells, name, "clean")]
-            return new
-
+        changes = {
+            position: self._changes(self._table.rows[position], each, outputs[each.id])
+            for position, each in self._found.items()
+            if each.id in outputs
+        }
         return {self.path.name: self._table.rewritten(changes)}
 
+    def _changes(self, cells: Entry, recording: Recording, output: Enhanced) -> dict[str, str]:
+        paths = {x: anchored(cells[x], self.path.parent) for x in cells if is_path_field(x)}
+        new = {name: path for name, path in paths.items() if path != cells[name]}
+        # With ./ in front, a spreadsheet does not take the name for a formula.
+        new["noisy"] = output.name if output.name[0].isalnum() else f"./{output.name}"
+        if (clean := recording.clean) and not clean.pipes:
+            new["clean"] = str(clean.path)
+        # The output is a whole file, but the clean side is still a segment.
+        for name, reset in ("offset", "0"), (CHANNELS, ""):
+            if cells.get(name):
+                new[name] = reset
+                if clean:
+                    new[_OF_CLEAN[name]] = cells[_column_for(cells, name, "clean")]
+        return new
+
     def _recording(self, cells: Entry) -> Recording:
-        id, side = cells["id"], self.source.side
+        id, side = cells["id"], self._side
         sides = {name: _location(self._table, cells, name) for name in SIDES if cells.get(name)}
         if not id or side not in sides:
             self._unused_files += (each.path for each in sides.values())

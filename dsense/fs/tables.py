@@ -7,14 +7,20 @@ import itertools
 import math
 import re
 import zlib
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from dsense.errors import DsenseError
+from charset_normalizer import from_bytes
 
+from dsense.errors import DsenseError, Failure
+
+# What Excel and Notepad save. Among more encodings, the guess is often wrong for a short file.
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+_MOST_CHAOS = 1.0  # Russian or Japanese scores higher when it is read as Windows-1252
+_GZIP_START = b"\x1f\x8b"
 _SEPARATORS = ",;\t|"
 _TITLE_LINES = 50
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
@@ -57,18 +63,35 @@ def csv_text(first: Sequence[str], rows: Iterable[Mapping[str, object]]) -> str:
     return text.getvalue()
 
 
-def read_text(path: Path) -> str:
-    """Read a UTF-8 file, which may be a .gz file. Every line ending becomes a newline."""
+def read_text(path: Path, notes: list[str] | None = None) -> str:
+    """Read a text file, which may be gzipped. Every line ending becomes a newline.
+
+    Windows-1252 can only be guessed, so `notes` gets a line that says so.
+    """
     try:
         content = path.read_bytes()
-        content = gzip.decompress(content) if path.suffix.lower() == ".gz" else content
-        return io.TextIOWrapper(io.BytesIO(content), encoding="utf-8-sig").read()
-    except UnicodeDecodeError:
-        raise DsenseError(
-            f"{path}: not UTF-8 text. Save it as UTF-8. In a spreadsheet, choose 'CSV UTF-8'."
-        ) from None
+        content = gzip.decompress(content) if content.startswith(_GZIP_START) else content
     except (OSError, EOFError, zlib.error) as error:
         raise DsenseError(f"{path}: cannot be read ({error}).") from None
+    fix = "save it as UTF-8. In a spreadsheet, choose 'CSV UTF-8'."
+    found = from_bytes(
+        content, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False
+    )
+    # The library's own ranking sometimes puts Windows-1252 above valid UTF-8.
+    text = min(found, key=lambda each: each.encoding == "cp1252", default=None)
+    if text is None or (text.encoding == "cp1252" and text.chaos >= _MOST_CHAOS):
+        raise DsenseError(
+            f"{path}: not text in UTF-8, UTF-16 or Windows-1252. If it is text, {fix}"
+        )
+    if text.encoding == "cp1252" and notes is not None:
+        notes.append(f"Read {path} as Windows-1252. If its accented letters come out wrong, {fix}")
+    return io.StringIO(str(text), newline=None).read()
+
+
+def file_content(name: str, text: str, errors: str = "surrogateescape") -> bytes:
+    """The bytes of a UTF-8 file. They are gzipped if its `name` ends in .gz."""
+    content = text.encode(errors=errors)
+    return gzip.compress(content, mtime=0) if name.lower().endswith(".gz") else content
 
 
 class Header(NamedTuple):
@@ -93,12 +116,16 @@ def find_header(text: str, kinds: Sequence[Sequence[str]]) -> Header | None:
 
 @dataclass(frozen=True)
 class Table:
-    """A CSV or TSV file. `rows` has the tidied cells by position, such as "line 3", and column."""
+    """A CSV or TSV file. `rows` has the tidied cells by position, such as "line 3", and column.
+
+    `damaged` has the lines that cannot be split into the header's columns.
+    """
 
     path: Path
     header: Header
     rows: dict[str, dict[str, str]]
-    raw_rows: list[list[str]]  # as they were written
+    raw_rows: dict[str, list[str]]  # as they were written
+    damaged: list[Failure]
     dialect: Mapping[str, Any]
 
     @classmethod
@@ -118,40 +145,54 @@ class Table:
         dialect: dict[str, Any] = {"delimiter": separator, "skipinitialspace": True}
         if separator == "\t" and not _has_quoting(lines[n_titles:], names):
             dialect = {"delimiter": separator, "quoting": csv.QUOTE_NONE, "quotechar": None}
-        reader, line = csv.reader(lines[n_titles + 1 :], **dialect), n_titles + 2
-        rows, raw_rows = {}, []
-        try:
-            for raw in reader:
-                cells = [_unquoted(cell.strip()) for cell in raw]
-                if any(cells[len(names) :]):
-                    raise csv.Error(f"{len(cells)} cells under {len(names)} columns")
-                if any(_swallows_a_row(cell, separator, len(names)) for cell in cells):
-                    raise csv.Error("a quotation mark is never closed")
-                if any(cells) and list(map(column_name, raw)) != names:
-                    named = itertools.zip_longest(names, cells, fillvalue="")
-                    rows[f"line {line}"] = {name: cell for name, cell in named if name}
-                    raw_rows.append(raw[: len(names)])
-                line = n_titles + 2 + reader.line_num
-        except csv.Error as error:
-            raise DsenseError(
-                f"{path}, line {line}: {error}. If a cell holds {separator!r} or a quotation mark, "
-                f"put the cell in quotation marks, and write each mark inside it twice."
-            ) from None
-        return cls(path, header, rows, raw_rows, dialect)
+        rows, raw_rows, damaged = {}, {}, []
+        for position, raw in _split(lines, header, dialect):
+            if isinstance(raw, csv.Error):
+                cause = (
+                    f"{path}, {position}: {raw}. If a cell holds {separator!r} or a quotation "
+                    f"mark, put the cell in quotation marks, and write each mark in it twice."
+                )
+                damaged.append(Failure(position, cause))
+                continue
+            cells = [_unquoted(cell.strip()) for cell in raw]
+            if any(cells) and list(map(column_name, raw)) != names:
+                named = itertools.zip_longest(names, cells, fillvalue="")
+                rows[position] = {name: cell for name, cell in named if name}
+                raw_rows[position] = raw[: len(names)]
+        return cls(path, header, rows, raw_rows, damaged, dialect)
 
-    def rewritten(self, changes: Callable[[Mapping[str, str]], Mapping[str, str] | None]) -> bytes:
-        """The file's new content. `changes` gives a row's new cells, or None to drop the row."""
-        new_rows = list(map(changes, self.rows.values()))
+    def rewritten(self, changes: Mapping[str, Mapping[str, str]]) -> bytes:
+        """The file's new content. It has the rows in `changes`, which gives their new cells."""
         names = self.header.names
-        changed = dict.fromkeys(name for new in new_rows if new for name in new)
+        changed = dict.fromkeys(name for new in changes.values() for name in new)
         added = [name for name in changed if name not in names]
         table = csv.writer(text := io.StringIO(), lineterminator="\n", **self.dialect)
         table.writerow(self.header.raw + added)
-        for raw, new in zip(self.raw_rows, new_rows, strict=True):
-            if new is not None:
-                cells = itertools.zip_longest(names + added, raw, fillvalue="")
-                table.writerow(new.get(name, cell) for name, cell in cells)
-        return text.getvalue().encode(errors="surrogateescape")
+        for position, new in changes.items():
+            cells = itertools.zip_longest(names + added, self.raw_rows[position], fillvalue="")
+            table.writerow(new.get(name, cell) for name, cell in cells)
+        return file_content(self.path.name, text.getvalue())
+
+
+def _split(
+    lines: list[str], header: Header, dialect: Mapping[str, Any]
+) -> Iterator[tuple[str, list[str] | csv.Error]]:
+    """Each row's position and cells. After a bad row, reading goes on at the very next line."""
+    start, n_columns = header.n_titles + 1, len(header.names)
+    while start < len(lines):
+        reader = csv.reader(map(lines.__getitem__, range(start, len(lines))), **dialect)
+        first = start
+        try:
+            for raw in reader:
+                if any(_swallows_a_row(cell, header.separator, n_columns) for cell in raw):
+                    raise csv.Error("a quotation mark is never closed")
+                if any(map(str.strip, raw[n_columns:])):
+                    raise csv.Error(f"{len(raw)} cells under {n_columns} columns")
+                yield f"line {start + 1}", raw
+                start = first + reader.line_num
+        except csv.Error as error:
+            yield f"line {start + 1}", error
+            start += 1
 
 
 def _has_quoting(lines: list[str], names: list[str]) -> bool:

@@ -1,5 +1,6 @@
 """Enhancing a corpus into an output folder: what is due, making it, and reporting on it."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -8,13 +9,14 @@ from pathlib import Path
 
 from dsense.audio.files import AudioFile
 from dsense.corpus.base import Corpus, Enhanced
-from dsense.corpus.folders import bare_id
+from dsense.corpus.folders import ALIGNED, bare_id
 from dsense.corpus.spreadsheet import FAILURES_NAME, as_retry, failures_text
 from dsense.errors import DsenseError, Failure
 from dsense.fs.content import digest
 from dsense.fs.paths import remove
 from dsense.fs.record import Entry, OutputFolder, Plan
 from dsense.inference.members import channel_blocks
+from dsense.jobs.companions import write_companions
 from dsense.jobs.inputs import correction_notes, member_files
 from dsense.jobs.naming import output_name, output_names, refuse_collisions
 from dsense.jobs.rendering import Part, Rendered, Task, render, render_part
@@ -43,6 +45,7 @@ class Enhancement:
             folder.job, corpus = list(entry.job or folder.job), as_retry(corpus)
         self.corpus = corpus
         self._manifests = corpus.rewriter.manifest_names if corpus.rewriter else []
+        self._companions = set[str]()
         self._manifest_path = str(corpus.source.resolve()) if self._manifests else ""
         self.names, failures = output_names(corpus, folder.root)
         self.names = {id: only_name or name for id, name in self.names.items()}
@@ -101,8 +104,8 @@ class Enhancement:
         `prune` deletes this job's earlier outputs whose inputs are gone.
         """
         self._render(session)
+        self._write_manifest(session)
         failed, root = {each.id for each in self.failures}, self.folder.root
-        self._write_manifest({id: x for id, x in self._audio.items() if id not in failed})
         written = sorted(self._written.items())
         of_members = [Failure.of(id, error) for id, x in written for error in x.warnings.failures]
         failures = sorted({*self.failures, *of_members, *(stored.failures if stored else ())})
@@ -139,13 +142,20 @@ class Enhancement:
             x for x in map(folder.entry, self._manifests) if x and x.origin and not folder.is_own(x)
         )
         others = {old.origin[0] for old in olds if old.job[:1] in ((), folder.job[:1])}
-        if others and not folder.names(lambda x: others.intersection(x.origin[:1]), without=ours):
+        theirs = folder.names(lambda x: others.intersection(x.origin[:1]), ours) if others else []
+        if others and all(map(self._is_companion, theirs)):
             folder.adopt(
                 name
                 for name in self._manifests
                 if (x := folder.entry(name)) and x.origin and x.origin[0] in others
             )
         folder.require_free(self._manifests, (self._manifest_path, ""))
+
+    def _is_companion(self, name: str) -> bool:
+        """Whether it is named as a file that goes with one of this job's outputs."""
+        is_aligned = name.startswith(f"{ALIGNED}/")
+        ids = self.names.keys() & _possible_ids(name)
+        return any(is_aligned or self.names[id] == bare_id(name) for id in ids)
 
     def _render(self, session: Session) -> None:
         """A recording that is too much of the job for one worker has a task for each block."""
@@ -172,14 +182,23 @@ class Enhancement:
             for part in (x for task, _ in batch for x in task.parts):
                 remove(part.path)  # not on the worker, whose task may have to be repeated
 
-    def _write_manifest(self, finished: dict[str, AudioFile]) -> None:
+    def _write_manifest(self, session: Session) -> None:
         """Of the input's kind, for the finished recordings. With none, an older one stays."""
-        if finished and (rewriter := self.corpus.rewriter):
+        if not (rewriter := self.corpus.rewriter):
+            return
+        failed = {each.id for each in self.failures}
+        outputs = {
+            id: Enhanced(self.folder.root, self.names[id], x.rate_hz, x.n_samples)
+            for id, x in self._audio.items()
+            if id not in failed
+        }
+        if wanted := rewriter.companions(outputs):
+            self._companions = {name for own in wanted.values() for name in own}
+            for failure in write_companions(session, self.folder, wanted, self.names):
+                self.failures.append(failure)
+                outputs.pop(failure.id, None)
+        if outputs:
             self.folder.remove(rewriter.stale_names)
-            outputs = {
-                id: Enhanced(self.folder.root, self.names[id], x.rate_hz, x.n_samples)
-                for id, x in finished.items()
-            }
             for name, content in rewriter.write_manifest(outputs).items():
                 self.folder.write(name, content, (self._manifest_path, ""))
 
@@ -203,8 +222,9 @@ class Enhancement:
 
         if self.is_retry or self._only_name:
             return []
-        names = self.folder.names(is_own_output, without={*self.names.values(), *self._manifests})
-        return [name for name in names if failed.isdisjoint((name, bare_id(name)))]
+        current = {*self.names.values(), *self._manifests, *self._companions}
+        names = self.folder.names(is_own_output, without=current)
+        return [name for name in names if failed.isdisjoint(_possible_ids(name))]
 
     def _notes(
         self, failed: Iterable[str], clipped: dict[str, int], orphans: list[str], pruned: list[str]
@@ -231,6 +251,13 @@ class Enhancement:
                 f"Kept {counted(len(orphans), 'output')} whose input is gone: {_some(orphans)}. "
                 f"--prune deletes such outputs, unless they were changed."
             )
+
+
+def _possible_ids(name: str) -> list[str]:
+    """The ids that an output or its companion may belong to, and the folders that it is in."""
+    name = re.sub(rf"^{re.escape(ALIGNED)}/[^/]+/(.*)\.\w+$", r"\1", name)
+    folders = [name[: slash.end()] for slash in re.finditer("/", name)]
+    return [name, bare_id(name), bare_id(bare_id(name)), *folders]
 
 
 def _some(names: Sequence[str]) -> str:

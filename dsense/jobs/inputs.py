@@ -10,7 +10,7 @@ from pathlib import Path
 
 from dsense.audio.locations import Location
 from dsense.corpus.base import Corpus, Recording
-from dsense.corpus.folders import AudioFolder
+from dsense.corpus.folders import AudioFolder, left_out
 from dsense.corpus.inputs import read_corpus
 from dsense.dsp.alignment import Correction
 from dsense.enhancers.folder import Folder, MemberFile, calibration_of, require_counterpart
@@ -35,18 +35,18 @@ def read_input(
     within = (x for x in folders if is_within(x.root, source) and x.root.name != "noisy")
     made = {path.resolve() for each in within for path in each.files.values()}
     skip = (lambda path: path.resolve() in made) if made else None
-    corpus = read_corpus(source, skip=skip, allow_commands=allow_commands)
+    corpus = read_corpus(source, skip=skip, allow_commands=allow_commands, is_enhanced=bool(out))
     kept, others = corpus.recordings, [path for each in folders for path in each.files.values()]
-    if out and not corpus.has_clean and is_within(out, source):
-        kept = []
-        for each in corpus.recordings:
-            if is_within(each.noisy.path, out):
-                others.append(each.noisy.path)
-            else:
-                kept.append(each)
+    notes = [*corpus.notes, *(failure.cause for each in folders for failure in each.rejected)]
+    notes += left_out(source, [path.name for path in made], "file", "They are a member's outputs.")
+    if out and is_within(out, source):
+        inside = {x.id: x.noisy.path for x in kept if not x.clean and is_within(x.noisy.path, out)}
+        kept, others = [each for each in kept if each.id not in inside], [*others, *inside.values()]
+        why = "They are inside the output folder. To enhance them, choose another one."
+        notes += left_out(source, inside, "recording", why)
         if not kept:
             raise DsenseError(f"{out}: holds all the input. Choose another output folder.")
-    return replace(corpus, recordings=kept, other_files=corpus.other_files + others)
+    return replace(corpus, recordings=kept, other_files=corpus.other_files + others, notes=notes)
 
 
 def member_files(

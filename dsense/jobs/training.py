@@ -77,12 +77,13 @@ class Training:
             speech.require_enough(synthesis.components)
             key = digest(key, synthesis.version, synthesis.model_dump(), speech.key)
             failures = [*failures, *speech.failures]
+        notes = speech.notes if speech else ()
         with folder.writing():
             with suppress(DsenseError):
                 if (model := Model.load(folder.root)).training.get("key") == key:
                     folder.adopt(folder.names(lambda entry: "train" in entry.job))
                     outcome = _outcome(f"{folder.root} is up to date.", model, failures)
-                    return replace(outcome, output=folder.root, reused=count)
+                    return replace(outcome, output=folder.root, reused=count, notes=notes)
             folder.require_free([MODEL_DESCRIPTION])
             model, facts = Model(pipeline), dict[str, Any]()
             if speech and synthesis:
@@ -111,7 +112,7 @@ class Training:
             remove(checkpoint.path)
         used = data.n_used
         outcome = _outcome(f"Trained {folder.root} on {counted(used, 'block')}.", model, failures)
-        notes = [*unlisted_notes(store), *fit.notes]
+        notes = [*notes, *unlisted_notes(store), *fit.notes]
         return replace(outcome, output=folder.root, done=count, notes=notes)
 
     def _key(self, examples: Examples) -> str:
@@ -161,7 +162,7 @@ def given_speech(
 def clean_speech(session: Session, corpus: Corpus, stft: Stft, components: int) -> CleanSpeech:
     """A corpus's clean side. Refuses too little for a GMM of so many `components`."""
     session.probe(each.clean for each in corpus.recordings if each.clean)
-    files, failures = dict[str, AudioFile](), list(corpus.rejected)
+    files, failures = dict[str, AudioFile](), [*corpus.rejected, *corpus.unpaired]
     for each in corpus.recordings:
         try:
             if audio := each.clean and session.audio(each.clean):
@@ -170,7 +171,7 @@ def clean_speech(session: Session, corpus: Corpus, stft: Stft, components: int) 
             failures.append(Failure.of(each.id, error))
     speech = CleanSpeech.of_files(corpus.source, files, stft, sorted(failures))
     speech.require_enough(components)
-    return speech
+    return replace(speech, notes=corpus.notes)
 
 
 def _outcome(message: str, model: Model, failures: Sequence[Failure]) -> Outcome:

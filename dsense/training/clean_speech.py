@@ -50,6 +50,7 @@ class CleanSpeech:
     stft: Stft
     pieces: Sequence[_SpeechBlock]
     failures: Sequence[Failure] = ()
+    notes: Sequence[str] = ()
     _fitted: dict[tuple[int, int, int], FittedGmm] = field(default_factory=dict)
 
     @classmethod

@@ -1,4 +1,5 @@
 import doctest
+import gzip
 import math
 from pathlib import Path
 
@@ -60,17 +61,51 @@ def test_a_manifest_reads_the_same_however_it_was_saved(tmp_path, text):
         ("", "utf-8", "it is empty"),
         ("name,path\na,a.wav\n", "utf-8", "no header row with the columns id and noisy"),
         ("id,noisy\n", "utf-8", "no audio found"),
-        ("id,noisy\na,a.wav\n\na,b.wav\n", "utf-8", "line 2 and line 4 both have the id 'a'"),
         ("id,noisy\na,a,b.wav\n", "utf-8", "line 2: 3 cells under 2 columns"),
-        ('id,noisy,text\na,a.wav,"So\nb,b.wav,no\n', "utf-8", "line 2: a quotation mark"),
         ("id,noisy,Noisy\na,a.wav,b.wav\n", "utf-8", "two columns are named 'noisy'"),
-        (CLEAN, "cp1252", "not UTF-8"),
-        (CLEAN, "utf-16", "not UTF-8"),
+        ("id,noisy,text\na,a.wav,こんにちは世界です\n", "shift_jis", "not text in UTF-8"),
     ],
 )
 def test_an_ambiguous_manifest_is_refused_with_its_cause(tmp_path, text, encoding, cause):
     with pytest.raises(DsenseError, match=rf"list\.csv.*{cause}"):
         manifest(tmp_path, text, encoding)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "cp1252"])
+@pytest.mark.parametrize("text", ["zwölf", "ÉÀ", "été à côté", "“5 €” … µs ±3°", "Søren"])
+def test_a_manifest_is_read_in_each_encoding_that_excel_saves(tmp_path, text, encoding):
+    corpus = manifest(tmp_path, f"id;noisy;text\r\na;a.wav;{text}\r\n", encoding)
+    assert corpus.recordings[0].columns == {"text": text}
+    assert any("Windows-1252" in note for note in corpus.notes) == (encoding == "cp1252")
+
+
+def test_utf_8_is_never_taken_for_another_encoding(tmp_path):
+    rng = np.random.default_rng(0)
+    firsts = [0x41, 0x41, 0xA1, 0xC0, 0x300, 0x400, 0xE01, 0x2000, 0x4E00, 0xD55C, 0x1F600]
+    for length in rng.integers(1, 12, 300):
+        text = "".join(map(chr, rng.choice(firsts, length) + rng.integers(0, 60, length)))
+        (tmp_path / "text").write_text(text := f"id,noisy\nx,noisy/{text}.wav", encoding="utf-8")
+        assert tables.read_text(tmp_path / "text") == text
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("a,x.wav,,", "line 2 and line 3 both have the id 'a'"),
+        ("a,,c.wav,", "line 3: the noisy cell is empty"),
+        ("a,x.wav,ftp://example.invalid/c.wav,", "line 3: a URL in a manifest"),
+        ("x,x.wav,,one,two", "line 3: 5 cells under 4 columns"),
+        ('x,x.wav,,"So', "line 3: a quotation mark"),
+    ],
+)
+def test_a_bad_line_costs_only_itself(tmp_path, line, cause):
+    corpus = manifest(tmp_path, f'id,noisy,clean,text\na,a.wav,,\n{line}\nb,b.wav,,"1\n2"\n')
+    [failure] = corpus.rejected
+    assert cause in failure.cause and failure.id not in ("a", "b")
+    outputs = {id: Enhanced(Path("/out"), f"{id}.flac", 8_000, 1) for id in "abx"}
+    assert corpus.rewriter.write_manifest(outputs) == {
+        "list.csv": b'id,noisy,clean,text\na,a.flac,,\nb,b.flac,,"1\n2"\n'
+    }
 
 
 def test_a_row_with_a_blank_cell_fails_alone(tmp_path):
@@ -125,15 +160,19 @@ def test_a_paired_folders_manifest_finds_its_files(tmp_path, text):
     assert [each.columns for each in read_corpus(tmp_path).recordings] == [{}, {"speaker": "ann"}]
 
 
-@pytest.mark.parametrize(
-    ("text", "cause"),
-    [("id,speaker\nb,ann", "none of its rows"), ("id,text\na,one\na,two", "line 3: a second row")],
-)
-def test_a_paired_folders_manifest_that_does_not_fit_is_refused(tmp_path, text, cause):
+def test_a_paired_folders_manifest_that_does_not_fit_is_refused(tmp_path):
     touch(tmp_path, "noisy/a.wav", "clean/a.wav")
-    (tmp_path / "manifest.csv").write_text(text)
-    with pytest.raises(DsenseError, match=cause):
+    (tmp_path / "manifest.csv").write_text("id,speaker\nb,ann")
+    with pytest.raises(DsenseError, match="none of its rows"):
         read_corpus(tmp_path)
+
+
+def test_a_paired_folders_manifest_names_its_odd_rows(tmp_path):
+    touch(tmp_path, "noisy/a.wav", "clean/a.wav")
+    (tmp_path / "manifest.csv.gz").write_bytes(gzip.compress(b"id,text\na,one\na,two\nb,three"))
+    corpus = read_corpus(tmp_path)
+    assert corpus.recordings[0].columns == {"text": "one"}
+    assert "line 3: a second row" in corpus.rejected[0].cause and "line 4" in corpus.notes[0]
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import csv
 import gzip
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -282,7 +283,7 @@ def test_times_under_another_name_are_not_passed_over(tmp_path, name):
         read_corpus(tmp_path / "m.csv")
 
 
-def test_what_is_timed_in_a_cut_stays_in_step_or_goes(tmp_path, talk, copying, lhotse):
+def test_what_is_timed_in_a_cut_stays_in_step(tmp_path, talk, copying, lhotse):
     from lhotse.supervision import AlignmentItem
 
     recording = lhotse.Recording.from_file(tmp_path / "audio/talk.wav")
@@ -299,7 +300,162 @@ def test_what_is_timed_in_a_cut_stays_in_step_or_goes(tmp_path, talk, copying, l
     [word] = new.trim_to_alignments("word")
     np.testing.assert_array_equal(word.load_audio()[0], talk[28_000:36_000])
     np.testing.assert_array_equal(new.load_labels(), np.arange(150, 250))
-    assert new.voice == recording and not new.has_custom("target")
+    np.testing.assert_array_equal(new.load_target()[0], talk[24_000:40_000])
+    assert new.voice == recording
+
+
+def test_cuts_are_read_and_written_as_lhotse_loads_them(tmp_path, talk, copying, lhotse):
+    two = lhotse.Recording.from_file(write(tmp_path / "two.wav", np.c_[talk, talk[::-1]]))
+    said = [
+        lhotse.SupervisionSegment(text, "two", start, 0.4, text=text, speaker="ann")
+        for text, start in (("world", 0.5), ("hello", 0))
+    ]
+    cut = lhotse.MonoCut("plain", 1.25, 1, 0, said, recording=two, custom={"target": two})
+    given = [
+        cut,
+        cut.resample(8_000).with_id("resampled"),
+        cut.resample(8_000, recording_field="target").with_id("target-resampled"),
+        cut.perturb_volume(0.5).with_id("quiet"),
+        cut.drop_custom("target").perturb_speed(0.9).resample(22_050).with_id("slow"),
+        lhotse.MultiCut("swapped", 1, 1, [1, 0], said, recording=two),
+    ]
+    lhotse.CutSet.from_cuts(given).to_file(path := tmp_path / "cuts.jsonl")
+    labels = {"text": "hello world", "speaker": "ann"}
+    assert {x.id: x.columns for x in read_corpus(path).recordings} == {x.id: labels for x in given}
+    assert not dsense.enhance(path, tmp_path / "out", **copying).failures
+    for old, new in zip(given, lhotse.load_manifest(tmp_path / "out/cuts.jsonl"), strict=True):
+        lhotse.validate(new.drop_supervisions(), read_data=True)
+        assert (new.id, new.start, new.duration) == (old.id, 0, old.duration)
+        np.testing.assert_array_equal(new.load_audio(), old.load_audio())
+        if old.has_custom("target"):
+            np.testing.assert_array_equal(new.load_target(), old.load_target())
+    assert len(read_corpus(tmp_path / "out").recordings) == len(given)
+
+
+def test_a_custom_recordings_command_needs_permission(tmp_path, talk, copying):
+    def recording(kind, source):
+        sources = [{"type": kind, "channels": [0], "source": source}]
+        return {"id": "r", "sources": sources, "sampling_rate": RATE}
+
+    cut = {
+        "start": 1,
+        "duration": 1,
+        "channel": 0,
+        "recording": recording("file", "audio/talk.wav"),
+    }
+    custom = {"target": recording("command", f"touch {tmp_path}/ran")}
+    path = json_lines(
+        tmp_path / "c.jsonl", [cut | {"id": "a", "custom": custom}, cut | {"id": "b"}]
+    )
+    outcome = dsense.enhance(path, tmp_path / "out", **copying)
+    assert "--allow-commands" in causes(outcome)["a"]
+    assert outcome.done == 1 and not (tmp_path / "ran").exists()
+
+
+def test_nemos_other_files_are_still_right(tmp_path, talk, copying, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    write(tmp_path / "clean.flac", talk[::-1])
+    turns = [("talk", 0, 0.5, "a"), ("talk", 0.75, 1, "b"), ("talk", 2.5, 1, "c"), ("x", 1, 1, "d")]
+    files = {
+        "t.rttm": "".join("SPEAKER {} 1 {} {} <NA> <NA> {} <NA> <NA>\n".format(*x) for x in turns),
+        "t.ctm": ";; words\ntalk 1 0.2 0.1 no\ntalk 1 1.5 0.25 yes 0.9\n",
+        "t.uem": "talk 1 1.5 4\n",
+        "t.txt": "yes",
+    }
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    fields = {f"{name[2:].replace('txt', 'text')}_filepath": name for name in files}
+    entry = {"audio_filepath": "~/audio/talk.wav", "target_filepath": "~/clean.flac", **fields}
+    entries = [
+        entry | {"offset": 1, "duration": 2, "id": "cut", "source_file": "tape 7"},
+        entry | {"offset": 0, "duration": None, "id": "whole"},
+        entry | {"offset": 2, "id": "lost", "rttm_filepath": "gone.rttm"},
+    ]
+    path, out = json_lines(tmp_path / "m.json", entries), tmp_path / "out"
+    assert list(causes(dsense.enhance(path, out, **copying))) == ["lost"]
+    cut, whole = json_lines(out / "m.json")
+    assert {key: whole[key] for key in fields} == {k: str(tmp_path / x) for k, x in fields.items()}
+    assert whole["target_filepath"] == str(tmp_path / "clean.flac")
+    assert (cut["offset"], cut["source_file"]) == (0, "tape 7")
+    np.testing.assert_array_equal(read(cut["target_filepath"]), talk[::-1][RATE : 3 * RATE])
+    assert [Path(cut[key]).read_text() for key in fields] == [
+        "SPEAKER cut 1 0.000000 0.750000 <NA> <NA> b <NA> <NA>\n"
+        "SPEAKER cut 1 1.500000 0.500000 <NA> <NA> c <NA> <NA>\n",
+        "cut 1 0.500000 0.250000 yes 0.9\n",
+        "cut 1 0.500000 2.000000\n",
+        "yes",
+    ]
+    (tmp_path / "t.uem").write_text("talk 1 2 4\n")
+    again = dsense.enhance(path, out, prune=True, **copying)
+    assert (again.done, again.facts["pruned"]) == (0, [])
+    assert Path(cut["uem_filepath"]).read_text() == "cut 1 1.000000 2.000000\n"
+
+
+def test_nemo_may_give_a_file_for_each_channel(tmp_path, talk, copying):
+    write(tmp_path / "right.wav", talk[::-1])
+    path = json_lines(tmp_path / "m.json", [{"noisy_filepath": ["audio/talk.wav", "right.wav"]}])
+    dsense.enhance(path, tmp_path / "out", **copying)
+    [entry] = json_lines(tmp_path / "out/m.json")
+    np.testing.assert_array_equal(read(entry["noisy_filepath"]), np.c_[talk, talk[::-1]])
+
+
+@pytest.mark.parametrize("given", ["cv", "cv/dev.tsv"])
+def test_common_voice_loads_by_torchaudios_rule(tmp_path, copying, given):
+    for name in "ab":
+        write(tmp_path / f"cv/clips/{name}.mp3", sentence(0)[:RATE])
+    (tmp_path / "cv/dev.tsv").write_text("client_id\tpath\tsentence\ns\ta.mp3\tA\ns\tb\tB\n")
+    (tmp_path / "cv/reported.tsv").write_text("sentence\treason\nA\tother\n")
+    out = tmp_path / "out"
+    for floor in (0, 20):  # the second run replaces the clips
+        assert dsense.enhance(tmp_path / given, out, **copying | {"max_attenuation_db": floor}).done
+        rows = table(out / "dev.tsv", delimiter="\t")
+        assert [(x["path"], x["sentence"]) for x in rows] == [("a.flac", "A"), ("b.flac", "B")]
+        for path in (f"{out}/clips/{row['path']}" for row in rows):
+            loaded = read(path if path.endswith(".mp3") else path + ".mp3")
+            np.testing.assert_array_equal(loaded, read(path))
+    assert [each.id for each in read_corpus(out / "clips").recordings] == ["a", "b"]
+    assert not dsense.enhance(tmp_path / given, out, **copying).facts["without_input"]
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"m.csv.gz": "id,noisy,text\nu,audio/talk.wav,één\n"},
+        {"m.tsv.gz": "id\tnoisy\ttext\nu\taudio/talk.wav\téén\n"},
+        {"cv.tsv.gz": "path\tsentence\naudio/talk.wav\téén\n"},
+        {"wav.scp.gz": "r audio/talk.wav\n", "segments.gz": "u r 1 2\n", "text.gz": "u één\n"},
+    ],
+    ids=min,
+)
+def test_gzipped_in_and_out(tmp_path, talk, copying, files):
+    for name, text in files.items():
+        (tmp_path / name).write_bytes(gzip.compress(text.encode()))
+    dsense.enhance(tmp_path / (first := next(iter(files))), out := tmp_path / "out", **copying)
+    assert all(gzip.decompress((out / name).read_bytes()) for name in files)
+    [again] = read_corpus(out / first).recordings
+    assert again.columns["text"] == "één" and again.noisy.path.is_relative_to(out)
+
+
+def test_a_kaldi_folder_names_what_it_leaves_out(tmp_path):
+    (tmp_path / "wav.scp").write_text("r a.wav\nr b.wav\nspare c.wav\n")
+    (tmp_path / "segments").write_text("u r 0 1\nu r 1 2\n")
+    corpus = read_corpus(tmp_path)
+    assert [(x.id, x.noisy.path.name) for x in corpus.recordings] == [("u", "a.wav")]
+    assert len(corpus.rejected) == 2 and "(spare)" in corpus.notes[0]
+
+
+def test_a_tables_other_paths_still_lead_to_their_files(tmp_path, talk):
+    (tmp_path / "a.txt").touch()
+    (tmp_path / "m.csv").write_text("id,noisy,text_path,label\na,audio/talk.wav,a.txt,a.txt\n")
+    outputs = {"a": Enhanced(tmp_path / "out", "a.wav", RATE, RATE)}
+    written = read_corpus(tmp_path / "m.csv").rewriter.write_manifest(outputs)["m.csv"]
+    assert written.decode().splitlines()[1] == f"a,a.wav,{tmp_path}/a.txt,a.txt"
+
+
+def test_noise_may_be_listed_as_noisy(tmp_path, talk, on):
+    write(tmp_path / "hiss.wav", np.random.default_rng(0).normal(0, 0.1, RATE))
+    (tmp_path / "noise.csv").write_text("id,noisy\nhiss,hiss.wav\n")
+    assert dsense.mix(tmp_path / "audio", tmp_path / "noise.csv", tmp_path / "out", **on).done == 1
 
 
 def test_a_chosen_channel_still_pairs_up(tmp_path, talk, copying, on):
