@@ -19,8 +19,8 @@ _PEAK = 0.5  # recognisers hear differently at different levels; this is speech 
 class WordErrors(Metric):
     """`language` is a code such as "en".
 
-    A recording has at most as many errors as words, which is what silence gets. Otherwise muting
-    would beat an output on which the recogniser invents words. "word_edits" has no such limit.
+    This is the textbook rate, so invented words can take it past 100%. A limit would hide the harm
+    of an enhancer that makes a recogniser invent them.
     """
 
     version: ClassVar[int] = 2
@@ -45,9 +45,8 @@ class WordErrors(Metric):
             raise UndefinedError("there is no transcript, or it has no words")
         edits = {each: _edits(said, words_of(each, self.language)) for each in self._texts(audio)}
         heard = min(edits, key=edits.__getitem__)
-        errors = min(edits[heard], len(said))
-        counts = {"word_errors": errors, "words": len(said), "word_edits": edits[heard]}
-        return [{"wer": errors / len(said), **counts, "heard": heard}]
+        errors, words = edits[heard], len(said)
+        return [{"wer": errors / words, "word_errors": errors, "words": words, "heard": heard}]
 
     def _texts(self, audio: MetricInput) -> list[str]:
         """Return each text that the recording can be heard as.

@@ -140,12 +140,12 @@ def test_each_of_whispers_languages_is_found_by_any_of_its_codes():
         assert nearest_language(language_of([name], [], is_spoken=True), whisper.LANGUAGES) == own
 
 
-def test_invented_words_cost_no_more_than_silence():
+def test_every_invented_word_counts():
     metric = WordErrors(recogniser=Says(text="thank you " * 50))
     [invented], [silent] = (
         metric.measure(MetricInput([x * sentence(0)[None, None]], RATE, "a b c")) for x in (1, 0)
     )
-    assert (invented["wer"], silent["wer"], invented["word_edits"]) == (1, 1, 100)
+    assert (invented["wer"], silent["wer"]) == (100 / 3, 1)
 
 
 class Tones(Recogniser):
