@@ -25,6 +25,10 @@ class StoreError(DsenseError):
     """A mask store is not what it should be."""
 
 
+class UnreachableError(DsenseError):
+    """An object store is down, or refuses the credentials."""
+
+
 @dataclass(frozen=True, order=True)
 class Failure:
     """An item that a command gave up on."""
@@ -40,6 +44,10 @@ class Failure:
 
 def is_fatal(error: BaseException) -> bool:
     """Whether every other item would fail too."""
+    return isinstance(error, UnreachableError) or is_disk_full(error)
+
+
+def is_disk_full(error: BaseException) -> bool:
     return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
 
 

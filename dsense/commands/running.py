@@ -13,7 +13,7 @@ import click
 
 import dsense
 from dsense import build
-from dsense.errors import DsenseError, is_fatal
+from dsense.errors import DsenseError, is_disk_full
 from dsense.fs.content import write_text
 from dsense.fs.paths import as_path
 from dsense.outcome import Outcome
@@ -69,9 +69,12 @@ def _call(verb: str, arguments: dict[str, Any]) -> tuple[int, Outcome | str]:
     collect_less_often()
     try:
         outcome = getattr(dsense, verb)(**arguments)
-    except (DsenseError, OSError) as error:
-        advice = ". Free some space, and run the same command to resume." if is_fatal(error) else ""
-        return _COULD_NOT_RUN, f"{error}{advice}"
+    except DsenseError as error:
+        return _COULD_NOT_RUN, str(error)
+    except OSError as error:
+        cause = f"{error.filename}: {error.strerror}" if error.filename else error
+        advice = " Free some space, and run the same command to resume." * is_disk_full(error)
+        return _COULD_NOT_RUN, f"{cause}.{advice}"
     except Exception as error:  # Python's own status, 1, would say that the command finished
         traceback.print_exc()
         return _COULD_NOT_RUN, f"stopped by an unexpected {type(error).__name__}."

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from dsense.corpus.folders import ALIGNED
-from dsense.errors import DsenseError, Failure
+from dsense.errors import DsenseError, Failure, UnreachableError
 from dsense.fs.paths import is_remote, is_url, joined, stamps
 from dsense.fs.tables import column_name, file_content
 
@@ -30,7 +30,7 @@ _JSON_SUFFIXES = {".json", ".jsonl", ".ndjson"}
 _PATHS_TRIED = 200
 _PATH_FIELD = re.compile(r"(^|_)(file_?path|path|file|rttm|ctm|uem|textgrid|rir|target)s?$")
 # A manifest may come from anyone, so it must not make dsense call just any address.
-_PROTOCOLS = ("s3", "s3a", "gs", "gcs", "az", "abfs", "file")
+_PROTOCOLS = ("s3", "s3a", "gs", "gcs", "file")
 
 
 class EntryError(DsenseError):
@@ -170,6 +170,8 @@ def locate(text: str, base: Path) -> Path:
         raise EntryError(f"a URL in a manifest must start with one of {', '.join(_PROTOCOLS)}.")
     try:
         path = joined(base, _plain(text))
+    except UnreachableError:
+        raise
     except DsenseError as error:
         raise EntryError(str(error)) from None
     if text.isascii() or is_remote(path) or stamps([path]):

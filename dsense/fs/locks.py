@@ -9,7 +9,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from dsense.errors import DsenseError
+from dsense.errors import DsenseError, UnreachableError
 from dsense.fs.paths import (
     file_system,
     files_below,
@@ -17,16 +17,17 @@ from dsense.fs.paths import (
     make_folder,
     remove,
     remove_tree,
-    stamp,
 )
 
 LEASE_SECONDS = 40.0
-_BEATS_PER_LEASE = 8
+_BEATS_PER_LEASE, _TRIES_TO_CREATE = 8, 3
 
 
 class _Lease:
     def __init__(self, folder: Path) -> None:
         self.folder, self.until = folder, time.monotonic() + LEASE_SECONDS
+        self.error: Exception | None = None
+        """Why the last renewal failed, if it did."""
 
 
 class _Held(threading.local):
@@ -89,9 +90,12 @@ def require_held() -> None:
     """Ask before each write that another run could be hurt by."""
     for lease in _held.leases:
         if time.monotonic() > lease.until:
+            if isinstance(lease.error, UnreachableError):
+                raise lease.error
+            cause = f" ({lease.error})" if lease.error else ""
             raise DsenseError(
-                f"{lease.folder}: this run was out of touch for so long that another may have "
-                f"taken over. Run the command again."
+                f"{lease.folder}: this run was out of touch for so long{cause} that another may "
+                f"have taken over. Run the command again."
             )
 
 
@@ -116,8 +120,8 @@ def _locked(folder: Path, path: Path) -> Iterator[None]:
 def _leased(folder: Path, path: Path) -> Iterator[None]:
     """An object store has no locks. The holder keeps rewriting a numbered file in `path`; whoever
     sees it stand still for a lease may create the next, and only one can. No clocks need agree."""
-    (system, name), finished = file_system(path), threading.Event()
-    beat_seconds, before = LEASE_SECONDS / _BEATS_PER_LEASE, files_below(path)
+    beat_seconds, finished = LEASE_SECONDS / _BEATS_PER_LEASE, threading.Event()
+    before, token = files_below(path), uuid.uuid4().bytes
     for _ in range(_BEATS_PER_LEASE if before else 0):
         time.sleep(beat_seconds)
         if not (now := files_below(path)):
@@ -126,28 +130,31 @@ def _leased(folder: Path, path: Path) -> Iterator[None]:
         if now != before:
             raise _taken(folder)
     number = 1 + max((int(each) for each in before if each.isdecimal()), default=0)
+    lease, own = _Lease(folder), path / str(number)
     try:
-        system.pipe_file(f"{name}/{number}", uuid.uuid4().bytes, mode="create")
-    except FileExistsError:
-        raise _taken(folder) from None
+        if not _created(own, token):
+            raise _taken(folder)
     except OSError as error:
         raise _unwritable(folder, error) from None
     for older in before:
         remove(path / older)
 
-    lease, own = _Lease(folder), path / str(number)
-
-    def beat(last: str) -> None:
-        while not finished.wait(beat_seconds):
-            with suppress(Exception):  # the next beat may get through
-                started = time.monotonic()
-                if started > lease.until or files_below(path) != {own.name: last}:
-                    lease.until = 0  # we stalled, and may have been taken for dead
+    def beat() -> None:
+        system, name = file_system(own)
+        while not finished.wait(beat_seconds) and (started := time.monotonic()) < lease.until:
+            try:
+                # The token, unlike a stamp, holds even if the last write's answer was lost.
+                if list(files_below(path)) != [own.name] or not own.read_bytes().startswith(token):
+                    lease.until, lease.error = 0, None  # we were taken for dead
                     return
-                system.pipe_file(f"{name}/{number}", uuid.uuid4().bytes)
-                last, lease.until = stamp(own), started + LEASE_SECONDS
+                system.pipe_file(name, token + uuid.uuid4().bytes)
+            except Exception as error:  # the next beat may get through
+                lease.error = error
+            else:
+                if time.monotonic() < lease.until:
+                    lease.until, lease.error = started + LEASE_SECONDS, None
 
-    (heart := threading.Thread(target=beat, args=[stamp(own)], daemon=True)).start()
+    (heart := threading.Thread(target=beat, daemon=True)).start()
     _held.leases.append(lease)
     try:
         yield
@@ -157,6 +164,18 @@ def _leased(folder: Path, path: Path) -> Iterator[None]:
         heart.join()
         if time.monotonic() < lease.until:
             remove(own)
+
+
+def _created(path: Path, token: bytes) -> bool:
+    """False if another run made it first. A repeated request can conflict with itself."""
+    system, name = file_system(path)
+    for _ in range(_TRIES_TO_CREATE):
+        with suppress(FileExistsError):
+            system.pipe_file(name, token, mode="create")
+            return True
+        with suppress(FileNotFoundError):  # the other has already gone
+            return path.read_bytes() == token
+    return False
 
 
 def _taken(folder: Path) -> DsenseError:

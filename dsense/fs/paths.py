@@ -1,10 +1,9 @@
 """Local paths and fsspec URLs, handled alike.
 
-A URL becomes a `UPath`, which has `Path`'s methods and is typed as one here. Credentials are left
-to the environment and fsspec's own configuration, so no path holds any.
+A URL becomes a `RemotePath`, which has `Path`'s methods and is typed as one here. Credentials are
+left to the environment and fsspec's own configuration, so no path holds any.
 """
 
-import functools
 import os
 import re
 import shutil
@@ -18,18 +17,23 @@ from typing import Annotated, Any, TypeGuard, cast
 
 from pydantic import PlainSerializer, PlainValidator
 
-from dsense.errors import DsenseError
+from dsense.errors import DsenseError, is_fatal
 
 PathLike = str | os.PathLike[str]
 
 _URL = re.compile(r"(?P<protocol>[A-Za-z][\w+.-]+)://(?P<host>[^/]*)")
 _MOST_ASKED_SINGLY = 8  # a listing takes a request for each thousand files that are there
 _SECRET = re.compile(r"://[^/]*:[^/]*@|://[^/]*:[^/@]*[^/@\d][^@]*@|\?.*=")
+_AZURE = ("abfs", "abfss", "adl", "az", "wasb", "wasbs")
+_REMEMBER_SECONDS = 60
+_roots: dict[str, tuple[float, Path | str]] = {}
 
 
 def as_path(given: object) -> Path:
-    if is_path(given):
+    if isinstance(given, Path):
         return given
+    if is_path(given):
+        return _remote(str(given), **cast(Any, given).storage_options)
     if not isinstance(given, str | os.PathLike):
         raise DsenseError(
             f"Expected a path or a URL, not {type(given).__name__}. To enhance an array, call "
@@ -49,9 +53,13 @@ def as_path(given: object) -> Path:
         )
     if url["protocol"] == "file":
         return Path(text.removeprefix("file://"))
-    if isinstance(root := _root(url[0], int(time.monotonic() // 60)), str):
+    name, (checked_at, root) = text[url.end() :].strip("/"), _roots.get(url[0], (0, ""))
+    if not root or time.monotonic() - checked_at > _REMEMBER_SECONDS:
+        root = _checked_root(url[0], name)
+        _roots[url[0]] = time.monotonic(), root  # a manifest may name it on every line
+    if isinstance(root, str):
         raise DsenseError(root)
-    return root / text[url.end() :].strip("/")
+    return root / name
 
 
 def is_url(text: str) -> bool:
@@ -59,7 +67,9 @@ def is_url(text: str) -> bool:
 
 
 def is_path(value: object) -> TypeGuard[Path]:
-    return isinstance(value, Path) or type(value).__module__.startswith("upath")
+    return isinstance(value, Path) or any(
+        each.__module__.startswith("upath") for each in type(value).__mro__
+    )
 
 
 def is_remote(path: Path) -> bool:
@@ -103,7 +113,7 @@ def size_in(stamp: str) -> int:
 
 
 def stamps(paths: Iterable[Path], *, with_ctime: bool = False) -> dict[Path, str]:
-    """Of those that exist, with one listing for each remote folder that many are in.
+    """Of those that exist and may be seen, with one listing for each remote folder of many.
 
     Copying tools put a modification time back, but not a ctime.
     """
@@ -114,8 +124,7 @@ def stamps(paths: Iterable[Path], *, with_ctime: bool = False) -> dict[Path, str
         elif own := _local_stamp_if_any(path, with_ctime):
             found[path] = own
     for folder, wanted in by_folder.items():
-        entries = _listing(folder) if len(wanted) > _MOST_ASKED_SINGLY else _entries(wanted)
-        listed = {x["name"].rpartition("/")[2]: x for x in entries if x["type"] == "file"}
+        listed = {k: x for k, x in _entries(folder, wanted).items() if x["type"] == "file"}
         found |= {path: _stamp_in(listed[path.name]) for path in wanted if path.name in listed}
     return found
 
@@ -196,16 +205,16 @@ def _local_stamp_if_any(path: Path | str, with_ctime: bool = False) -> str:
         return ""
 
 
-def _listing(folder: Path) -> Iterator[Mapping[str, Any]]:
-    system, name = file_system(folder)
-    with suppress(FileNotFoundError):
-        yield from system.ls(name, detail=True)
-
-
-def _entries(paths: Iterable[Path]) -> Iterator[Mapping[str, Any]]:
-    for system, name in map(file_system, paths):
-        with suppress(FileNotFoundError):
-            yield system.info(name)
+def _entries(folder: Path, paths: list[Path]) -> dict[str, Mapping[str, Any]]:
+    if len(paths) > _MOST_ASKED_SINGLY:
+        with suppress(PermissionError):  # the files may be readable even so
+            return cast(Any, folder).entries()
+    found = {}
+    for path in paths:
+        system, name = file_system(path)
+        with suppress(FileNotFoundError, PermissionError):
+            found[path.name] = system.info(name)
+    return found
 
 
 def _slash(folder: Path) -> str:
@@ -217,19 +226,30 @@ def _stamp_in(about: Mapping[str, Any]) -> str:
     return f"{about['size']}@{next(filter(None, versions), '')}"
 
 
-@functools.lru_cache
-def _root(url: str, _minute: int) -> Path | str:
-    """Or why not, which is remembered too: a manifest may name it on every line."""
-    from upath import UPath  # slow to import
+def _remote(url: str, **options: Any) -> Path:
+    from dsense.fs.remote import RemotePath  # slow to import
 
+    if url.partition(":")[0].lower() in _AZURE:
+        raise DsenseError(
+            f"{url}: dsense does not support Azure storage. Copy the files to a disk or to S3, "
+            f"for example with azcopy."
+        )
+    return cast(Path, RemotePath(url, **options))
+
+
+def _checked_root(url: str, name: str) -> Path | str:
+    """Or why it is of no use. Only `name` is asked for, since the rest may be forbidden."""
     try:
-        # Other processes write here too, so no listing may be remembered.
-        root = UPath(f"{url}/", use_listings_cache=False)
-        with suppress(PermissionError):  # it may be open only further down
-            root.fs.ls(root.path)
+        root = _remote(f"{url}/")
+        with suppress(PermissionError):  # whoever reads it will say so
+            (root / name).exists()
+    except DsenseError as error:
+        if is_fatal(error):
+            raise
+        return str(error)
     except Exception as error:  # each file system has its own
         return (
             f"{url}: cannot be reached ({error}). Check its name and your credentials, and that "
             f"fsspec's package for it is installed, such as s3fs."
         )
-    return cast(Path, root)
+    return root

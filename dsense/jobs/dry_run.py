@@ -12,7 +12,7 @@ from dsense.audio.files import AudioFile
 from dsense.audio.locations import Location, Span
 from dsense.corpus.base import Corpus, Recording
 from dsense.errors import DsenseError, Failure
-from dsense.fs.paths import files_below, scratch_folder, size_in, stamps
+from dsense.fs.paths import files_below, is_remote, scratch_folder, size_in, stamps
 from dsense.jobs.session import Session
 from dsense.outcome import Outcome, counted
 
@@ -39,7 +39,8 @@ def estimate(
     session.probe(by_id[id].noisy for group in drawn.values() for id in group)
 
     totals, failures, count = np.zeros(3), list(corpus.rejected), 0
-    base = next(each for each in (near.absolute(), *near.absolute().parents) if each.is_dir())
+    places = (near.absolute(), *near.absolute().parents)
+    base = next(each for each in places if is_remote(each) or each.is_dir())
     for kind, group in drawn.items():
         step = sum(sizes[each.id][1] for each in kinds[kind]) / max(sum(group.values()), 1)
         for id, times in group.items():

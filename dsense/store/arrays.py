@@ -3,18 +3,20 @@
 import asyncio
 import functools
 import warnings
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import zarr
+from fsspec.implementations.asyn_wrapper import AsyncFileSystemWrapper
 from numpy.typing import NDArray
 from zarr.abc.buffer import Buffer
 from zarr.codecs import BloscCodec
 from zarr.storage import FsspecStore, LocalStore
 
 from dsense.fs.content import write_bytes
-from dsense.fs.paths import is_remote
+from dsense.fs.paths import file_system, is_remote
 from dsense.store import layout
 from dsense.store.description import ATTRIBUTE, LEDGER, Description
 from dsense.store.layout import VARIABLES, LedgerEntry
@@ -29,10 +31,27 @@ class _SyncedStore(LocalStore):
         await asyncio.to_thread(write_bytes, self.root / key, value.to_bytes())
 
 
+class _RemoteStore(FsspecStore):
+    """Zarr's own would delete by pattern: `take[1]/masks` would lose the files of `take1/masks`."""
+
+    async def delete(self, key: str) -> None:
+        with suppress(FileNotFoundError):
+            await self.fs._rm_file(f"{self.path}/{key}")
+
+    async def delete_dir(self, prefix: str) -> None:
+        for key in [each async for each in self.list_prefix(prefix)]:
+            await self.delete(key)
+
+
 def zarr_store(path: Path) -> Any:
     if not is_remote(path):
         return _SyncedStore(path)
-    return FsspecStore.from_url(str(path), {"use_listings_cache": False})
+    system, name = file_system(path)
+    if system.async_impl:  # Zarr has an event loop of its own
+        system = type(system)(**system.storage_options, asynchronous=True)
+    else:
+        system = AsyncFileSystemWrapper(system, asynchronous=True)
+    return _RemoteStore(system, path=name.rstrip("/"))
 
 
 @functools.lru_cache(maxsize=32)

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from dsense.audio.blocks import BLOCK_SECONDS, OVERLAP_SECONDS
 from dsense.dsp.stft import Stft
@@ -49,7 +49,7 @@ def describe(path: Path) -> Description | None:
         if values["format_version"] > layout.FORMAT_VERSION:
             raise StoreError(f"{path}: this store was written by a newer dsense. Upgrade dsense.")
         return Description.model_validate(values)
-    except (OSError, KeyError, TypeError, json.JSONDecodeError, ValidationError):
+    except (FileNotFoundError, NotADirectoryError, KeyError, TypeError, ValueError):
         return None
 
 

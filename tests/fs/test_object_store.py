@@ -2,7 +2,6 @@
 
 import io
 import json
-import logging
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -31,29 +30,7 @@ from dsense.errors import AudioError
 from dsense.fs import locks
 from dsense.fs.paths import as_path, remove, stamps
 
-SECRET = "not-a-real-secret-key"
-
 pytestmark = pytest.mark.slow
-
-
-@pytest.fixture(scope="module")
-def s3():
-    server_module = pytest.importorskip("moto.server", reason="needs the dev extra")
-    s3fs = pytest.importorskip("s3fs", reason="needs the s3 extra")
-    logging.getLogger("werkzeug").setLevel(logging.ERROR)
-    (server := server_module.ThreadedMotoServer("127.0.0.1", 0, verbose=False)).start()
-    with pytest.MonkeyPatch.context() as patch:
-        for name, value in {
-            "ENDPOINT_URL": f"http://127.0.0.1:{server.get_host_and_port()[1]}",
-            "ACCESS_KEY_ID": "nobody",
-            "SECRET_ACCESS_KEY": SECRET,
-            "DEFAULT_REGION": "us-east-1",
-            "EC2_METADATA_DISABLED": "true",
-        }.items():
-            patch.setenv(f"AWS_{name}", value)
-        (system := s3fs.S3FileSystem(use_listings_cache=False)).mkdir("bucket")
-        yield system
-    server.stop()
 
 
 @pytest.fixture(scope="module")
@@ -77,7 +54,9 @@ def apart(s3, tmp_path_factory):
         yield cluster
 
 
-def test_a_whole_run_equals_a_local_one_and_keeps_no_secret(s3, apart, small, tmp_path, on):
+def test_a_whole_run_equals_a_local_one_and_keeps_no_secret(
+    s3, s3_secret, apart, small, tmp_path, on
+):
     pairs = write_pairs(tmp_path / "pairs", 4)
     s3.put(f"{pairs.parent}/", "bucket/my pairs", recursive=True)
     url, store = "s3://bucket/my pairs/pairs.csv", "s3://bucket/run/train.zarr"
@@ -85,7 +64,7 @@ def test_a_whole_run_equals_a_local_one_and_keeps_no_secret(s3, apart, small, tm
     local = dsense.run(small, tmp_path / "run", train=pairs, test=pairs, **on)
     assert causes(outcome) == {} and outcome.systems == local.systems
     assert s3.cat("bucket/run/enhanced/u02.wav") == (tmp_path / "run/enhanced/u02.wav").read_bytes()
-    assert not any(SECRET.encode() in x for x in s3.cat(s3.find("bucket/run")).values())
+    assert not any(s3_secret.encode() in x for x in s3.cat(s3.find("bucket/run")).values())
     assert dsense.extract(url, store, pipeline=small, **apart.on).reused == 4
 
     s3.rm("bucket/run/train.zarr/oracle/c/0/0/0")
@@ -201,7 +180,7 @@ def test_a_url_with_a_secret_is_refused_without_repeating_it(url):
     assert "ter2" not in str(raised.value)
 
 
-def test_a_missing_bucket_is_named_and_not_made(s3, tmp_path):
+def test_a_missing_bucket_is_named_and_not_made(s3, s3_secret, tmp_path):
     finished = command("enhance", write(tmp_path / "a.wav", sentence(0)), "s3://typo/out")
     assert finished.returncode == 2 and "s3://typo: cannot be reached" in finished.stderr
-    assert SECRET not in finished.stderr and not s3.exists("typo")
+    assert s3_secret not in finished.stderr and not s3.exists("typo")
