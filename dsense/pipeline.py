@@ -13,6 +13,7 @@ from dsense.enhancers import Enhancer, declarations
 from dsense.enhancers.outside import Absent
 from dsense.errors import DsenseError
 from dsense.fs.paths import PathLike
+from dsense.fs.tables import read_text
 from dsense.outcome import AVERAGE, NOISY, ORACLE, RATIO_ORACLE, STACKER
 from dsense.plugins import Registry
 from dsense.settings import ANY_CASE, Settings, unknown
@@ -73,9 +74,9 @@ class Pipeline:
             raise DsenseError("A pipeline is a name or a local file, not a URL.")
         path = _find(Path(name_or_path))
         try:
-            tables = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-        except (OSError, ValueError) as error:
-            raise DsenseError(f"{path}: not a TOML file in UTF-8 ({error}).") from None
+            tables = tomllib.loads(read_text(path))
+        except ValueError as error:
+            raise DsenseError(f"{path}: not a TOML file ({error}).") from None
         return cls.from_tables(path.stem, tables, path, declarations.declared)
 
     @classmethod

@@ -48,3 +48,9 @@ def test_a_mistake_is_refused_with_its_place_and_fix(tmp_path, text, cause):
 def test_a_missing_file_is_not_taken_for_a_bundled_pipeline():
     with pytest.raises(DsenseError, match=r"best\.toml: no such file"):
         Pipeline.load("best.toml")
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "cp1252"])
+def test_a_pipeline_is_read_as_windows_saves_it(tmp_path, encoding):
+    (tmp_path / "p.toml").write_text("# für Büros\n[enhancers.logmmse]\n", encoding)
+    assert list(Pipeline.load(tmp_path / "p.toml").enhancers) == ["logmmse"]

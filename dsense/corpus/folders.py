@@ -1,5 +1,6 @@
 """Finding the audio in a folder, and naming it."""
 
+import errno
 import os
 import posixpath
 import unicodedata
@@ -64,11 +65,17 @@ class AudioFolder:
 
     def made_from(self, source: Path) -> set[str]:
         """The names of the files here that dsense made from the audio in the folder `source`."""
-        return {
-            posixpath.join(folder, name)
-            for folder in self._records
-            for name in outputs_made_from(source, self.root / folder)
-        }
+        made = set[str]()
+        for folder in sorted(self._records):
+            try:
+                names = outputs_made_from(source, self.root / folder)
+            except PermissionError:
+                self._records.remove(folder)
+                place = self.root / folder
+                self.notes.append(f"{place}: its {STATE} cannot be read, so all its audio counts.")
+            else:
+                made.update(posixpath.join(folder, name) for name in names)
+        return made
 
     def _search(self, without: Collection[str]) -> list[str]:
         root = self.root
@@ -120,11 +127,12 @@ class AudioFolder:
                     entry.stat()
                 is_folder = entry.is_dir()
             except OSError as error:
-                is_folder = False
-                # An audio file fails later, under its id. Any other link may stand for a folder.
-                if not (has_audio_suffix(name) or is_document(name) or _is_hidden(entry.name)):
+                is_folder, is_audio = False, has_audio_suffix(name)
+                # Missing audio fails later, with its partner and its labels.
+                can_wait = is_audio and error.errno != errno.ELOOP
+                if not (can_wait or is_document(name) or _is_hidden(entry.name)):
                     cause = f"{entry.path}: this link is broken ({error.strerror}). Repair it."
-                    self.rejected.append(Failure(f"{name}/", cause))
+                    self.rejected.append(Failure(_stem(name) if is_audio else f"{name}/", cause))
                     continue
             if is_folder and not _is_hidden(entry.name):
                 yield from self._walk(Path(entry.path), f"{name}/", ancestors | {real})

@@ -58,6 +58,8 @@ def _format_of(source: CorpusSource) -> CorpusFormat:
     for name in sorted(iter(CORPUS_FORMATS), key=lambda x: x in CORPUS_FORMATS.built_in):
         if (format := CORPUS_FORMATS[name](source)).recognises():
             return format
+    if source.json and source.json.damaged:
+        raise DsenseError(source.json.damaged[0].cause)
     raise DsenseError(
         f"{source.path}: this JSON file names no audio. Give a NeMo manifest, which has an "
         f"audio_filepath on each line, or lhotse's recordings or cuts."

@@ -146,11 +146,11 @@ def _paths(file: JsonFile) -> Iterator[object]:
 def _span(cut: Entry, recording: Entry, channels: list[int]) -> Span:
     """The part of the files that lhotse reads. A cut's own times apply after any transforms."""
     start, seconds = (seconds_in(cut[key], key) for key in ("start", "duration"))
+    if start is None or seconds is None:
+        raise EntryError("a cut needs a start and a duration.")
     if (speed := _speed(recording)) != 1:
         rate_hz = recording["sampling_rate"]  # lhotse rounds to its samples, before and after
-        start, seconds = (
-            x and round(round(x * rate_hz) * speed) / rate_hz for x in (start, seconds)
-        )
+        start, seconds = (round(round(x * rate_hz) * speed) / rate_hz for x in (start, seconds))
     return Span(start, seconds, tuple(map(_channels_of(recording).index, channels)))
 
 

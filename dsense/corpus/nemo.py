@@ -18,7 +18,9 @@ from dsense.fs.tables import read_text
 # The first of these that an entry has is the audio to enhance.
 _KEYS = ("audio_filepath", "audio_filename", "audio_file", "noisy_filepath", "input_filepath")
 # The offset applies to these recordings too, but not to an impulse response or a voice prompt.
-_ALIGNED_AUDIO = re.compile(r"(target|clean|noisy|input|reference|noise|interference)_file_?path")
+_ALIGNED_AUDIO = re.compile(
+    r"(target|clean|noisy|input|reference|noise|interference)(_file_?path)?"
+)
 _FEATURES = ("feature_file", "feature_filepath", "feature_filename")  # of the noisy audio
 
 
@@ -97,7 +99,7 @@ class Nemo(CorpusFormat):
         seconds = seconds_in(entry.get("duration"), "duration") or None
         span = Span(seconds_in(entry.get("offset"), "offset"), seconds)
         chosen = None if span == Span() else span
-        if span.start_seconds:
+        if span.start_seconds and self.source.is_enhanced:
             list(self._other_files(entry, strictly=True))  # these will have to be cut
         return Location(self.path, chosen, paths) if paths[1:] else Location(paths[0], chosen)
 

@@ -199,12 +199,17 @@ def _has_quoting(lines: list[str], names: list[str]) -> bool:
     """Spreadsheets quote the cells of a TSV file. Scripts and Common Voice do not."""
     if '"' in lines[0]:
         return True
-    if {"path", "sentence"} <= set(names) or not any(re.search(r'(^|\t)"', line) for line in lines):
+    if not any(re.search(r'(^|\t)"', line) for line in lines):
         return False
     try:
-        return bool(list(csv.reader(lines, delimiter="\t", strict=True)))
+        rows = list(csv.reader(lines, delimiter="\t", strict=True))
     except csv.Error:
         return False
+    if not {"path", "sentence"} <= set(names):
+        return True
+    # A sentence may really be in quotation marks. It was quoted if only that makes the rows whole.
+    plain = [line.split("\t") for line in lines if line.strip()]
+    return {len(row) for row in rows if row} == {len(names)} != set(map(len, plain))
 
 
 def column_name(cell: str) -> str:

@@ -44,6 +44,7 @@ def add_oddities(root, monkeypatch):
     (root / "take.wav").rename(root / "take.001")
     (root / "disk").symlink_to("/no/such/folder")
     (root / "loop").symlink_to("loop")
+    (root / "ring.wav").symlink_to("ring.wav")
     for name in ("call.pcm", "notes.txt", "README", "._a.wav", ".DS_Store"):
         (root / name).write_text("text")
     forbid(monkeypatch, root / "shut")
@@ -62,7 +63,7 @@ def test_every_verb_names_what_its_search_left_out(tmp_path, monkeypatch, on, qu
         "prior": lambda: dsense.prior(given, out / "p.npz", components=1, passes=1, **on),
     }[verb]()
     assert (outcome.done or outcome.facts["sampled"]) == 1
-    assert sorted(causes(outcome)) == ["disk/", "loop/", "shut/"]
+    assert sorted(causes(outcome)) == ["disk/", "loop/", "ring", "shut/"]
     notes = " ".join(outcome.notes)
     assert "(.hidden.wav)" in notes and "(call.pcm, take.001)" in notes
 
@@ -73,6 +74,16 @@ def test_a_folder_that_cannot_be_listed_keeps_its_outputs(tmp_path, monkeypatch,
     forbid(monkeypatch, given / "shut")
     assert list(causes(dsense.enhance(given, out, prune=True, **quick))) == ["shut/"]
     assert audio_in(out) == ["a.wav", "shut/b.wav"]
+
+
+def test_another_users_record_does_not_stop_the_search(tmp_path, monkeypatch):
+    def refuse(*_):
+        raise PermissionError(13, "Permission denied")
+
+    (speak(tmp_path / "theirs", "a.wav") / ".dsense").mkdir()
+    monkeypatch.setattr(folders, "outputs_made_from", refuse)
+    corpus = read_corpus(tmp_path)
+    assert len(corpus.recordings) == 1 and "theirs: its .dsense cannot be read" in corpus.notes[0]
 
 
 def test_audio_in_the_output_folder_is_counted(tmp_path, quick):

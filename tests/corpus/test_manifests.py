@@ -436,6 +436,31 @@ def test_gzipped_in_and_out(tmp_path, talk, copying, files):
     assert again.columns["text"] == "één" and again.noisy.path.is_relative_to(out)
 
 
+@pytest.mark.parametrize(
+    ("cell", "text"), [('"Yes"', '"Yes"'), ('"Yes\nno"', "Yes\nno"), ('"Yes\tno"', "Yes\tno")]
+)
+def test_common_voice_is_quoted_only_where_a_spreadsheet_had_to(tmp_path, cell, text):
+    (tmp_path / "cv.tsv").write_text(f"path\tsentence\tage\na.mp3\t{cell}\t\nb.mp3\tSo\t\n")
+    assert [x.columns["text"] for x in read_corpus(tmp_path / "cv.tsv").recordings] == [text, "So"]
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ('{"audio_filepath": "a.wav",}', "line 1: it is not a JSON object"),
+        (
+            '{"id": "a", "start": null, "duration": 1, "channel": 0, "recording": {"sources": '
+            '[{"type": "file", "channels": [0], "source": "a.wav"}]}}',
+            "line 1: a cut needs a start",
+        ),
+    ],
+)
+def test_a_manifest_of_one_bad_line_names_the_cause(tmp_path, line, cause):
+    (tmp_path / "m.jsonl").write_text(line)
+    with pytest.raises(dsense.DsenseError, match=cause):
+        read_corpus(tmp_path / "m.jsonl")
+
+
 def test_a_kaldi_folder_names_what_it_leaves_out(tmp_path):
     (tmp_path / "wav.scp").write_text("r a.wav\nr b.wav\nspare c.wav\n")
     (tmp_path / "segments").write_text("u r 0 1\nu r 1 2\n")
