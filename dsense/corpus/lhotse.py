@@ -71,11 +71,6 @@ class Lhotse(CorpusFormat):
         self._new_entry(entry, id, trial := AlignedFiles({id: Enhanced(self._base, id, 1, 1)}))
         for each in (x for x in trial.by_id.get(id, {}).values() if isinstance(x, Location)):
             self._others += each.files
-            if each.runs_commands and not self.source.allow_commands:
-                raise EntryError(
-                    "a custom recording comes from a shell command. If you trust the manifest, "
-                    "pass --allow-commands."
-                )
 
     def _recording(self, entry: Entry) -> Recording:
         if "recording" in entry:
@@ -133,6 +128,11 @@ class Lhotse(CorpusFormat):
         if not {"sources", "sampling_rate"} <= set(keys) or cut["custom"].get(f"{name}_unaligned"):
             return value
         location = self._location(value, _span(cut, value, channels := _channels_of(value)))
+        if location.runs_commands and not self.source.allow_commands:
+            raise EntryError(
+                f"its {name} comes from a shell command. If you trust the manifest, pass "
+                f"--allow-commands."
+            )
         new = _in_file(value, channels, aligned.add(id, name, ".wav", location, location))
         return new | _sizes(float(cut["duration"]), value["sampling_rate"]) | {"id": f"{id}-{name}"}
 

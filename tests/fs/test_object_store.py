@@ -110,6 +110,20 @@ def test_a_manifests_urls(s3, apart, tmp_path):
     assert probe(as_path(made)).n_samples == len(sentence(0)) - RATE
 
 
+def test_the_files_that_go_with_outputs(s3, apart, tmp_path):
+    clip = write(tmp_path / "a.mp3", sentence(0)).read_bytes()
+    entry = {"audio_filepath": "clips/a.mp3", "target_filepath": "clips/a.mp3", "offset": 1}
+    s3.pipe("bucket/cv/clips/a.mp3", clip)
+    s3.pipe("bucket/cv/dev.tsv", b"client_id\tpath\ns\ta.mp3\n")
+    s3.pipe("bucket/cv/m.json", json.dumps(entry).encode())
+    for given, out in (("cv", "clips"), ("cv/m.json", "cuts")):
+        urls = f"s3://bucket/{given}", f"s3://bucket/{out}"
+        assert not dsense.enhance(*urls, enhancer="logmmse", **apart.on).failures
+    assert s3.cat("bucket/clips/clips/a.flac.mp3") == s3.cat("bucket/clips/clips/a.flac")
+    target = json.loads(s3.cat("bucket/cuts/m.json"))["target_filepath"]
+    assert probe(as_path(target)).n_samples == len(sentence(0)) - RATE
+
+
 def test_a_dropped_connection_is_not_taken_for_the_end_of_a_file(s3, tmp_path, monkeypatch):
     class Dropping(io.BytesIO):
         def readinto(self, buffer):
