@@ -155,6 +155,12 @@ class Model:
                 raise ValueError("its arrays do not fit its settings")
             member_versions = dict(description["members"])
             return cls(pipeline, arrays, description["training"], speech, member_versions)
+        except (json.JSONDecodeError, UnicodeDecodeError) as error:
+            raise DsenseError(
+                f"{path}: damaged or cut short ({error}). Copy or train the model again."
+            ) from None
+        except PermissionError as error:
+            raise DsenseError(f"{error.filename}: cannot be read ({error.strerror}).") from None
         except UNREADABLE as error:
             raise DsenseError(
                 f"{folder}: the model is damaged ({error}). Copy or train it again."

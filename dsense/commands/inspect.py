@@ -37,7 +37,7 @@ def inspect(
         if utterance is not None:
             figure = None if plot is None else as_path(plot)
             return describe_block(Store(folder), utterance, figure, overwrite=overwrite)
-        return verify_store(Store(folder), where) if verify else describe_store(Store(folder))
+        return verify_store(folder, where) if verify else describe_store(Store(folder))
     if verify or utterance is not None:
         raise DsenseError(f"{folder}: not a store. --verify and --utterance are for those.")
     if (folder / SUMMARY).is_file():

@@ -7,6 +7,7 @@ import time
 import traceback
 import uuid
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any
 
 import click
@@ -15,7 +16,7 @@ import dsense
 from dsense import build
 from dsense.errors import DsenseError, is_disk_full
 from dsense.fs.content import write_text
-from dsense.fs.paths import as_path
+from dsense.fs.paths import as_path, is_url, require_writable
 from dsense.outcome import Outcome
 from dsense.report.terminal import failure_lines, printable, result_lines
 
@@ -27,7 +28,8 @@ _PRINTS_FACTS = ("train", "inspect")
 def run_verb(verb: str, as_json: bool, summary_dir: str | None, **arguments: Any) -> int:
     """Call `dsense.<verb>`, print its outcome, and return the exit status."""
     started, clock = datetime.now(UTC), time.monotonic()
-    status, result = _call(verb, {k: x for k, x in arguments.items() if x not in (None, ())})
+    given = {k: x for k, x in arguments.items() if x not in (None, ())}
+    status, result = _call(verb, given, summary_dir)
     if as_json or summary_dir:
         summary = {
             "command": verb,
@@ -61,14 +63,19 @@ def collect_less_often() -> None:
     gc.set_threshold(100_000)
 
 
-def _call(verb: str, arguments: dict[str, Any]) -> tuple[int, Outcome | str]:
+def _call(
+    verb: str, arguments: dict[str, Any], summary_dir: str | None
+) -> tuple[int, Outcome | str]:
     """Return the exit status, and either the outcome or an error message."""
     for each in _STOP_SIGNALS:
         if signal.getsignal(each) != signal.SIG_IGN:  # nohup ignores SIGHUP
             signal.signal(each, _interrupt)
     collect_less_often()
     try:
-        outcome = getattr(dsense, verb)(**arguments)
+        function = getattr(dsense, verb)
+        if summary_dir and not is_url(summary_dir):
+            require_writable(Path(summary_dir))
+        outcome = function(**arguments)
     except DsenseError as error:
         return _COULD_NOT_RUN, str(error)
     except OSError as error:

@@ -17,6 +17,8 @@ from dsense.fs.paths import (
     make_folder,
     remove,
     remove_tree,
+    require_writable,
+    unwritable,
 )
 
 LEASE_SECONDS = 40.0
@@ -63,6 +65,7 @@ def job_folder(
             remove_tree(folder.parent)
             on_start(True)
         else:
+            require_writable(root)
             try:
                 make_folder(folder.parent)
                 with FileLock(lock):
@@ -70,7 +73,7 @@ def job_folder(
                     held.enter_context(_locked(root, folder / "lock"))
                     on_start(not running)
             except OSError as error:
-                raise _unwritable(root, error) from None
+                raise unwritable(root, error) from None
         try:
             yield
         finally:
@@ -109,7 +112,7 @@ def _locked(folder: Path, path: Path) -> Iterator[None]:
     except Timeout:
         raise _taken(folder) from None
     except OSError as error:
-        raise _unwritable(folder, error) from None
+        raise unwritable(folder, error) from None
     try:
         yield
     finally:
@@ -135,7 +138,7 @@ def _leased(folder: Path, path: Path) -> Iterator[None]:
         if not _created(own, token):
             raise _taken(folder)
     except OSError as error:
-        raise _unwritable(folder, error) from None
+        raise unwritable(folder, error) from None
     for older in before:
         remove(path / older)
 
@@ -182,8 +185,3 @@ def _taken(folder: Path) -> DsenseError:
     return DsenseError(
         f"{folder}: another dsense run is writing here. Wait for it, or choose another folder."
     )
-
-
-def _unwritable(folder: Path, error: OSError) -> DsenseError:
-    cause = error.strerror or error
-    return DsenseError(f"{folder}: cannot write here ({cause}). Choose another folder.")

@@ -4,6 +4,7 @@ A URL becomes a `RemotePath`, which has `Path`'s methods and is typed as one her
 left to the environment and fsspec's own configuration, so no path holds any.
 """
 
+import errno
 import os
 import re
 import shutil
@@ -149,6 +150,21 @@ def make_folder(folder: Path) -> None:
     """An object store has no folders, and its `mkdir` would make a bucket."""
     if not is_remote(folder):
         folder.mkdir(parents=True, exist_ok=True)
+
+
+def require_writable(folder: Path) -> None:
+    """Refuse, before any work, a local folder that cannot be written in or cannot be made."""
+    if is_remote(folder):  # only a write would tell, and each job begins with one
+        return
+    nearest = next(x for x in (folder.absolute(), *folder.absolute().parents) if os.path.exists(x))  # noqa: PTH110 (never raises)
+    if nearest.is_dir() and not os.access(nearest, os.W_OK | os.X_OK, effective_ids=True):
+        code = errno.EROFS if os.statvfs(nearest).f_flag & os.ST_RDONLY else errno.EACCES
+        raise unwritable(nearest, OSError(code, os.strerror(code)))
+
+
+def unwritable(folder: Path, error: OSError) -> DsenseError:
+    cause = error.strerror or error
+    return DsenseError(f"{folder}: cannot write here ({cause}). Choose another folder.")
 
 
 def move(path: Path, target: Path) -> None:

@@ -5,6 +5,7 @@ replaces or deletes only what that same job wrote, and what nobody has changed s
 """
 
 import os
+import posixpath
 import uuid
 from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -17,7 +18,7 @@ from dsense.errors import DsenseError, is_fatal
 from dsense.fs.content import digest, encoded, file_digest, written_whole
 from dsense.fs.journal import Journal
 from dsense.fs.locks import exclusive, job_folder, require_held
-from dsense.fs.paths import is_remote, is_within, move, remove, stamp, stamps
+from dsense.fs.paths import is_remote, is_within, move, remove, require_writable, stamp, stamps
 
 T = TypeVar("T")
 STATE = ".dsense"
@@ -107,6 +108,7 @@ class OutputFolder:
 
     def check(self, names: Iterable[str]) -> None:
         """Refuse, before any work, to replace an input or a file that dsense did not write."""
+        require_writable(self.root)
         for name in self._stamps(names):
             if _identity(path := self.root / name) in self._protected:
                 raise DsenseError(
@@ -119,11 +121,13 @@ class OutputFolder:
     def require_free(self, names: Collection[str], origin: Sequence[str] = ()) -> None:
         """Refuse, before any work, files that this job could not replace."""
         self.check(names)
+        for error in self._unwritable(names).values():
+            raise error
         for name, its_stamp in self._stamps(names).items():
             self._require_replaceable(name, its_stamp, origin)
 
     def due(self, plans: Mapping[str, Plan]) -> tuple[set[str], dict[str, DsenseError]]:
-        """The files that must be made, and those that cannot be, because somebody changed them.
+        """The files that must be made, and those that cannot be, as they are changed or read-only.
 
         Refuses the whole job if it would replace another job's file. Call it while `writing`.
         """
@@ -145,7 +149,8 @@ class OutputFolder:
                 changed[name] = error
         with self._alone():
             self._journal.add(renewed)
-        return due, changed
+        changed |= self._unwritable(due)
+        return due - changed.keys(), changed
 
     def adopt(self, names: Iterable[str]) -> None:
         """Take over files that this job would write the same. Call it while `writing`."""
@@ -213,6 +218,16 @@ class OutputFolder:
             if not is_remote(self.root):
                 self._journal.read_new_lines()
             yield
+
+    def _unwritable(self, names: Collection[str]) -> dict[str, DsenseError]:
+        """The files whose folders are read-only."""
+        errors = {}
+        for folder in set(map(posixpath.dirname, names)):
+            try:
+                require_writable(self.root / folder)
+            except DsenseError as error:
+                errors[folder] = error
+        return {x: errors[folder] for x in names if (folder := posixpath.dirname(x)) in errors}
 
     def _entries(self, name: str) -> list[Entry]:
         return [Entry(*each) for each in self._journal.entries.get(name, ())]

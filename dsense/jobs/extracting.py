@@ -29,8 +29,7 @@ from dsense.jobs.shard_work import ShardWork, update_shards
 from dsense.model import Model
 from dsense.outcome import Outcome, counted, tally
 from dsense.store.catalogue import LOCK, Store
-from dsense.store.description import LEDGER
-from dsense.store.layout import Recipes, block_label
+from dsense.store.layout import LEDGER, Recipes, block_label
 from dsense.store.losses import (
     admit_input,
     blocked_by_other_masks,

@@ -11,7 +11,7 @@ from dsense.fs.record import OutputFolder
 from dsense.inference.cache import NOISY_WAVEFORM, Layer, StoredBlock
 from dsense.outcome import Outcome, counted
 from dsense.report.mask_figures import PLOT_SUFFIXES, draw_masks
-from dsense.store.catalogue import Store
+from dsense.store.catalogue import REPAIR, Store, damaged_files
 from dsense.tasks.workers import succeeded
 
 _TITLES = {"mask": "{}", "stacker_mask": "stacker: {}", "oracle": "target"}
@@ -37,8 +37,16 @@ def describe_store(store: Store) -> Outcome:
     return Outcome(message=f"{store.path} is a mask store.", facts=facts)
 
 
-def verify_store(store: Store, where: ClusterOptions) -> Outcome:
+def verify_store(path: Path, where: ClusterOptions) -> Outcome:
     """Read every array. Wrong coordinates and missing masks are failures too."""
+    if files := damaged_files(path):
+        return Outcome(
+            message=f"{path} is a mask store, with {counted(len(files), 'damaged file')}.",
+            failures=[Failure(x, f"{path / x}: missing or damaged. {REPAIR}") for x in files],
+            notes=["The masks were not checked, because the store's metadata is damaged."],
+            facts={"kind": "store"},
+        )
+    store = Store(path)
     size, fix = store.description.rows_per_shard, "Run `dsense extract` again."
     cause = f"{store.path}: this coordinate is damaged or half written. {fix}"
     failures = [Failure(name, cause) for name in store.damaged_coordinates()]

@@ -13,7 +13,7 @@ from dsense.dsp.stft import Stft
 from dsense.errors import DsenseError, Failure, StoreError
 from dsense.evaluation.findings import margin
 from dsense.fs.content import MODEL_DESCRIPTION, digest
-from dsense.fs.paths import PathLike, as_path, is_path, remove
+from dsense.fs.paths import PathLike, as_path, is_path, remove, require_writable
 from dsense.fs.record import OutputFolder
 from dsense.jobs.extracting import unlisted_notes
 from dsense.jobs.session import Session
@@ -48,6 +48,7 @@ class Training:
         others = (x for x in root.glob("*") if not (x.name[0] == "." or self.folder.entry(x.name)))
         if root.is_file() or (not (root / MODEL_DESCRIPTION).exists() and any(others)):
             raise DsenseError(f"{root}: exists and is not a model. Choose a new or empty folder.")
+        require_writable(root)
         pipeline.stacker.check()
         try:
             parent = pipeline.stacker.parent

@@ -18,8 +18,9 @@ from zarr.storage import FsspecStore, LocalStore
 from dsense.fs.content import write_bytes
 from dsense.fs.paths import file_system, is_remote
 from dsense.store import layout
-from dsense.store.description import ATTRIBUTE, LEDGER, Description
-from dsense.store.layout import VARIABLES, LedgerEntry
+from dsense.store.description import ATTRIBUTE, Description
+from dsense.store.layout import LEDGER, VARIABLES, LedgerEntry
+from dsense.store.metadata import keep_spare_metadata
 
 LEDGER_CHUNK_ROWS = 4_096
 
@@ -73,7 +74,9 @@ class Arrays:
         )
 
     def __contains__(self, name: str) -> bool:
-        return name in self._group
+        with suppress(ValueError):  # its metadata is damaged, so it is made again
+            return name in self._group
+        return False
 
     def __getitem__(self, name: str) -> zarr.Array:
         array = self._group[name]
@@ -142,6 +145,7 @@ class Arrays:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Consolidated metadata|Object at .* not recognized")
             zarr.consolidate_metadata(zarr_store(self._path))
+        keep_spare_metadata(self._path)
 
     def _fit(self, name: str, shape: tuple[int, ...], dtype: np.dtype, **creation: Any) -> None:
         if name not in self or self[name].dtype != dtype:

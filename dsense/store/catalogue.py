@@ -21,11 +21,13 @@ from dsense.inference.cache import BlockInfo, Layer, StoredBlock
 from dsense.pipeline import Pipeline
 from dsense.store.arrays import LEDGER_CHUNK_ROWS, Arrays
 from dsense.store.coordinates import coordinate_names, derived_coordinates, text_array
-from dsense.store.description import LEDGER, Description, check_destination, describe
-from dsense.store.layout import CORRECTIONS, VARIABLES, LedgerEntry, Recipes, array_keys
+from dsense.store.description import Description, check_destination, describe
+from dsense.store.layout import CORRECTIONS, LEDGER, VARIABLES, LedgerEntry, Recipes, array_keys
+from dsense.store.metadata import damaged_metadata, keep_spare_metadata, restore_metadata
 from dsense.store.shards import ArrayReader
 
 LOCK = f"{LEDGER}/lock"
+REPAIR = "Run `dsense extract` again to repair it."
 _UPDATING = f"{LEDGER}/updating"
 _SAVE_EVERY_SECONDS = 1.0
 _BLOCK_COORDINATES = ("recording", "channel", "start_sample", "n_samples", "listed")
@@ -53,13 +55,15 @@ class Store:
             raise StoreError(f"{path}: not a store. Make one with `dsense extract`.")
         self.path, self.description = path.absolute(), description
         self.state = self.scratch = self.path / LEDGER
-        self._arrays = Arrays(self.path)
         try:
+            self._arrays = Arrays(self.path)
             self.blocks = self._read_blocks()
             self._read_records()
             for name in description.variables:
                 self._arrays[name]  # opened only to find damaged metadata here
-        except (KeyError, RuntimeError, ValueError) as error:
+        except (FileNotFoundError, KeyError, RuntimeError, TypeError, ValueError) as error:
+            for file in damaged_files(path):
+                raise StoreError(f"{path / file}: damaged. {REPAIR}") from None
             raise StoreError(
                 f"{path}: its bookkeeping is damaged ({error}). Extract into a new store."
             ) from None
@@ -74,6 +78,8 @@ class Store:
         with sole_writer(path, path / LOCK):
             if describe(path) is None:
                 Arrays.create(path, Description(stft=stft))
+            restore_metadata(path, _own_names(path))
+            keep_spare_metadata(path)
             store = cls(path)
             try:
                 yield store
@@ -249,6 +255,16 @@ class Store:
         for name, (dimension, array, attributes) in derived.items():
             self._arrays.put(name, dimension, array, **attributes)
         return [*_BLOCK_COORDINATES, *(name for name, each in derived.items() if name != each[0])]
+
+
+def damaged_files(path: Path) -> list[str]:
+    """The `zarr.json` files of a store that opening it for `writing` would restore."""
+    return list(damaged_metadata(path, _own_names(path)))
+
+
+def _own_names(path: Path) -> set[str]:
+    description = describe(path)
+    return {*_OWN_NAMES, *(description.columns.values() if description else ())}
 
 
 def _succeeding(old: BlockInfo | None, new: BlockInfo) -> BlockInfo:

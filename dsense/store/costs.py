@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from dsense.fs.content import read_cache, write_text
-from dsense.store.description import LEDGER
+from dsense.store.layout import LEDGER
 
 _FILE = f"{LEDGER}/costs.json"
 KEPT_TIMINGS = 101

@@ -1,6 +1,5 @@
 """The root attribute that makes a Zarr group a store."""
 
-import json
 from pathlib import Path
 from typing import Any
 
@@ -9,11 +8,13 @@ from pydantic import BaseModel
 from dsense.audio.blocks import BLOCK_SECONDS, OVERLAP_SECONDS
 from dsense.dsp.stft import Stft
 from dsense.errors import StoreError
+from dsense.fs.paths import require_writable
 from dsense.pipeline import Pipeline
 from dsense.store import layout
+from dsense.store.layout import LEDGER
+from dsense.store.metadata import root_metadata
 
 ATTRIBUTE = "dsense"
-LEDGER = "ledger"
 
 
 class Description(BaseModel):
@@ -44,18 +45,19 @@ class Description(BaseModel):
 def describe(path: Path) -> Description | None:
     """None if `path` is not a store."""
     try:
-        metadata = json.loads((path / "zarr.json").read_text(encoding="utf-8"))
-        values = metadata["attributes"][ATTRIBUTE]
+        values = (root_metadata(path) or {})["attributes"][ATTRIBUTE]
         if values["format_version"] > layout.FORMAT_VERSION:
             raise StoreError(f"{path}: this store was written by a newer dsense. Upgrade dsense.")
         return Description.model_validate(values)
-    except (FileNotFoundError, NotADirectoryError, KeyError, TypeError, ValueError):
+    except (KeyError, TypeError, ValueError):
         return None
 
 
 def check_destination(path: Path, stft: Stft) -> None:
     """Refuse, before any work, a place that holds something else or another STFT's masks."""
     description = describe(path)
+    for folder in [path, *(path / x for x in (description.variables if description else ()))]:
+        require_writable(folder)
     if description is None:
         others = (entry for entry in path.glob("*") if entry.name != LEDGER)
         if path.is_file() or not all(entry.suffix == ".partial" for entry in others):

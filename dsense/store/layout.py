@@ -15,6 +15,7 @@ from dsense.dsp.stft import Stft
 from dsense.inference.cache import BlockInfo, Layer
 
 FORMAT_VERSION = 1
+LEDGER = "ledger"
 ROWS_PER_SHARD = 16
 # A block is stored in pieces of about 10 s, so that a short one pays for little padding.
 CHUNKS_PER_ROW = 6

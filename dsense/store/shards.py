@@ -18,8 +18,7 @@ from dsense.fs.content import write_text
 from dsense.fs.paths import remove, stamps
 from dsense.inference.cache import BlockInfo, Layer, StoredBlock
 from dsense.store.arrays import open_array
-from dsense.store.description import LEDGER
-from dsense.store.layout import VARIABLES, LedgerEntry, Recipes, array_keys, checksum
+from dsense.store.layout import LEDGER, VARIABLES, LedgerEntry, Recipes, array_keys, checksum
 
 # What Zarr and Blosc raise on bytes that are not what they wrote. A failed read is no damage.
 _UNDECODABLE = (IndexError, FileNotFoundError, RuntimeError, ValueError)

@@ -233,7 +233,7 @@ def test_columns_follow_the_manifest(own_store, own_pairs, small, on):
     assert set(after.room.values) == {"hall"} and "speaker" not in after
 
 
-@pytest.mark.parametrize("name", ["utterance/c/0", "mask/zarr.json", "ledger/mask/c/0/0/0"])
+@pytest.mark.parametrize("name", ["utterance/c/0", "ledger/mask/c/0/0/0"])
 def test_damaged_bookkeeping_is_reported(own_store, name, pairs, small, on):
     (own_store / name).write_bytes(b"")
     with pytest.raises(dsense.DsenseError, match="bookkeeping is damaged"):
