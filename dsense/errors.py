@@ -38,6 +38,9 @@ class Failure:
 
     @classmethod
     def of(cls, item: str, error: Exception) -> "Failure":
+        """An error that would fail every other item too is not this one's, so it is raised."""
+        if is_fatal(error):
+            raise error
         expected = isinstance(error, DsenseError)
         return cls(item, str(error) if expected else f"{type(error).__name__}: {error}")
 

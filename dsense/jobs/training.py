@@ -17,7 +17,7 @@ from dsense.fs.paths import PathLike, as_path, is_path, remove, require_writable
 from dsense.fs.record import OutputFolder
 from dsense.jobs.extracting import unlisted_notes
 from dsense.jobs.session import Session
-from dsense.model import Model, bundled
+from dsense.model import Model, bundled, pipeline_name
 from dsense.outcome import Outcome, counted
 from dsense.pipeline import Pipeline
 from dsense.stackers.base import Parent
@@ -49,6 +49,11 @@ class Training:
         if root.is_file() or (not (root / MODEL_DESCRIPTION).exists() and any(others)):
             raise DsenseError(f"{root}: exists and is not a model. Choose a new or empty folder.")
         require_writable(root)
+        if not overwrite and (root / MODEL_DESCRIPTION).exists() and pipeline_name(root) is None:
+            raise DsenseError(
+                f"{root / MODEL_DESCRIPTION}: damaged, or not written by dsense. To train a new "
+                f"model here, pass --overwrite."
+            )
         pipeline.stacker.check()
         try:
             parent = pipeline.stacker.parent

@@ -101,6 +101,17 @@ def test_a_store_that_stays_down_stops_the_job_and_nothing_is_redone(
     assert (again.done, again.reused, causes(again)) == (1, 3, {})
 
 
+def test_an_outage_while_extracting_is_not_blamed_on_the_recordings(
+    server, top, impatient, small, tmp_path
+):
+    def fail_once_probed(request):
+        return refusal(503, "SlowDown") if (tmp_path / "store/ledger/claim").exists() else None
+
+    server.fault = fail_once_probed
+    with pytest.raises(dsense.DsenseError, match="cannot be reached"):
+        dsense.extract(f"s3://{top}/in", tmp_path / "store", pipeline=small)
+
+
 @pytest.mark.parametrize("method", ["GET", "PUT"])
 def test_one_failed_request_does_not_cost_the_lease(server, top, monkeypatch, method):
     def fail_once(request):

@@ -69,3 +69,10 @@ def test_a_cut_model_description_is_named_by_each_reader(model, pairs, tmp_path)
     for verb in (dsense.load, dsense.inspect, lambda x: dsense.enhance(pairs, tmp_path, model=x)):
         with pytest.raises(dsense.DsenseError, match=r"model.json: damaged or cut short"):
             verb(own)
+
+
+def test_a_run_names_its_cut_model_before_it_extracts(model, pairs, small, tmp_path):
+    cut(shutil.copytree(model, tmp_path / "model") / "model.json")
+    with pytest.raises(dsense.DsenseError, match=r"model.json: damaged.*--overwrite"):
+        dsense.run(small, tmp_path, train=pairs, test=pairs)
+    assert not (tmp_path / "train.zarr").exists()
