@@ -17,6 +17,7 @@ import xarray as xr
 from helpers import load, read
 
 import dsense
+from dsense.store.catalogue import Store
 
 
 def unpacked(name, folder):
@@ -117,3 +118,14 @@ def test_a_folder_of_scores_takes_a_new_report(released, on):
     )
     assert not outcome.failures
     assert {name: line["sdr"] for name, line in outcome.systems.items()} == pytest.approx(expected)
+
+
+def test_extracting_again_keeps_the_fingerprints_that_a_model_was_validated_by(released, on):
+    def fingerprints():
+        return [each.fingerprint for each in Store(released / "store").blocks]
+
+    before = fingerprints()
+    dsense.extract(
+        released / "pairs.csv", released / "store", pipeline=released / "fusion.toml", **on
+    )
+    assert fingerprints() == before and all(before)

@@ -40,6 +40,11 @@ class Encoding:
         digits = self.subtype.rpartition("_")[2].lstrip("SU")
         return int(digits) if self.subtype.startswith(("PCM", "ALAC")) else None
 
+    @property
+    def is_exact(self) -> bool:
+        """Whether the samples can be written again as they are, with no further loss."""
+        return self.subtype.startswith(_EXACT_SUBTYPES)
+
     def for_copy(self, n_samples: int) -> tuple["Encoding", str | None]:
         """The encoding of a lossless copy, and its new suffix. None means that the suffix stays.
 
@@ -47,11 +52,10 @@ class Encoding:
         >>> copy.format, copy.subtype, suffix
         ('FLAC', 'PCM_16', '.flac')
         """
-        is_exact = self.subtype.startswith(_EXACT_SUBTYPES)
-        if is_exact and self.format != "OTHER":
+        if self.is_exact and self.format != "OTHER":
             own, suffix = self, None
         else:
-            subtype = self.subtype if is_exact else "PCM_16"
+            subtype = self.subtype if self.is_exact else "PCM_16"
             fits = self.channels <= _MOST_FLAC_CHANNELS and subtype not in FLOAT_SUBTYPES
             own = Encoding(self.rate_hz, self.channels, "FLAC" if fits else "WAV", subtype)
             suffix = f".{own.format.lower()}"

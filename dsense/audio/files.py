@@ -2,23 +2,25 @@
 
 import functools
 import hashlib
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dsense.audio import ffmpeg, sndfile
+from dsense.audio import ffmpeg, headers, lengths, sndfile
 from dsense.audio.blocks import MOST_VALUES_A_MINUTE, RATES_HZ
 from dsense.audio.encodings import Encoding
+from dsense.audio.fingerprints import Fingerprinter
 from dsense.audio.locations import Span
+from dsense.audio.tags import Tags
 from dsense.errors import AudioError
 from dsense.fs.paths import size_in, stamp
 
-PROBE_VERSION = 1  # raise it whenever `probe` gives another result for the same file
+PROBE_VERSION = 2  # raise it whenever `probe` gives another result for the same file
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,7 +29,9 @@ class AudioFile:
 
     A segment is `n_samples` from `first_sample`, in the `selected_channels` of `file_channels`.
     `digest` is a hash of the samples, without the tags. `peak` is the largest absolute value, with
-    a full scale of 1. Only the files that FFmpeg decodes have `seek_points`.
+    a full scale of 1. `fingerprint` is the same for copies of one recording, whatever their gain.
+    `tags_digest` is empty if the file has no tags and no channel layout. Only the files that FFmpeg
+    decodes have an `index`.
     """
 
     path: Path
@@ -40,7 +44,10 @@ class AudioFile:
     first_sample: int = 0
     selected_channels: tuple[int, ...] = ()
     file_channels: int = 0
-    seek_points: Sequence[ffmpeg.SeekPoint] | None = field(default=None, compare=False)
+    index: ffmpeg.Index | None = field(default=None, compare=False)
+    fingerprint: str = ""
+    tags_digest: str = ""
+    segment_start: int | None = None  # unlike `first_sample`, not counting a codec's padding
     label: str = ""  # its name in messages, if `path` is only a scratch file
 
     def __str__(self) -> str:
@@ -57,7 +64,19 @@ class AudioFile:
     @property
     def format_key(self) -> object:
         """JSON values for all that its enhanced copy takes from it, other than the samples."""
-        return vars(self.encoding)
+        if not self.tags_digest:
+            return vars(self.encoding)
+        return [vars(self.encoding), self.tags_digest, self.segment_start, self._other_channels]
+
+    def tags(self) -> Tags:
+        """The tags of its enhanced copy. They are read only now, since pictures can be large."""
+        if not self.tags_digest:
+            return Tags()
+        with _reading(self.path), sndfile.open_bytes(self.path) as file:
+            tags, _ = _read_tags(self.path, file, self._file_encoding)
+        if self._other_channels:
+            tags = tags.of_channels(self._other_channels)
+        return tags if self.segment_start is None else tags.of_segment(self.segment_start)
 
     def as_json(self) -> list[Any]:
         """Every field but the path, as `from_json` takes them."""
@@ -66,18 +85,14 @@ class AudioFile:
 
     @classmethod
     def from_json(cls, path: Path, values: list[Any]) -> "AudioFile":
-        stamp, encoding, n_samples, content, peak, at, first, selected_channels, *rest = values
-        measured = n_samples, content, peak, at, first, tuple(selected_channels)
-        return cls(path, stamp, Encoding(*encoding), *measured, *rest)
+        stamp, encoding, *rest = values
+        audio = cls(path, stamp, Encoding(*encoding), *rest)
+        index = audio.index and ffmpeg.Index(*audio.index)
+        return replace(audio, selected_channels=tuple(audio.selected_channels), index=index)
 
     @property
     def seconds(self) -> float:
         return self.n_samples / self.rate_hz
-
-    @property
-    def fingerprint(self) -> str:
-        """The same for copies of one recording, whatever their gain."""
-        return f"{self.n_samples}:{self.peak_sample}"
 
     def require_samples(self) -> None:
         if not self.n_samples:
@@ -131,23 +146,37 @@ class AudioFile:
             )
         if (start, stop, span.channels or channels) == (0, self.n_samples, channels):
             return self
+        first = self.first_sample + start
         segment = replace(
             self,
             encoding=replace(self.encoding, channels=len(span.channels or channels)),
-            first_sample=start,
+            first_sample=first,
             selected_channels=span.channels,
             file_channels=len(channels),
-            seek_points=self.seek_points and ffmpeg.seek_points_near(self.seek_points, start, stop),
+            index=self.index and self.index.between(first, self.first_sample + stop),
+            segment_start=None if (start, stop) == (0, self.n_samples) else start,
         )
         return _measured(segment, segment.pieces(0, stop - start))
 
+    @property
+    def _file_encoding(self) -> Encoding:
+        return replace(self.encoding, channels=self.file_channels or self.n_channels)
+
+    @property
+    def _other_channels(self) -> tuple[int, ...]:
+        """The selected channels, unless they are all the file's in their own order."""
+        is_all = self.selected_channels == tuple(range(self.file_channels))
+        return () if is_all else self.selected_channels
+
     def _decode_from(self, start: int) -> Iterator[tuple[int, NDArray]]:
-        if self.seek_points is None:
-            with sndfile.opened(self.path) as decoder:
+        if self.index is None:
+            with (
+                sndfile.open_bytes(self.path) as file,
+                sndfile.decoding(self.path, file) as decoder,
+            ):
                 yield from decoder.pieces_from(start)
         else:
-            whole = replace(self.encoding, channels=self.file_channels or self.n_channels)
-            yield from ffmpeg.decode_from(self.path, whole, self.seek_points, start)
+            yield from ffmpeg.decode_from(self.path, self._file_encoding, self.index, start)
 
     def _shape(self) -> str:
         return f"{self.n_samples} samples at {self.rate_hz} Hz in {self.n_channels} channel(s)"
@@ -160,43 +189,76 @@ def _decoded(audio: AudioFile, start: int, stop: int) -> NDArray:
     return samples
 
 
-def probe(path: Path) -> AudioFile:
-    """Measure a file by decoding all of it, in bounded memory. Headers often have wrong lengths."""
+def probe(path: Path, *, is_streamed: bool = False) -> AudioFile:
+    """Measure a file by decoding all of it, in bounded memory. Headers often have wrong lengths.
+
+    A file that is cut off is refused. If it `is_streamed`, the length in its header is a guess.
+    """
     with _reading(path):
         if not path.is_file():
             raise AudioError(f"{path}: no such file. Correct the path.")
         if not size_in(before := stamp(path)):
             raise AudioError(f"{path}: empty (0 bytes). Replace or remove it.")
-        try:
-            with sndfile.opened(path) as decoder:
-                pieces = (piece for _, piece in decoder.pieces_from(0))
-                audio = _measured(AudioFile(path, before, decoder.encoding), pieces)
-                if decoder.skipped_audio(audio.n_samples):
-                    raise AudioError(f"{path}: damaged; a part of it is missing. Replace it.")
-                if not decoder.left_audio_unread(audio.n_samples):
-                    return audio
-        except sndfile.UnknownFormatError as error:
-            if ffmpeg.is_installed():
-                return _by_ffmpeg(path, before, ffmpeg.encoding_of(path))
-            raise AudioError(
-                f"{path}: unreadable by libsndfile ({error}). For M4A, AAC and other such formats, "
-                f"{ffmpeg.INSTALL}"
-            ) from None
-        cause = f"{path}: its header stops at {audio.seconds:.2f} s, but more audio follows."
-        if not ffmpeg.is_installed():
-            raise AudioError(f"{cause} To read the rest, {ffmpeg.INSTALL}")
-        rate_hz = ffmpeg.encoding_of(path).rate_hz  # for Opus, always 48 kHz
-        longer = _by_ffmpeg(path, before, replace(audio.encoding, rate_hz=rate_hz))
-        is_compressed = audio.encoding.format in ("MP3", "OGG", "FLAC")
-        if longer.n_samples <= audio.n_samples and not is_compressed:
-            raise AudioError(f"{cause} Repair it, for example with `sox --ignore-length`.")
-        return longer
+        with sndfile.open_bytes(path) as file:
+            try:
+                audio, stated_seconds = _by_libsndfile(path, before, file)
+            except sndfile.UnknownFormatError:
+                audio, stated_seconds = _by_ffmpeg(path, before, ffmpeg.encoding_of(path))
+            if not is_streamed:
+                lengths.require_whole(path, file, audio.seconds, stated_seconds)
+            tags, itunes_gapless = _read_tags(path, file, audio.encoding)
+            kept = range(audio.n_samples)
+            if not audio.encoding.is_exact:
+                kept = lengths.unpadded(file, itunes_gapless, audio.n_samples)
+        if len(kept) < audio.n_samples:
+            audio = replace(audio, first_sample=kept.start)
+            audio = _measured(audio, audio.pieces(0, len(kept)))
+        return replace(audio, tags_digest=tags.digest)
 
 
-def _by_ffmpeg(path: Path, before: str, encoding: Encoding) -> AudioFile:
-    seek_points: list[ffmpeg.SeekPoint] = []
-    audio = AudioFile(path, before, encoding, seek_points=seek_points)
-    return _measured(audio, ffmpeg.decode(path, encoding, seek_points))
+def _by_libsndfile(path: Path, before: str, file: IO[bytes]) -> tuple[AudioFile, float]:
+    """The file and the seconds that it states, or 0. FFmpeg takes over where it is more right."""
+    with sndfile.decoding(path, file) as decoder:
+        encoding, stated_seconds = decoder.encoding, decoder.stated_seconds
+
+        def by_ffmpeg() -> AudioFile:
+            rate_hz = ffmpeg.encoding_of(path).rate_hz  # for Opus, always 48 kHz
+            return _by_ffmpeg(path, before, replace(encoding, rate_hz=rate_hz))[0]
+
+        if decoder.seeks_slowly:
+            with suppress(AudioError):  # libsndfile passes over junk between an MP3's frames
+                return by_ffmpeg(), stated_seconds
+        pieces = (piece for _, piece in decoder.pieces_from(0))
+        audio = _measured(AudioFile(path, before, encoding), pieces)
+        has_gaps = decoder.skipped_time(audio.n_samples)
+        if has_gaps and decoder.skipped_pages:
+            raise AudioError(f"{path}: damaged; a part of it is missing. Replace it.")
+        if not (has_gaps or decoder.hides_layout or decoder.left_audio_unread(audio.n_samples)):
+            return audio, stated_seconds
+    longer = by_ffmpeg()
+    if longer.n_samples <= audio.n_samples and encoding.format not in ("MP3", "OGG", "FLAC"):
+        raise AudioError(
+            f"{path}: its header stops at {audio.seconds:.2f} s, but more audio follows. "
+            f"Repair it, for example with `sox --ignore-length`."
+        )
+    return longer, stated_seconds
+
+
+def _by_ffmpeg(path: Path, before: str, encoding: Encoding) -> tuple[AudioFile, float]:
+    decoding = ffmpeg.Decoding(path, encoding)
+    audio = _measured(AudioFile(path, before, encoding, index=decoding.index), decoding.pieces())
+    return audio, audio.seconds + decoding.missing_seconds
+
+
+def _read_tags(path: Path, file: IO[bytes], encoding: Encoding) -> tuple[Tags, str]:
+    """As `ffmpeg.read_tags`, which translates them if the copy is in another format."""
+    _, new_suffix = encoding.for_copy(0)
+    if not new_suffix and (tags := headers.read_tags(file, encoding.channels)):
+        return tags, ""
+    try:
+        return ffmpeg.read_tags(path, file)
+    except AudioError:  # one of the old formats that only libsndfile reads
+        return Tags(), ""
 
 
 def _measured(audio: AudioFile, pieces: Iterable[NDArray]) -> AudioFile:
@@ -207,22 +269,29 @@ def _measured(audio: AudioFile, pieces: Iterable[NDArray]) -> AudioFile:
             f"Convert it."
         )
     content = hashlib.sha256(f"{rate_hz} {channels}".encode())
-    n_samples, peak, peak_sample = 0, 0.0, 0
+    n_samples, peak, peak_sample, fingerprinter = 0, 0.0, 0, Fingerprinter(channels)
     for piece in pieces:
         sizes = np.abs(piece)
         if not np.isfinite(highest := sizes.max(initial=0)):
             raise AudioError(f"{audio}: holds NaN or infinite samples. Export it again.")
         if highest > peak:
             peak, peak_sample = float(highest), n_samples + int(sizes.argmax()) // channels
-        content.update(piece.tobytes())
+        content.update(np.ascontiguousarray(piece).data)
+        fingerprinter.add(piece)
         n_samples += len(piece)
         if min(n_samples, 60 * rate_hz) * channels > MOST_VALUES_A_MINUTE:
             raise AudioError(
                 f"{audio}: {channels} channels at {rate_hz:,} Hz are over the limit of "
                 f"{MOST_VALUES_A_MINUTE:,} values a minute. Split its channels among files."
             )
-    digest = content.hexdigest()[:32]
-    return replace(audio, n_samples=n_samples, digest=digest, peak=peak, peak_sample=peak_sample)
+    return replace(
+        audio,
+        n_samples=n_samples,
+        digest=content.hexdigest()[:32],
+        peak=peak,
+        peak_sample=peak_sample,
+        fingerprint=f"{n_samples}:{fingerprinter.hexdigest()}",
+    )
 
 
 @contextmanager

@@ -35,6 +35,11 @@ class Span:
         return first, min(first + round(min(seconds, length) * rate_hz), n_samples)
 
 
+def durations_differ(seconds: float, stated_seconds: float) -> bool:
+    """Whether a manifest's duration is more than a rounding away from the real one."""
+    return abs(seconds - stated_seconds) > _ROUNDING_SECONDS
+
+
 @dataclass(frozen=True, slots=True)
 class Location:
     """The file at `path`, or a `span` of it.

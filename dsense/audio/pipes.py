@@ -59,6 +59,6 @@ def _printed(command: str, folder: Path, directory: Path, label: str) -> AudioFi
     if status:
         raise AudioError(f"{label}: the command {how_it_ended(status)}{last_words(log)}.")
     try:
-        return probe(path)
+        return probe(path, is_streamed=True)
     except AudioError as error:
         raise AudioError(f"{label}: its output{str(error).removeprefix(str(path))}") from None

@@ -4,7 +4,7 @@ import os
 import re
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from io import FileIO
 from pathlib import Path
 from typing import IO
@@ -13,19 +13,22 @@ import soundfile
 from numpy.typing import NDArray
 
 from dsense.audio.encodings import Encoding
+from dsense.audio.lengths import mp3_states_length
 from dsense.errors import AudioError
 from dsense.fs.content import guarded, open_remote
 from dsense.fs.paths import is_remote
 
 SAMPLES_AT_ONCE = 1 << 16
-_SLACK_BYTES = {"MP3": 400, "OGG": 400, "WAV": 400, "WAVEX": 400, "AIFF": 400, "FLAC": 4_096}
+_CHUNKED = ("WAV", "WAVEX", "RF64", "AIFF")
+_SLACK_BYTES = dict.fromkeys(("MP3", "OGG", *_CHUNKED), 400) | {"FLAC": 4_096}
 _TAG = re.compile(rb"APETAGEX|LYRICS")
+_LONG_SECONDS = 120
 _LONGEST_OGG_PAGE = 1 << 19  # samples
 _CHUNK = re.compile(rb"\0?(?P<name>[\w ()]{4})(?P<size>.{4})", re.DOTALL)
 
 
 class UnknownFormatError(AudioError):
-    """libsndfile cannot open a file; the message says only why."""
+    """libsndfile cannot open a file."""
 
 
 class Decoder(soundfile.SoundFile):
@@ -56,9 +59,34 @@ class Decoder(soundfile.SoundFile):
             yield position, piece
             position += len(piece)
 
-    def skipped_audio(self, n_samples: int) -> bool:
-        """Whether libsndfile skipped damaged Ogg pages, which shifts all the later audio."""
-        return self.format == "OGG" and n_samples + self.samplerate / 50 < self.frames < 2**62
+    @property
+    def hides_layout(self) -> bool:
+        """libsndfile gives Ogg's channels without their layout, and in another order than WAV's."""
+        return self.format == "OGG" and self.channels > 2
+
+    @property
+    def stated_seconds(self) -> float:
+        """The length in a FLAC's or an MP3's header, or 0. For the rest, it is only a guess."""
+        is_stated = self.format == "FLAC" and self.frames < 2**62
+        if self.format == "MP3" and self.raw:
+            position, is_stated = self.raw.tell(), mp3_states_length(self.raw)
+            self.raw.seek(position)
+        return self.frames / self.samplerate if is_stated else 0
+
+    @property
+    def seeks_slowly(self) -> bool:
+        """In these codecs, every seek reads the file from its start."""
+        is_long = self.frames > _LONG_SECONDS * self.samplerate
+        return is_long and self.subtype.startswith(("MPEG", "GSM"))
+
+    def skipped_time(self, n_samples: int) -> bool:
+        """Whether an Ogg file's timestamps span more than the `n_samples` that libsndfile gave."""
+        return self.format == "OGG" and n_samples + self.samplerate / 100 < self.frames < 2**62
+
+    @property
+    def skipped_pages(self) -> bool:
+        """Whether the Ogg pages that were read so far had a damaged or missing one among them."""
+        return "hole" in self.extra_info
 
     def left_audio_unread(self, n_samples: int) -> bool:
         """Whether the file holds more audio after the `n_samples` that libsndfile gave.
@@ -74,41 +102,40 @@ class Decoder(soundfile.SoundFile):
             return False
         if self.format != "MP3" and rest.startswith(b"ID3"):  # in an MP3, more audio follows
             return False
-        if self.format in ("WAV", "WAVEX", "AIFF") and (chunk := _CHUNK.match(rest)):
+        if self.format in _CHUNKED and (chunk := _CHUNK.match(rest)):
             size = int.from_bytes(chunk["size"], "big" if self.format == "AIFF" else "little")
             return size > unread  # a real chunk would fit in the file
         is_padding = n_samples and unread < 1 << 20 and not any(rest)
         return not is_padding
 
 
+def open_bytes(path: Path) -> AbstractContextManager[IO[bytes]]:
+    return guarded(open_remote(path)) if is_remote(path) else FileIO(path)
+
+
 @contextmanager
-def opened(path: Path) -> Iterator[Decoder]:
-    """Open a local or remote file. Raise `UnknownFormatError` if libsndfile does not know it."""
-    with guarded(open_remote(path)) if is_remote(path) else FileIO(path) as raw:
-        try:
-            # Pass a copy, because libsndfile 1.2.0 closes the descriptor when it fails.
-            decoder = Decoder(raw if is_remote(path) else os.dup(raw.fileno()), "r")
-            decoder.raw = raw
-        except soundfile.LibsndfileError as error:
-            if is_remote(path):
-                raise UnknownFormatError(error.error_string.rstrip(".")) from None
-            decoder = _by_name(path)
-        try:
-            with decoder:
-                yield decoder
-        except soundfile.LibsndfileError as error:
-            raise AudioError(
-                f"{path}: unreadable as audio ({error.error_string.rstrip('.')}). "
-                f"Replace or remove it."
-            ) from None
+def decoding(path: Path, raw: IO[bytes]) -> Iterator[Decoder]:
+    """`raw` is from `open_bytes`. Raise `UnknownFormatError` if libsndfile does not know it."""
+    try:
+        # Pass a copy, because libsndfile 1.2.0 closes the descriptor when it fails.
+        decoder = Decoder(raw if is_remote(path) else os.dup(raw.fileno()), "r")
+        decoder.raw = raw
+    except soundfile.LibsndfileError:
+        decoder = _by_name(path)
+    try:
+        with decoder:
+            yield decoder
+    except soundfile.LibsndfileError as error:
+        raise AudioError(
+            f"{path}: unreadable as audio ({error.error_string.rstrip('.')}). Replace or remove it."
+        ) from None
 
 
 def _by_name(path: Path) -> Decoder:
     """Some formats have no header, and are known by their suffix."""
-    try:
-        # soundfile cannot encode a POSIX file name that is not valid Unicode.
-        return Decoder(str(path) if sys.platform == "win32" else os.fsencode(path))
-    except soundfile.LibsndfileError as error:
-        raise UnknownFormatError(error.error_string.rstrip(".")) from None
-    except TypeError:  # soundfile wants to be told the layout of a .raw file
-        raise UnknownFormatError("it has no header") from None
+    # soundfile raises TypeError for a .raw file, whose layout it wants to be told.
+    with suppress(soundfile.LibsndfileError, TypeError):
+        if not is_remote(path):
+            # soundfile cannot encode a POSIX file name that is not valid Unicode.
+            return Decoder(str(path) if sys.platform == "win32" else os.fsencode(path))
+    raise UnknownFormatError(f"{path}: in a format that libsndfile does not know.")

@@ -11,17 +11,23 @@ from numpy.typing import NDArray
 
 from dsense.audio import ffmpeg
 from dsense.audio.encodings import FFMPEG_FORMATS, FLOAT_SUBTYPES, Encoding
+from dsense.audio.headers import write_tags
 from dsense.audio.sndfile import SAMPLES_AT_ONCE
+from dsense.audio.tags import Tags
 from dsense.dsp.levels import quantise
 from dsense.fs.content import guarded
 
+_WAV_TAGS = ("title", "artist", "album", "date", "genre", "comment", "copyright")
 
-def write(path: Path, encoding: Encoding, pieces: Iterable[NDArray]) -> int:
+
+def write(
+    path: Path, encoding: Encoding, pieces: Iterable[NDArray], tags: Tags | None = None
+) -> int:
     """Write float (sample, channel) pieces, with a full scale of 1. Return how many were clipped.
 
     Integer encodings clip at full scale; floating-point ones keep any value.
     """
-    clipped = 0
+    clipped, tags = 0, tags or Tags()
 
     def quantised() -> Iterator[NDArray]:
         nonlocal clipped
@@ -35,7 +41,7 @@ def write(path: Path, encoding: Encoding, pieces: Iterable[NDArray]) -> int:
             del piece  # free its memory before the next one is made
 
     if encoding.format in FFMPEG_FORMATS:
-        ffmpeg.encode(path, encoding, quantised())
+        ffmpeg.encode(path, encoding, quantised(), tags)
         return clipped
     layout = (encoding.rate_hz, encoding.channels, encoding.subtype, encoding.endian)
     # Python opens the file, because libsndfile can miss a write that fails on a full disk.
@@ -43,8 +49,14 @@ def write(path: Path, encoding: Encoding, pieces: Iterable[NDArray]) -> int:
         guarded(path.open("w+b")) as raw,
         soundfile.SoundFile(raw, "w", *layout, encoding.format) as file,
     ):
+        for name, value in tags.text if encoding.format in ("WAV", "WAVEX", "RF64") else ():
+            if name.lower() in _WAV_TAGS and value:
+                setattr(file, name.lower(), value)
         for samples in quantised():
             file.write(samples)
+    if tags.digest:
+        with path.open("r+b") as finished:
+            write_tags(finished, tags)
     return clipped
 
 

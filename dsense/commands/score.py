@@ -62,7 +62,12 @@ def score(
         failures = [*corpus.rejected, *corpus.unpaired, *(x for y in folders for x in y.rejected)]
         outcome = evaluation.conclude(recordings, names, candidates or [NOISY], failures)
         outcome = replace(
-            outcome, notes=[*_search_notes(corpus, folders, locations), *outcome.notes]
+            outcome,
+            notes=[
+                *_search_notes(corpus, folders, locations),
+                *session.duration_notes(corpus.recordings),
+                *outcome.notes,
+            ],
         )
         if NOISY not in names:
             note = "To compare with the unprocessed audio, give it with --input."

@@ -19,12 +19,16 @@ SIDES = ("noisy", "clean")
 
 @dataclass(frozen=True, slots=True)
 class Recording:
-    """Where one recording's audio is. `columns` holds its labels, such as speaker and text."""
+    """Where one recording's audio is. `columns` holds its labels, such as speaker and text.
+
+    `stated_seconds` is a duration that the manifest gives only as a label. It selects no audio.
+    """
 
     id: str
     noisy: Location
     clean: Location | None = None
     columns: Mapping[str, str] = field(default_factory=dict)
+    stated_seconds: float | None = field(default=None, compare=False)
 
 
 class Enhanced(NamedTuple):

@@ -118,7 +118,9 @@ class Kaldi(CorpusFormat):
             raise EntryError("it needs the path of an audio file, or a command that ends in |.")
         tables = self._tables
         columns = {name: tables[key].get(id, "") for key, name in _COLUMNS.items() if key in tables}
-        return Recording(id, location, None, columns)
+        stated = (tables.get(x, {}).get(id) for x in (() if span else ("utt2dur", "reco2dur")))
+        seconds = manifests.stated_seconds(next(filter(None, stated), None))
+        return Recording(id, location, None, columns, seconds)
 
     def _lines(self, path: Path) -> dict[str, Entry]:
         """The first word of each line, as "id", and the "rest" of it."""

@@ -78,7 +78,9 @@ class Lhotse(CorpusFormat):
             location = self._location(entry["recording"], span)
             return Recording(str(entry["id"]), location, None, _columns(entry))
         if "sources" in entry:
-            return Recording(str(entry["id"]), self._location(entry, None))
+            seconds = None if entry.get("transforms") else entry.get("duration")
+            location, stated = self._location(entry, None), manifests.stated_seconds(seconds)
+            return Recording(str(entry["id"]), location, stated_seconds=stated)
         raise EntryError(
             f"a {entry.get('type', 'cut')} with no recording of its own cannot be enhanced. "
             f"Give it one, as CutSet.save_audios does."

@@ -146,6 +146,14 @@ def json_columns(entry: Mapping[str, object], left_out: Sequence[str]) -> dict[s
     return {key: value for key, value in columns.items() if key and key not in left_out}
 
 
+def stated_seconds(value: object) -> float | None:
+    """A duration that is only a label, so that one that is no number costs nothing."""
+    try:
+        return seconds_in(value, "duration")
+    except EntryError:
+        return None
+
+
 def seconds_in(value: object, name: str) -> float | None:
     """Read a time in seconds from a table cell or a JSON value. A blank gives None."""
     if value is None or value == "":

@@ -19,6 +19,7 @@ from dsense.corpus.manifests import (
     locate,
     parse_entries,
     seconds_in,
+    stated_seconds,
     unique,
 )
 from dsense.errors import DsenseError, Failure
@@ -84,7 +85,9 @@ class Spreadsheet(CorpusFormat):
         if not id or side not in sides:
             self._unused_files += (each.path for each in sides.values())
             raise EntryError(f"the {side if id else 'id'} cell is empty. Fill it in.")
-        return Recording(id, sides.get("noisy", sides[side]), sides.get("clean"), columns_in(cells))
+        noisy, columns = sides.get("noisy", sides[side]), columns_in(cells)
+        stated = None if "offset" in cells else stated_seconds(cells.get("duration"))
+        return Recording(id, noisy, sides.get("clean"), columns, stated)
 
 
 def columns_in(cells: Mapping[str, str]) -> dict[str, str]:

@@ -120,7 +120,7 @@ class Enhancement:
             reused=self._n_reused,
             failures=failures,
             notes=[
-                *(stored.notes if stored else ()),
+                *(stored.notes if stored else session.duration_notes(self.corpus.recordings)),
                 *self._notes(failed, clipped, orphans, pruned),
                 *failures_note(self._write_failures(failures)),
             ],

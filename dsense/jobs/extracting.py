@@ -118,7 +118,11 @@ def fill_store(
         done=done,
         reused=len(finished) - done,
         failures=failures,
-        notes=[*correction_notes(corrections), *unlisted_notes(store)],
+        notes=[
+            *correction_notes(corrections),
+            *unlisted_notes(store),
+            *session.duration_notes(corpus.recordings),
+        ],
     )
     return Extraction(store, finished, outcome)
 

@@ -84,7 +84,7 @@ def write_draft(task: Task, blocks: Iterable[tuple[NDArray, Warnings]]) -> Rende
     draft, clipped = drafted(
         task.scratch,
         task.plan,
-        lambda path: write(path, encoding, join(samples(), encoding.rate_hz)),
+        lambda path: write(path, encoding, join(samples(), encoding.rate_hz), task.audio.tags()),
     )
     if warnings.failures:  # with no key, the next run tries the missing members again
         draft = draft._replace(entry=draft.entry._replace(key=""))

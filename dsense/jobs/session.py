@@ -5,11 +5,15 @@ from pathlib import Path
 from typing import Protocol, Unpack
 
 from dsense.audio.files import PROBE_VERSION, AudioFile, probe
-from dsense.audio.locations import Location, Span
+from dsense.audio.locations import Location, Span, durations_differ
 from dsense.audio.pipes import join_pipes
 from dsense.cluster.cluster import Cluster, ClusterOptions
+from dsense.corpus.base import Recording
 from dsense.fs.journal import Journal
 from dsense.fs.paths import stamps
+from dsense.outcome import counted
+
+_MOST_NAMED = 20
 
 
 class Home(Protocol):
@@ -31,6 +35,26 @@ class Session(Cluster):
         if not allow_empty:
             audio.require_samples()
         return audio
+
+    def duration_notes(self, recordings: Iterable[Recording]) -> list[str]:
+        """Name the probed recordings whose files are not as long as their manifest says."""
+        notes = []
+        for each in recordings:
+            span, stated = each.noisy.span, each.stated_seconds
+            if span and span.start_seconds is None:  # with an offset, it is meant as a segment
+                stated = span.seconds or stated
+            whole, used = self._found.get(each.noisy.whole), self._found.get(each.noisy)
+            if not (stated and isinstance(whole, AudioFile) and isinstance(used, AudioFile)):
+                continue
+            if durations_differ(whole.seconds, stated):
+                part = "All" if used.n_samples == whole.n_samples else "Only the start"
+                notes.append(
+                    f"{each.id}: the manifest gives a duration of {stated:g} s, but {whole} lasts "
+                    f"{whole.seconds:.2f} s. {part} of it was used."
+                )
+        if more := len(notes[_MOST_NAMED:]):
+            notes[_MOST_NAMED:] = [f"The duration is also wrong for {counted(more, 'other file')}."]
+        return notes
 
     def probe(self, locations: Iterable[Location], home: Home | None = None) -> None:
         """Decode each one on the workers, unless `home` remembers it and it is untouched since."""

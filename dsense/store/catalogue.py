@@ -162,7 +162,8 @@ class Store:
             pipeline_name=old.pipeline_name if keeps_pipeline else pipeline.name,
             pipeline=old.pipeline if keeps_pipeline else pipeline.tables(),
         )
-        if (self.blocks, self.description) == (old_blocks, old) and not self.damaged_coordinates():
+        is_same = self.description == old and all(map(_is_same, self.blocks, old_blocks))
+        if is_same and not self.damaged_coordinates():
             return
         write_text(marker := self.path / _UPDATING, "")
         for name in set(old.columns.values()) - set(self.description.columns.values()):
@@ -265,6 +266,14 @@ def damaged_files(path: Path) -> list[str]:
 def _own_names(path: Path) -> set[str]:
     description = describe(path)
     return {*_OWN_NAMES, *(description.columns.values() if description else ())}
+
+
+def _is_same(new: BlockInfo, old: BlockInfo) -> bool:
+    """A new kind of fingerprint is saved only along with another change.
+
+    Fingerprints choose what validation holds out, so saving them makes trained models stale.
+    """
+    return new == old or new == replace(old, fingerprint=new.fingerprint)
 
 
 def _succeeding(old: BlockInfo | None, new: BlockInfo) -> BlockInfo:

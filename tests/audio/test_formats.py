@@ -11,12 +11,20 @@ import soundfile
 from helpers import RATE, causes, encoded, read, sentence, snr_db, write
 
 import dsense
-from dsense.audio import encodings, ffmpeg
+from dsense.audio import encodings
 from dsense.audio.encodings import Encoding
 from dsense.audio.files import probe
 from dsense.audio.locations import Span
 from dsense.audio.writing import write as write_pieces
 from dsense.errors import AudioError
+
+# The index counts these files' padding. Their own headers, or their siblings, give these lengths.
+UNPADDED = {
+    "compressed/m4a_codec_aac.m4a": 68_546,
+    "tagged/full.m4a": 44_100,
+    "tagged/full.mp3": 44_100,
+    "wav/gsm610.wav": 960,
+}
 
 
 def sweep(seconds):
@@ -55,6 +63,7 @@ def test_every_real_file_keeps_its_shape_and_level(shared, tmp_path, on):
             row["encoding"].partition("/"),
         )
         shape = tuple(int(row[name]) for name in ("rate", "channels", "frames"))
+        shape = (*shape[:2], UNPADDED.get(row["file"], shape[2]))
         if coding == "ALAC":
             assert described(output) == ("alac", *shape) and output.suffix == ".m4a"
             assert probe(output).digest == probe(root / row["file"]).digest
@@ -115,7 +124,10 @@ def with_data_size(path, size):
 def test_the_decoded_samples_count_and_not_the_headers(tmp_path):
     ogg = write(tmp_path / "one.ogg", sweep(5)).read_bytes()
     (tmp_path / "two.ogg").write_bytes(ogg + write(tmp_path / "one.ogg", sweep(4)).read_bytes())
+    mp3 = encoded(tmp_path / "one.mp3", sweep(3), 48_000, "libmp3lame").read_bytes()
+    (tmp_path / "two.mp3").write_bytes(mp3 + mp3)
     for path, seconds in {
+        tmp_path / "two.mp3": 2,
         with_data_size(tmp_path / "huge.wav", 0xFFFFFFFF): 5,
         with_data_size(tmp_path / "none.wav", 0): 5,
         encoded(tmp_path / "bare.mp3", sweep(30), RATE, "libmp3lame", write_xing="0"): 30,
@@ -137,14 +149,6 @@ def test_a_large_tag_is_not_taken_for_audio(tmp_path):
     path = write(tmp_path / "a.wav", sweep(1))
     path.write_bytes(path.read_bytes() + b"id3 " + struct.pack("<I", 99_000) + b"x" * 99_000)
     assert probe(path).n_samples == RATE
-
-
-def test_without_the_extra_the_message_names_it(tmp_path, monkeypatch):
-    monkeypatch.setattr(ffmpeg, "is_installed", lambda: False)
-    bare = encoded(tmp_path / "bare.mp3", sweep(30), RATE, "libmp3lame", write_xing="0")
-    for path in (encoded(tmp_path / "a.m4a", sweep(1), RATE, "aac"), bare):
-        with pytest.raises(AudioError, match=rf"{path.name}.*dsense\[ffmpeg\]"):
-            probe(path)
 
 
 def test_a_playlist_is_not_followed(tmp_path):
