@@ -2,6 +2,7 @@
 
 import math
 import subprocess
+import textwrap
 import threading
 import time
 import weakref
@@ -13,8 +14,10 @@ from typing import Any
 import psutil
 
 from dsense.errors import MemberError
+from dsense.tasks import reaper
 
 _WATCH_EVERY_SECONDS = 0.1
+_TAIL_BYTES = 8_000
 _started = weakref.WeakSet[subprocess.Popen]()
 _memory_limit_bytes = math.inf
 
@@ -24,8 +27,12 @@ class StoppedError(MemberError):
 
 
 def start(words: list[str], **options: Any) -> subprocess.Popen:
-    """Start a process as `subprocess.Popen` does, and remember it for `kill_all`."""
+    """Start a process as `subprocess.Popen` does, and remember it for `kill_all`.
+
+    It does not outlive this process, even if this one is killed.
+    """
     _started.add(process := subprocess.Popen(words, **options))
+    reaper.register(process.pid)
     return process
 
 
@@ -86,17 +93,18 @@ def kill_all() -> None:
 
 def kill_tree(process: subprocess.Popen) -> None:
     """Kill a process and all its descendants."""
-    with suppress(psutil.NoSuchProcess):
-        for child in psutil.Process(process.pid).children(recursive=True):
-            with suppress(psutil.NoSuchProcess):
-                child.kill()
-    process.kill()
+    if process.poll() is None:  # else its id may be another's by now
+        with suppress(psutil.NoSuchProcess):
+            reaper.kill_trees([psutil.Process(process.pid)])
     process.wait()
 
 
 def crashed(status: int, log: Path | None = None) -> MemberError:
     """Return the error for a member that exited with `status`."""
-    return MemberError(f"it {how_it_ended(status)}{last_words(log) if log else ''}")
+    error = MemberError(f"it {how_it_ended(status)}{last_words(log) if log else ''}")
+    if log:
+        error.add_note(_tail(log))
+    return error
 
 
 def how_it_ended(status: int) -> str:
@@ -106,7 +114,13 @@ def how_it_ended(status: int) -> str:
 
 def last_words(log: Path) -> str:
     """Quote the last line of a log, to end a message with. An empty log gives ""."""
+    lines = _tail(log).splitlines()
+    # It is cut between words, so that a secret stays whole and can still be found and removed.
+    cut = lines and textwrap.shorten(lines[-1], 300, break_long_words=False, break_on_hyphens=False)
+    return f", saying {cut!r}" if cut else ""
+
+
+def _tail(log: Path) -> str:
     with log.open("rb") as file:
-        file.seek(max(log.stat().st_size - 300, 0))
-        lines = file.read().decode(errors="replace").strip().splitlines()
-    return f", saying {lines[-1]!r}" if lines else ""
+        file.seek(max(log.stat().st_size - _TAIL_BYTES, 0))
+        return file.read().decode(errors="replace").strip()
