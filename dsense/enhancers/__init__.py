@@ -4,6 +4,7 @@ from dsense.enhancers.base import Enhancer, Segment
 from dsense.enhancers.mask_members import Pitch, TrainedRvm
 from dsense.enhancers.mmse import LogMmse, Mmse
 from dsense.enhancers.networks import Dtln, Gtcrn, UlUnas
+from dsense.enhancers.networks.deepfilternet import DeepFilterNet3
 from dsense.enhancers.omlsa import OmLsa
 from dsense.enhancers.vts import IndirectVts, Vts
 
@@ -20,4 +21,5 @@ ENHANCERS: dict[str, type[Enhancer]] = {
     "gtcrn": Gtcrn,
     "ulunas": UlUnas,
     "dtln": Dtln,
+    "deepfilternet3": DeepFilterNet3,
 }

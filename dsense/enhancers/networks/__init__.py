@@ -48,16 +48,19 @@ class Network(Enhancer):
         """Enhance float32 (sample,) audio, given a function that runs each file of weights."""
 
     def weight_files(self) -> list[Path]:
-        """Return the published ONNX file of each stage, downloading it if necessary."""
+        """Return the published file of each stage, downloading it if necessary."""
         return [each.fetch(self._folder) for each in self.weights]
 
     def check(self) -> None:
         self.weight_files()
 
+    def stages(self) -> list[Stage]:
+        """Return a function that runs each file of weights."""
+        return [_stage(each, self._folder, self.time_axis) for each in self.weights]
+
     def enhance(self, segment: Segment) -> NDArray:
-        stages = [_stage(each, self._folder, self.time_axis) for each in self.weights]
         gain = gain_to_level(segment.samples, self.level_dbfs)
-        return self.stream(segment.samples * gain, *stages) / gain
+        return self.stream(segment.samples * gain, *self.stages()) / gain
 
 
 class _SpectralNetwork(Network):
