@@ -9,15 +9,19 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import fft
 
+from dsense.dsp.invention import invented_seconds
+from dsense.dsp.levels import rms
 from dsense.dsp.resampling import fix_length
 from dsense.dsp.stft import Stft, power
-from dsense.errors import MemberError
+from dsense.errors import AudioError, MemberError
 
 MAX_DELAY_SECONDS = 0.5
 SLACK_SECONDS = 0.1  # framing loses or adds about this much at an end
 _GAIN_TOLERANCE = 2.0  # a gain within this factor of 1 is no fault
 _CLEAR_PEAK = 8.0  # standard deviations; chance alone reaches about 5
+_CLEAR_GAIN = 4.0  # the same, for one comparison that a true pair loses on average
 _SHORTEST_PAIR_SECONDS = 0.25
+_MOST_PAIR_DELAY_SECONDS = 0.005  # a shift leaves this much of a block with no clean speech
 _LEAST_CORRELATION = 0.3  # a true pair has this at an SNR of -10 dB
 _AUDIBLE = 10 ** (-15 / 10)  # speech with this share of the noisy power cannot be missed
 
@@ -41,15 +45,17 @@ def calibrate(speech: NDArray, output: NDArray, rate_hz: int) -> Correction:
 
 
 def align(
-    noisy: NDArray, output: NDArray, rate_hz: int, calibration: Correction
+    noisy: NDArray, output: NDArray, rate_hz: int, calibration: Correction, start_seconds: int = 0
 ) -> tuple[NDArray, Correction]:
     """Return `output` with the timing, level and length of `noisy`, and the correction applied.
 
     Delay and polarity are measured again if the two signals show them clearly. A quiet output is
-    raised only by the gain of `calibration`, because this input may be all noise.
+    raised only by the gain of `calibration`, because this input may be all noise. Errors count
+    the time from `start_seconds`.
     """
     usual = round(calibration.delay_seconds * rate_hz), float(np.sign(calibration.gain))
-    delay, polarity = _measured_offset(noisy, output, rate_hz, usual) or usual
+    found = _measured_offset(noisy, output, rate_hz, usual)
+    delay, polarity = found or usual
     lost_seconds = max(len(noisy) + delay - len(output), -delay) / rate_hz
     if lost_seconds > SLACK_SECONDS:
         raise MemberError(f"it dropped {lost_seconds:.2f} s from an end")
@@ -60,6 +66,12 @@ def align(
     aligned = (shifted / (polarity * gain)).astype(np.float32)
     if _is_cut_off(noisy, aligned, rate_hz):
         raise MemberError("it dropped the ending, and left silence in its place")
+    # A steady noise that ignores the input passes for no speech, and a stacker learns to drop it.
+    could_mislead = found or has_bursts(aligned, rate_hz)
+    if could_mislead and (at := invented_seconds(noisy, aligned, rate_hz)) is not None:
+        raise MemberError(
+            f"near {start_seconds + at:.1f} s its output has sound that the input cannot explain"
+        )
     return aligned, Correction(delay / rate_hz, polarity * gain)
 
 
@@ -133,23 +145,60 @@ def _whitened_correlation(later: NDArray, earlier: NDArray, size: int) -> NDArra
     return fft.irfft(cross, size)
 
 
-def mismatch(noisy: NDArray, clean: NDArray, rate_hz: int) -> str:
-    """Say why two signals of equal length are not a noisy and clean pair, or return ""."""
-    noisy, clean = noisy.astype(float), clean.astype(float)
-    energy, noisy_energy = float(clean @ clean), float(noisy @ noisy)
-    if len(clean) < _SHORTEST_PAIR_SECONDS * rate_hz or not energy:
-        return ""
-    size = fft.next_fast_len(2 * len(clean), real=True)
-    peaks = np.abs(_whitened_correlation(noisy, clean, size))
-    delay = (int(peaks.argmax()) + size // 2) % size - size // 2
-    product, delayed = noisy @ clean, np.roll(noisy, -delay) @ clean
+def matched_pair(noisy: NDArray, clean: NDArray, rate_hz: int) -> tuple[NDArray, Correction]:
+    """Return `clean` with the timing and level that it has in `noisy`, and how they differed.
+
+    The signals have one length. A true pair's `clean` comes back as it is. If they are no pair, or
+    too far out of step, the `AudioError` says so.
+    """
+    given, speech = noisy.astype(float), clean.astype(float)
+    energy, noisy_energy = float(speech @ speech), float(given @ given)
+    if len(speech) < _SHORTEST_PAIR_SECONDS * rate_hz or not energy:
+        return clean, Correction()
+    size = fft.next_fast_len(2 * len(speech), real=True)
+    peaks = np.abs(_whitened_correlation(given, speech, size))
+    lag = (int(peaks.argmax()) + size // 2) % size - size // 2
+    product, delayed = given @ speech, np.roll(given, -lag) @ speech
     is_found = abs(delayed) > _LEAST_CORRELATION * np.sqrt(energy * noisy_energy)
+    is_near = abs(lag) <= _MOST_PAIR_DELAY_SECONDS * rate_hz
     # On a steady tone the whitened peak comes from the signal's edges, and can be anywhere.
-    if is_found and peaks[delay] > 2 * peaks[0] and abs(delayed) > abs(product):
-        way = "late" if delay > 0 else "early"
-        return f"the noisy side is {1_000 * abs(delay) / rate_hz:.2f} ms {way}"
-    if 1 / _GAIN_TOLERANCE <= (gain := product / energy) <= _GAIN_TOLERANCE:
-        return ""
-    if is_found or (delay == 0 and energy > _AUDIBLE * noisy_energy):
-        return f"the noisy side has the speech multiplied by {gain:.2g}"
-    return "the clean speech is not in the noisy side" if energy > _AUDIBLE * noisy_energy else ""
+    if is_found and not is_near and peaks[lag] > 2 * peaks[0] and abs(delayed) > abs(product):
+        way = "late" if lag > 0 else "early"
+        raise AudioError(f"the noisy side is {1_000 * abs(lag) / rate_hz:.2f} ms {way}")
+    is_clear = is_near and peaks[lag] > _CLEAR_PEAK * rms(peaks)
+    if delay := _small_delay(given, speech, rate_hz, delayed / energy) if is_clear else 0.0:
+        speech = _delayed(speech, delay)
+    gain, is_audible = float(given @ speech) / energy, energy > _AUDIBLE * noisy_energy
+    if 1 / _GAIN_TOLERANCE <= gain <= _GAIN_TOLERANCE or not (is_found or is_audible):
+        gain = 1.0
+    elif not is_clear:
+        raise AudioError("the clean speech is not in the noisy side")
+    return (gain * speech).astype(clean.dtype), Correction(delay / rate_hz, gain)
+
+
+def _small_delay(noisy: NDArray, clean: NDArray, rate_hz: int, gain: float) -> float:
+    """By how many samples the speech in `noisy` is late, or 0 unless chance cannot explain it.
+
+    It may be a fraction, because the files may have a higher rate. `gain` is the speech's, roughly.
+    """
+    stft, steps = Stft.speech_frames(rate_hz), 48  # in a sample
+    given, speech = stft.analyse(noisy), stft.analyse(gain * clean)
+    # Each bin has a vote, which is largest where the speech is all that the noisy side has.
+    powers = power(given) + power(speech)
+    votes = given * speech.conj() / (powers + 1e-4 * powers.mean())
+    most = round(_MOST_PAIR_DELAY_SECONDS * rate_hz * steps)
+    fits = np.roll(fft.irfft(votes.sum(axis=0), stft.frame_samples * steps), most)[: 2 * most + 1]
+    delay = (int(fits.argmax()) - most) / steps
+    delay = round(delay) if abs(delay - round(delay)) < 0.1 else delay
+    turns = np.exp(2j * np.pi * fft.rfftfreq(stft.frame_samples) * delay)
+    gains = (votes * (turns - 1)).real
+    return delay if gains.sum() > _CLEAR_GAIN * np.sqrt(np.sum(gains**2)) else 0.0
+
+
+def _delayed(samples: NDArray, delay: float) -> NDArray:
+    """Delay by a number of samples, which need not be whole."""
+    if fraction := delay - round(delay):
+        size = fft.next_fast_len(2 * len(samples), real=True)
+        turns = np.exp(-2j * np.pi * fft.rfftfreq(size) * fraction)
+        samples = fft.irfft(fft.rfft(samples, size) * turns, size)[: len(samples)]
+    return _shifted(samples, -round(delay), len(samples))

@@ -4,6 +4,8 @@ import numpy as np
 import soxr
 from numpy.typing import NDArray
 
+_PASSBAND = 0.9  # soxr's filter starts to fall just above this share of the band
+
 
 def resampled_length(n_samples: int, from_hz: int, to_hz: int) -> int:
     """Return the number of samples at `to_hz` that have the same duration, rounded up."""
@@ -23,6 +25,15 @@ def resample(samples: NDArray, from_hz: int, to_hz: int, n_samples: int | None =
         padded = np.pad(samples, (0, -(-2 * from_hz // to_hz)))
         samples = soxr.resample(padded, from_hz, to_hz)
     return fix_length(samples, n_samples)
+
+
+def intact_band(n_bins: int, rate_hz: int, through_hz: float) -> NDArray:
+    """Return which of a spectrum's (n_bins,) at `rate_hz` survive resampling to `through_hz`.
+
+    >>> intact_band(4, 48_000, 16_000), bool(intact_band(4, 48_000, 48_000).all())
+    (array([ True, False, False, False]), True)
+    """
+    return (np.linspace(0, rate_hz, n_bins) <= _PASSBAND * through_hz) | (through_hz >= rate_hz)
 
 
 def fix_length(samples: NDArray, n_samples: int) -> NDArray:

@@ -40,6 +40,13 @@ class Stft(Settings):
             )
         return self
 
+    @classmethod
+    def speech_frames(cls, rate_hz: int) -> Self:
+        """Frames of about 40 ms at `rate_hz`. Higher rates than 192 kHz get that rate's frames."""
+        rate_hz = min(rate_hz, 192_000)
+        hop = fft.next_fast_len(rate_hz // 50, real=True)
+        return cls(sample_rate_hz=rate_hz, frame_samples=2 * hop, hop_samples=hop)
+
     @property
     def hop_seconds(self) -> float:
         """The time from one frame to the next."""

@@ -1,6 +1,8 @@
 """An enhancer that is a command-line program."""
 
+import itertools
 import shutil
+from collections.abc import Iterator
 from pathlib import Path
 
 from numpy.typing import NDArray
@@ -8,7 +10,6 @@ from pydantic import field_validator
 
 from dsense.audio import files
 from dsense.audio.writing import temporary_input
-from dsense.dsp.resampling import resample
 from dsense.enhancers.outside import BlackBox
 from dsense.errors import AudioError, DsenseError, MemberError
 from dsense.fs.user_code import command_fingerprints
@@ -40,11 +41,14 @@ class Command(BlackBox):
     def fingerprints(self) -> list[object]:
         return command_fingerprints([self._program() or "", *self.command[1:]], self.directory)
 
-    def arguments(self) -> list[str]:
-        words = [word for word in self.command[1:] if "{" not in word]
-        return [*words, *(word.partition("=")[2] for word in words)]
+    def arguments(self) -> Iterator[tuple[str, str]]:
+        for before, word in itertools.pairwise(self.command):
+            if word not in ("{input}", "{output}"):
+                yield before if before.startswith("-") else "", word
+                name, _, value = word.partition("=")
+                yield name, value
 
-    def call(self, samples: NDArray) -> NDArray:
+    def call(self, samples: NDArray) -> tuple[NDArray, int]:
         with temporary_input(samples, self.rate_hz, self.command[1:]) as (words, scratch):
             made, log = scratch / "output.wav", scratch / "log"
             words = [word.replace("{output}", str(made)) for word in words]
@@ -61,7 +65,7 @@ class Command(BlackBox):
                 raise MemberError(f"its output{str(error).removeprefix(str(made))}") from None
             # The file could be huge, so read only enough to show that it is too long.
             most = 4 * (len(samples) // self.rate_hz + 1) * audio.encoding.rate_hz
-            return resample(audio.read(0, most)[:, 0].copy(), audio.encoding.rate_hz, self.rate_hz)
+            return audio.read(0, most)[:, 0].copy(), audio.encoding.rate_hz
 
     def _program(self) -> str | None:
         name = self.command[0]

@@ -67,7 +67,7 @@ class MemberFile:
         if self.audio is None:
             raise MemberError(self.problem)
         output = _excerpt(self.audio, block, channel, rate_hz)
-        return align(noisy, output, rate_hz, self.calibration)
+        return align(noisy, output, rate_hz, self.calibration, block.start_seconds)
 
 
 def require_counterpart(made: AudioFile, noisy: AudioFile) -> None:

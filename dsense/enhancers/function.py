@@ -53,13 +53,14 @@ class Function(BlackBox):
 
     def fingerprints(self) -> list[object]:
         modules = [] if self._place.endswith(".py") else [self._place]
-        words = [str(self._file() or ""), *_strings_in(self.options)]
+        strings = (value for _, value in _values_in(self.options) if isinstance(value, str))
+        words = [str(self._file() or ""), *strings]
         return fingerprints(words, self.directory, modules)
 
-    def arguments(self) -> list[str]:
-        return list(map(str, self.options.values()))
+    def arguments(self) -> Iterator[tuple[str, str]]:
+        return ((name, str(value)) for name, value in _values_in(self.options))
 
-    def call(self, samples: NDArray) -> NDArray:
+    def call(self, samples: NDArray) -> tuple[NDArray, int]:
         host, request = self._host(), {"rate_hz": self.rate_hz, "options": self.options}
         assert host.stdin and host.stdout
         try:
@@ -71,8 +72,10 @@ class Function(BlackBox):
                 host.wait(5)  # so that we report its own exit status, and not our kill
             raise crashed(_hosts.stop(self.instance_key)) from None
         if "error" in header:
-            raise MemberError(f"it raised {header['error']}")
-        return output
+            error = MemberError(f"it raised {header['error']}")
+            error.add_note(header["traceback"])
+            raise error
+        return output, self.rate_hz
 
     @property
     def _place(self) -> str:
@@ -98,9 +101,13 @@ class Function(BlackBox):
         return running[key]
 
 
-def _strings_in(value: JsonValue) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list):
-        for each in [value[key] for key in sorted(value)] if isinstance(value, dict) else value:
-            yield from _strings_in(each)
+def _values_in(value: JsonValue, name: str = "") -> Iterator[tuple[str, JsonValue]]:
+    """Each single value at any depth, after the keys that lead to it."""
+    if isinstance(value, dict):
+        for key in sorted(value):
+            yield from _values_in(value[key], f"{name}.{key}")
+    elif isinstance(value, list):
+        for each in value:
+            yield from _values_in(each, name)
+    else:
+        yield name, value

@@ -4,10 +4,12 @@ It runs as a script and imports nothing from dsense. Each message is a line of J
 float32 samples. The key "bytes" gives their size.
 """
 
+import faulthandler
 import importlib
 import json
 import os
 import sys
+import traceback
 from collections.abc import Callable
 from operator import attrgetter
 from pathlib import Path
@@ -58,6 +60,7 @@ def _serve(name: str) -> None:
         pipes = (requests.fileno(), replies.fileno())
         os.register_at_fork(after_in_child=lambda: [os.dup2(nothing, pipe) for pipe in pipes])
     os.dup2(2, 1)
+    faulthandler.enable()  # so that a crash in native code shows its traceback too
     function = None
     while True:
         try:
@@ -72,7 +75,8 @@ def _serve(name: str) -> None:
                     f"expected mono samples, got {output.dtype} of shape {output.shape}"
                 )
         except Exception as error:
-            send(replies, {"error": f"{type(error).__name__}: {error}"}, samples[:0])
+            cause = f"{type(error).__name__}: {error}"
+            send(replies, {"error": cause, "traceback": traceback.format_exc()}, samples[:0])
         else:
             send(replies, {}, output.ravel())
 

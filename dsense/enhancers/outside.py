@@ -1,25 +1,30 @@
 """The user's own enhancers. dsense runs them in another process and checks their output."""
 
 import functools
+import threading
+import uuid
 from abc import abstractmethod
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field
+from pydantic import Field, PrivateAttr
 
 from dsense.audio.files import probe
 from dsense.dsp.alignment import MAX_DELAY_SECONDS, SLACK_SECONDS, Correction, align, calibrate
 from dsense.dsp.levels import gain_to_level
 from dsense.dsp.resampling import resample
 from dsense.enhancers.base import Enhancer, Segment
+from dsense.enhancers.failures import log_failure, without_secrets
 from dsense.errors import DsenseError, MemberError
 from dsense.fs.content import digest
 
 _CALIBRATION_SPEECH = Path(__file__).parent.parent / "data" / "demo" / "john" / "01.ogg"
-_SHORTEST_SECRET = 8
 _calibrations: dict[str, Correction] = {}
+_failed_tests: dict[str, str] = {}
+_calibrating: dict[str, threading.Lock] = {}
 
 
 class Outside(Enhancer):
@@ -65,63 +70,83 @@ class BlackBox(Outside):
     sample_rate_hz: int = Field(default=16_000, ge=1_000, le=192_000)
     level_dbfs: float = Field(default=-25.0, ge=-80, le=0)
     timeout_seconds: float = Field(default=300.0, gt=0)
+    # Tells one run from the next, on workers that outlive both.
+    _load: str = PrivateAttr(default_factory=lambda: uuid.uuid4().hex)
 
     @property
     def rate_hz(self) -> int:
         return self.sample_rate_hz
 
     @abstractmethod
-    def call(self, samples: NDArray) -> NDArray:
-        """Return the member's raw output for float32 (sample,) audio, or raise `MemberError`."""
+    def call(self, samples: NDArray) -> tuple[NDArray, int]:
+        """Return the member's raw output for float32 (sample,) audio, and its sample rate.
+
+        A failure is a `MemberError`. Its notes, such as a traceback, go to the log.
+        """
 
     @abstractmethod
-    def arguments(self) -> list[str]:
-        """Return the text that is passed to the member. It is removed from error messages."""
+    def arguments(self) -> Iterable[tuple[str, str]]:
+        """Return each text that is passed to the member, after its name. Errors leave it out."""
 
     def enhance(self, segment: Segment) -> NDArray:
-        return self.enhance_and_measure(segment.samples)[0]
+        return self.measured(segment.samples)[0]
 
-    def enhance_and_measure(self, samples: NDArray) -> tuple[NDArray, Correction]:
-        """Return the (sample,) output aligned with `samples`, and the correction applied."""
+    def measured(self, samples: NDArray, start_seconds: int = 0) -> tuple[NDArray, int, Correction]:
+        """Return the (sample,) output aligned with `samples`, a rate, and the correction applied.
+
+        The rate is lower than `rate_hz` if the member wrote a lower one, which covers less.
+        """
         if not samples.any():
-            return samples.copy(), Correction()
+            return samples.copy(), self.rate_hz, Correction()
         calibration = self._calibration()
-        output = self._checked_call(samples, max(calibration.delay_seconds, 0))
-        return align(samples, output, self.rate_hz, calibration)
+        output, written_hz = self._checked_call(samples, max(calibration.delay_seconds, 0))
+        output, correction = align(samples, output, self.rate_hz, calibration, start_seconds)
+        return output, min(written_hz, self.rate_hz), correction
 
-    def _checked_call(self, samples: NDArray, delay_seconds: float) -> NDArray:
+    def _checked_call(self, samples: NDArray, delay_seconds: float) -> tuple[NDArray, int]:
         # The extra audio pushes the real ending through the member's delay and its last frame.
         extra = round((delay_seconds + SLACK_SECONDS) * self.rate_hz)
         gain = gain_to_level(samples, self.level_dbfs)
         given = np.pad(samples * gain, (0, extra), "reflect").astype(np.float32)
         try:
-            output = self.call(given)
+            output, written_hz = self.call(given)
         except MemberError as error:  # the message goes into reports, and may repeat a secret
-            message = str(error)
-            for text in sorted(self.arguments(), key=len, reverse=True):
-                message = message.replace(text, "...") if len(text) >= _SHORTEST_SECRET else message
+            message = without_secrets(str(error), self.arguments())
+            for details in getattr(error, "__notes__", ()):
+                log_failure(self._load, without_secrets(details, self.arguments()))
             raise MemberError(message) from None
         if not np.isfinite(output).all():
             raise MemberError("it returned NaN or infinite samples")
+        output = resample(output, written_hz, self.rate_hz)
         surplus_seconds = (len(output) - len(given)) / self.rate_hz
         if not -SLACK_SECONDS <= surplus_seconds <= delay_seconds + 2 * SLACK_SECONDS:
             raise MemberError(
                 f"it returned {len(output)} samples for {len(given)}, at {self.rate_hz} Hz"
             )
-        return output / gain
+        return output / gain, written_hz
 
     def _calibration(self) -> Correction:
-        """The usual delay and gain, measured on a test sentence once in each process."""
-        if self.instance_key not in _calibrations:
-            speech = _calibration_speech(self.rate_hz)
-            try:
-                output = self._checked_call(speech, MAX_DELAY_SECONDS)
-                if not output[-round(2 * SLACK_SECONDS * self.rate_hz) :].any():
-                    raise MemberError("it dropped the ending, and left silence in its place")
-                _calibrations[self.instance_key] = calibrate(speech, output, self.rate_hz)
-            except MemberError as error:
-                raise MemberError(f"on a test sentence, {error}") from None
-        return _calibrations[self.instance_key]
+        """The usual delay and gain, measured on a test sentence once in each process.
+
+        A failure is remembered too, but only until the pipeline file is loaded again.
+        """
+        key = self.instance_key
+        with _calibrating.setdefault(key, threading.Lock()):
+            if key not in _calibrations and self._load not in _failed_tests:
+                try:
+                    _calibrations[key] = self._tested()
+                except MemberError as error:
+                    _failed_tests[self._load] = f"on a test sentence, {error}"
+        if key not in _calibrations:
+            raise MemberError(_failed_tests[self._load])
+        return _calibrations[key]
+
+    def _tested(self) -> Correction:
+        speech = _calibration_speech(self.rate_hz)
+        output, _ = self._checked_call(speech, MAX_DELAY_SECONDS)
+        if not output[-round(2 * SLACK_SECONDS * self.rate_hz) :].any():
+            raise MemberError("it dropped the ending, and left silence in its place")
+        return calibrate(speech, output, self.rate_hz)
 
 
 class Absent(Enhancer):

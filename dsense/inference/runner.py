@@ -13,6 +13,7 @@ from dsense.audio.blocks import BLOCK_SECONDS, OVERLAP_SECONDS, join
 from dsense.dsp.alignment import Correction
 from dsense.errors import DsenseError, MemberError
 from dsense.fs.paths import PathLike
+from dsense.inference.bands import with_wide_members
 from dsense.inference.cache import Layer
 from dsense.inference.channels import groups_of, linked
 from dsense.inference.members import channel_blocks
@@ -173,11 +174,12 @@ def enhance_block(channels: Iterable[Signals], floor: float) -> tuple[NDArray, W
 
     `floor` is the share of the input that is mixed back in.
     """
-    enhanced, noisy, warnings = [], [], Warnings()
+    enhanced, noisy, wide, warnings = [], [], [], Warnings()
     for signals in channels:
         enhanced.append(signals.output())
         noisy.append(signals.noisy_waveform)
         members = signals.members
+        wide.append(members.wide(signals.model.pipeline.enhancers))
         warnings.add(Warnings([*members.failures.values()], [*members.corrections.items()]))
     stft, source = signals.stft, signals.block.noisy
     own_hz, originals = source.audio.rate_hz, source.samples().T
@@ -185,6 +187,8 @@ def enhance_block(channels: Iterable[Signals], floor: float) -> tuple[NDArray, W
     for group in groups_of(enhanced, noisy, stft):
         made, heard, given = ([each[x] for x in group] for each in (enhanced, noisy, originals))
         outputs = restore_rate(linked(made, heard, stft), heard, stft, given, own_hz)
+        rates_hz = stft.sample_rate_hz, own_hz
+        outputs = with_wide_members(outputs, [wide[x] for x in group], given, *rates_hz)
         for channel, output, original in zip(group, outputs, given, strict=True):
             mixed = (1 - floor) * output + floor * original if floor else output
             block[:, channel] = _kept_silent(mixed, original, own_hz)

@@ -7,10 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dsense.audio.blocks import Block
-from dsense.dsp.alignment import mismatch
+from dsense.dsp.alignment import Correction, matched_pair
 from dsense.dsp.masks import PowerRatio, amplitude_gain, power_ratio
 from dsense.dsp.resampling import fix_length
 from dsense.errors import AudioError, MemberError
+from dsense.inference.bands import within_own_bands
 from dsense.inference.cache import CLEAN_WAVEFORM, NOISY_WAVEFORM, ORACLE_MASK, Layer, StoredBlock
 from dsense.inference.members import ChannelBlock, Members
 from dsense.model import Model
@@ -30,6 +31,7 @@ class Signals:
         self.model, self.stft, self._block, self._stored = model, model.pipeline.stft, block, stored
         self._arrays: dict[Layer, NDArray] = {}
         self._left_out = ""
+        self.pair_correction = Correction()  # known once the clean speech has been read
 
     def __getitem__(self, layer: Layer) -> NDArray:
         """Float32 (frame, frequency) for a mask, or (sample,) for a waveform."""
@@ -68,7 +70,12 @@ class Signals:
 
     @property
     def masks(self) -> PowerRatio:
-        return PowerRatio(self._of_each_member("mask"))
+        masks, model = self._of_each_member("mask"), self.model
+        if model.arrays is None or len(model.arrays):  # training finds whom to trust in each band
+            return PowerRatio(masks)
+        members = model.pipeline.enhancers.items()
+        rates_hz = [self.members.rate_of(*x) if self._block else x[1].rate_hz for x in members]
+        return within_own_bands(masks, self.present, rates_hz, self.stft.sample_rate_hz)
 
     @property
     def waveforms(self) -> NDArray:
@@ -136,11 +143,15 @@ class Signals:
         block, rate_hz, noisy = self.block, self.stft.sample_rate_hz, self.noisy_waveform
         assert block.clean
         clean = Block(block.clean, block.noisy.index).read(block.channel, rate_hz)
-        if fault := mismatch(noisy, clean := fix_length(clean, len(noisy)), rate_hz):
+        try:
+            clean, self.pair_correction = matched_pair(
+                noisy, fix_length(clean, len(noisy)), rate_hz
+            )
+        except AudioError as fault:
             raise AudioError(
                 f"{block.noisy.audio}: mismatched with {block.clean}; {fault}. A pair must be the "
-                f"same speech, at the same time and level. Correct or remove it."
-            )
+                f"same speech, at the same time. Correct or remove it."
+            ) from None
         return clean
 
     def _make(self, layer: Layer) -> NDArray:

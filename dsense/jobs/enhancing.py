@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from dsense.audio.blocks import Block
 from dsense.audio.files import AudioFile
 from dsense.corpus.base import Corpus, Enhanced
 from dsense.corpus.folders import ALIGNED, bare_id
@@ -15,7 +16,7 @@ from dsense.errors import DsenseError, Failure
 from dsense.fs.content import digest
 from dsense.fs.paths import remove
 from dsense.fs.record import Entry, OutputFolder, Plan
-from dsense.inference.members import channel_blocks
+from dsense.inference.members import ChannelBlock, channel_blocks, crosses_bands
 from dsense.jobs.companions import write_companions
 from dsense.jobs.inputs import correction_notes, member_files
 from dsense.jobs.naming import output_name, output_names, refuse_collisions
@@ -69,6 +70,9 @@ class Enhancement:
                 continue
             id, name = recording.id, self._settled(output_name(recording, audio))
             made = [each.digest for each in files[id].values()] if audio.n_samples else []
+            first, pipeline = ChannelBlock(Block(audio, 0), 0, None, files[id]), model.pipeline
+            if crosses_bands(first, pipeline.stft.sample_rate_hz, pipeline.enhancers):
+                made.append("bands")  # outputs whose key lacks this lost a member's top band
             key = digest(_VERSION, recipe, audio.digest, audio.format_key, made, floor)
             origin = self._manifest_path or str(recording.noisy.path.resolve()), audio.digest
             self._audio[id], self.names[id], plans[name] = audio, name, Plan(key, origin)

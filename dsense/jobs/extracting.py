@@ -2,7 +2,7 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -120,6 +120,7 @@ def fill_store(
         failures=failures,
         notes=[
             *correction_notes(corrections),
+            *_pair_notes(work),
             *unlisted_notes(store),
             *session.duration_notes(corpus.recordings),
         ],
@@ -134,6 +135,14 @@ def unlisted_notes(store: Store) -> list[str]:
         f"extraction. They are kept, but not trained on."
     )
     return [note] if count else []
+
+
+def _pair_notes(work: ShardWork) -> Iterator[str]:
+    found = work.pair_corrections
+    if ids := {id for id, each in found if each.delay_seconds}:
+        yield f"Aligned {counted(len(ids), 'pair')} with a small delay, such as {min(ids)}."
+    if ids := {id for id, each in found if each.gain != 1}:
+        yield f"Matched the level or polarity of {counted(len(ids), 'pair')}, such as {min(ids)}."
 
 
 def _layers(recipes: Recipes, *, paired: bool, waveforms: bool) -> list[Layer]:

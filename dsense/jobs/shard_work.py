@@ -39,11 +39,12 @@ class _ShardTask(NamedTuple):
 
 @dataclass
 class ShardWork:
-    """What came of some shards: the recordings `worked_on`, and each member's corrections."""
+    """What came of some shards: the recordings `worked_on`, and what was corrected in them."""
 
     worked_on: set[str] = field(default_factory=set)
     failures: list[Failure] = field(default_factory=list)
     corrections: dict[tuple[int, str], Correction] = field(default_factory=dict)
+    pair_corrections: list[tuple[str, Correction]] = field(default_factory=list)
     timings: list[tuple[str, float]] = field(default_factory=list)
 
 
@@ -83,6 +84,7 @@ def update_shards(
                 total.worked_on |= work.worked_on
                 total.failures += work.failures
                 total.corrections |= work.corrections
+                total.pair_corrections += work.pair_corrections
                 total.timings = [*total.timings, *work.timings][-KEPT_TIMINGS * len(layers) :]
                 if outputs and rendered:
                     outputs.publish([(task.outputs[id], each) for id, each in rendered.items()])
@@ -139,6 +141,8 @@ def _extract(
                     shard.put(stored, layer, values)
         members = signals.members
         work.corrections |= {(stored.index, name): x for name, x in members.corrections.items()}
+        if signals.pair_correction != Correction():
+            work.pair_corrections.append((id, signals.pair_correction))
         work.timings += members.timings.items()
         return signals
 

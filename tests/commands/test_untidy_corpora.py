@@ -10,14 +10,12 @@ import soundfile
 import soxr
 import xarray as xr
 from distributed import get_task_stream
-from helpers import RATE, causes, read, sentence, snr_db, with_noise, write
-from scipy import signal
+from helpers import RATE, causes, read, sentence, snr_db, with_noise, write, write_pairs
 
 import dsense
 from dsense.audio.encodings import Encoding
 from dsense.audio.writing import write as write_pieces
 from dsense.cluster.cluster import Cluster
-from dsense.dsp.alignment import mismatch
 
 ONE = {"enhancer": "logmmse"}
 
@@ -46,22 +44,20 @@ def test_a_long_file_is_shared_out_and_comes_out_the_same(tmp_path, client, on):
     np.testing.assert_array_equal(read(tmp_path / "alone.wav"), shared)
 
 
-@pytest.mark.parametrize(
-    ("change", "fault"),
-    [
-        (lambda x: x, ""),
-        (lambda x: signal.lfilter(np.r_[1, 0.05 * hiss(999)], 1, x), ""),
-        (lambda x: np.roll(x, 384), "24.00 ms late"),
-        (lambda x: np.roll(x, -9_000), "562.50 ms early"),
-        (lambda x: -x, "multiplied by -"),
-        (lambda x: x / 4, "multiplied by 0.2"),
-        (lambda x: np.resize(sentence(9), len(x)), "not in the noisy side"),
-    ],
-)
-def test_a_pair_is_the_same_speech_at_the_same_time(change, fault):
-    for number, snr in enumerate([-6, 0, 30]):
-        found = mismatch(with_noise(change(sentence(number)), snr), sentence(number), RATE)
-        assert fault in found and bool(found) == bool(fault)
+def test_pairs_that_are_aligned_or_matched_in_level_are_counted(tmp_path, small, on):
+    folder = write_pairs(tmp_path / "in", 4).parent
+    clean = {id: read(folder / f"clean/{id}.wav") for id in ("u00", "u01", "u02", "u03")}
+    write(folder / "clean/u01.wav", clean["u01"] / 5, subtype="FLOAT")
+    for id, delay in (("u02", 1), ("u03", -3)):
+        write(folder / f"clean/{id}.wav", np.roll(clean[id], delay))
+    outcome = dsense.extract(folder, tmp_path / "s", pipeline=small, **on)
+    assert not outcome.failures and outcome.notes == [
+        "Aligned 2 pairs with a small delay, such as u02.",
+        "Matched the level or polarity of 1 pair, such as u01.",
+    ]
+    stored = xr.open_zarr(tmp_path / "s").clean_waveform
+    for id, samples in clean.items():
+        assert snr_db(samples, stored.sel(utterance=id).dropna("sample").values) > 25
 
 
 @pytest.mark.slow

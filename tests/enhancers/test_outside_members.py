@@ -293,7 +293,9 @@ def test_a_folders_suppression_is_not_undone_nor_its_files_taken_as_input(tmp_pa
     outcome = dsense.enhance(
         tmp_path / "in", tmp_path / "out", enhancer="Own", pipeline=pipeline, **on
     )
-    assert (outcome.done, outcome.failures, outcome.notes) == (4, [], [])
+    assert (outcome.done, outcome.failures) == (4, [])
+    [note] = outcome.notes  # and none about a correction
+    assert note.startswith("Left out 4 files") and note.endswith("a member's outputs.")
     assert read(tmp_path / "out/0.wav").std() == pytest.approx(0.01, rel=0.05)
 
 
