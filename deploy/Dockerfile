@@ -5,7 +5,7 @@ COPY dsense /src/dsense
 COPY pipelines /src/pipelines
 # The scheduler's dashboard needs dask[diagnostics], which installs bokeh.
 # hadolint ignore=DL3013
-RUN pip install --no-cache-dir "/src[dnsmos,ffmpeg,s3]" "dask[diagnostics]" \
+RUN pip install --no-cache-dir "/src[dnsmos,s3]" "dask[diagnostics]" \
     && useradd --create-home --uid 1000 dsense
 USER 1000
 WORKDIR /home/dsense

@@ -35,7 +35,8 @@ class _Hosts(threading.local):
 
 _hosts = _Hosts()
 # A forked child starts its own hosts, because the pipes belong to its parent.
-os.register_at_fork(after_in_child=_hosts.__init__)  # type: ignore[misc]
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_hosts.__init__)  # type: ignore[misc]
 
 
 class Function(BlackBox):

@@ -227,7 +227,7 @@ def test_a_member_that_segfaults_hangs_or_eats_memory_costs_that_file_alone(tmp_
     (tmp_path / "wild.toml").write_text(text)
     options = {"enhancer": "wild", "pipeline": tmp_path / "wild.toml", **by_hand.on}
     with Cluster(**by_hand.on) as cluster:  # which sets a worker's own limit, if it is the first
-        assert set(cluster.client.run(lambda: processes._Watch.most_bytes).values()) == {2e9}
+        assert set(cluster.client.run(lambda: processes._memory_limit_bytes).values()) == {2e9}
     by_hand.client.run(processes.limit_memory, 200e6)
     outcome = dsense.enhance(tmp_path / "in", tmp_path / "out", **options)
     by_hand.client.run(processes.limit_memory, 2e9)
