@@ -17,6 +17,14 @@ CLASSICAL = ["mmse", "logmmse", "omlsa", "vts", "indirect-vts"]
 DEMO_SPEECH = Path(dsense.__file__).parent / "data" / "demo"
 COMMAND = [sys.executable, "-m", "dsense"]
 
+# The index of the shared formats counts these files' padding. Their own headers give these lengths.
+UNPADDED = {
+    "compressed/m4a_codec_aac.m4a": 68_546,
+    "tagged/full.m4a": 44_100,
+    "tagged/full.mp3": 44_100,
+    "wav/gsm610.wav": 960,
+}
+
 SMALL_PIPELINE = """
 [stft]
 frame_samples = 256

@@ -88,10 +88,10 @@ class Decoding:
                     yield from (x for _, x in _silence(0, gap, self._encoding.channels))
                     position += gap
                 if stamp is not None:
-                    is_ordered, latest = is_ordered and stamp > latest, stamp
                     since = position - (seek_points[-1][0] if seek_points else 0)
-                    if since >= _SEEK_POINT_SECONDS * rate_hz:
+                    if since >= _SEEK_POINT_SECONDS * rate_hz and stamp > latest:
                         seek_points.append((position, stamp))
+                    is_ordered, latest = is_ordered and stamp >= latest, stamp
                 position += len(samples)
                 yield samples
         if not is_ordered:  # in streams that were joined end to end, a timestamp can occur twice

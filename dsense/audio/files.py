@@ -233,7 +233,7 @@ def _by_libsndfile(path: Path, before: str, file: IO[bytes]) -> tuple[AudioFile,
         has_gaps = decoder.skipped_time(audio.n_samples)
         if has_gaps and decoder.skipped_pages:
             raise AudioError(f"{path}: damaged; a part of it is missing. Replace it.")
-        if not (has_gaps or decoder.hides_layout or decoder.left_audio_unread(audio.n_samples)):
+        if not (has_gaps or decoder.left_audio_unread(audio.n_samples)):
             return audio, stated_seconds
     longer = by_ffmpeg()
     if longer.n_samples <= audio.n_samples and encoding.format not in ("MP3", "OGG", "FLAC"):

@@ -3,7 +3,7 @@
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from io import FileIO
 from pathlib import Path
@@ -22,6 +22,15 @@ SAMPLES_AT_ONCE = 1 << 16
 _CHUNKED = ("WAV", "WAVEX", "RF64", "AIFF")
 _SLACK_BYTES = dict.fromkeys(("MP3", "OGG", *_CHUNKED), 400) | {"FLAC": 4_096}
 _TAG = re.compile(rb"APETAGEX|LYRICS")
+# For each channel in the order of WAV and FLAC, its place in Vorbis and Opus (RFC 7845, 5.1.1.2).
+_FROM_VORBIS_ORDER = {
+    3: [0, 2, 1],
+    5: [0, 2, 1, 3, 4],
+    6: [0, 2, 1, 5, 3, 4],
+    7: [0, 2, 1, 6, 5, 3, 4],
+    8: [0, 2, 1, 7, 5, 6, 3, 4],
+}
+_IN_VORBIS_ORDER = re.compile(rb"\x01vorbis|OpusHead.{10}\x01", re.DOTALL)
 _LONG_SECONDS = 120
 _LONGEST_OGG_PAGE = 1 << 19  # samples
 _CHUNK = re.compile(rb"\0?(?P<name>[\w ()]{4})(?P<size>.{4})", re.DOTALL)
@@ -36,6 +45,7 @@ class Decoder(soundfile.SoundFile):
     a FLAC stream of unknown length and disturbs the MP3 decoder."""
 
     raw: IO[bytes] | None = None
+    channel_order: Sequence[int] | slice = slice(None)
 
     def seekable(self) -> bool:
         return False
@@ -56,13 +66,8 @@ class Decoder(soundfile.SoundFile):
         count = max(SAMPLES_AT_ONCE // self.channels, 1)
         # Ask for no more than `frames`, or libsndfile moves the file position past the audio.
         while len(piece := self.read(min(count, self.frames - position), "float32", True)):
-            yield position, piece
+            yield position, piece[:, self.channel_order]
             position += len(piece)
-
-    @property
-    def hides_layout(self) -> bool:
-        """libsndfile gives Ogg's channels without their layout, and in another order than WAV's."""
-        return self.format == "OGG" and self.channels > 2
 
     @property
     def stated_seconds(self) -> float:
@@ -116,12 +121,16 @@ def open_bytes(path: Path) -> AbstractContextManager[IO[bytes]]:
 @contextmanager
 def decoding(path: Path, raw: IO[bytes]) -> Iterator[Decoder]:
     """`raw` is from `open_bytes`. Raise `UnknownFormatError` if libsndfile does not know it."""
+    is_vorbis_order = (start := raw.read(64)).startswith(b"OggS") and _IN_VORBIS_ORDER.search(start)
+    raw.seek(0)
     try:
         # Pass a copy, because libsndfile 1.2.0 closes the descriptor when it fails.
         decoder = Decoder(raw if is_remote(path) else os.dup(raw.fileno()), "r")
         decoder.raw = raw
     except soundfile.LibsndfileError:
         decoder = _by_name(path)
+    if is_vorbis_order:
+        decoder.channel_order = _FROM_VORBIS_ORDER.get(decoder.channels, slice(None))
     try:
         with decoder:
             yield decoder

@@ -8,7 +8,7 @@ import av
 import numpy as np
 import pytest
 import soundfile
-from helpers import RATE, causes, encoded, read, sentence, snr_db, write
+from helpers import RATE, UNPADDED, causes, encoded, read, sentence, snr_db, write
 
 import dsense
 from dsense.audio import encodings
@@ -17,14 +17,6 @@ from dsense.audio.files import probe
 from dsense.audio.locations import Span
 from dsense.audio.writing import write as write_pieces
 from dsense.errors import AudioError
-
-# The index counts these files' padding. Their own headers, or their siblings, give these lengths.
-UNPADDED = {
-    "compressed/m4a_codec_aac.m4a": 68_546,
-    "tagged/full.m4a": 44_100,
-    "tagged/full.mp3": 44_100,
-    "wav/gsm610.wav": 960,
-}
 
 
 def sweep(seconds):

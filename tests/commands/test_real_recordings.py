@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 import pytest
-from helpers import CLASSICAL, causes
+from helpers import CLASSICAL, UNPADDED, causes
 
 import dsense
 from dsense.audio.files import probe
@@ -45,4 +45,5 @@ def test_real_files_keep_their_shape_under_the_default_model(tmp_path, shared, o
     for number, row in enumerate(index):
         [output] = map(probe, (tmp_path / "out").glob(f"{number}.*"))
         found = (output.encoding.rate_hz, output.encoding.channels, output.n_samples)
-        assert found == (int(row["rate"]), int(row["channels"]), int(row["frames"])), row["file"]
+        n_samples = UNPADDED.get(row["file"], int(row["frames"]))
+        assert found == (int(row["rate"]), int(row["channels"]), n_samples), row["file"]
