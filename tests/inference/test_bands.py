@@ -93,3 +93,14 @@ def test_a_folder_covers_the_band_of_its_files(tmp_path, declare, framing, own_h
     dsense.enhance(tmp_path / "in", tmp_path / "out", enhancer="a", pipeline=pipeline, **on)
     output = read(tmp_path / "out/a.wav")
     assert gain_db(output, 8_500, 24_000) == pytest.approx(20 * np.log10(top_gain), abs=1)
+
+
+def test_an_output_that_lost_its_band_is_made_again(tmp_path, declare, monkeypatch, on):
+    write(tmp_path / "in/wide.wav", WIDE, FULL)
+    write(tmp_path / "in/narrow.wav", sentence(0) / 4)
+    options = {"enhancer": "a", "pipeline": declare(member("a", 0.6, FULL)), **on}
+    with monkeypatch.context() as patch:  # the keys that the first release gave
+        patch.setattr("dsense.jobs.enhancing.crosses_bands", lambda *_: False)
+        dsense.enhance(tmp_path / "in", tmp_path / "out", **options)
+    outcome = dsense.enhance(tmp_path / "in", tmp_path / "out", **options)
+    assert (outcome.done, outcome.reused) == (1, 1)
