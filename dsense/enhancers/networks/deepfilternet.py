@@ -24,7 +24,7 @@ _BINS_PER_BAND = np.array(
 _FILTERED_BINS, _TAPS, _LOOKAHEAD_FRAMES = 96, 5, 2
 _SMOOTHING = 0.99
 # The graphs take no state, and a minute in one call would need most of a worker's memory.
-_FRAMES_PER_CALL, _WARM_UP_FRAMES = 2_000, 300
+_FRAMES_PER_CALL, _WARM_UP_FRAMES = 1_000, 300
 _FILL_FROM_HZ, _FILL_DBFS, _EMPTY_SHARE = 8_500, -60, 1e-3
 
 
