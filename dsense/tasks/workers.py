@@ -3,6 +3,7 @@
 Training and evaluation are written against `Workers`. The `cluster` package implements it on Dask.
 """
 
+import logging
 import pickle
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -145,6 +146,8 @@ def attempt(function: Callable[..., Result], item: object, *shared: object) -> R
     except Exception as error:
         if is_fatal(error):
             raise
+        if not isinstance(error, DsenseError | OSError):  # a bug, perhaps in a user's plug-in
+            logging.getLogger("dsense").exception("A task failed:")
         return error
 
 
