@@ -119,6 +119,7 @@ class Model:
             "arrays": arrays,
             "files": sorted(files),
             "training": self.training,
+            "has_record": True,  # of which job wrote it, beside the files
         }
         return files | {MODEL_DESCRIPTION: encoded(json.dumps(description, indent=2) + "\n")}
 
@@ -172,6 +173,15 @@ def pipeline_name(folder: Path) -> str | None:
     with suppress(*UNREADABLE):
         return json.loads((folder / MODEL_DESCRIPTION).read_text(encoding="utf-8"))["name"]
     return None
+
+
+def saved_files(folder: Path) -> tuple[list[str], bool]:
+    """The names of the files of the model in `folder`, and whether it was saved with a record."""
+    with suppress(*UNREADABLE):
+        description = json.loads((folder / MODEL_DESCRIPTION).read_text(encoding="utf-8"))
+        names = [name for name in description["files"] if "/" not in name]
+        return [*names, MODEL_DESCRIPTION], "has_record" in description
+    return [], False
 
 
 def bundled(name: str) -> Path:

@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import xarray as xr
-from helpers import load, read
+from helpers import load, read, write
 
 import dsense
 from dsense.store.catalogue import Store
@@ -129,3 +129,14 @@ def test_extracting_again_keeps_the_fingerprints_that_a_model_was_validated_by(r
         released / "pairs.csv", released / "store", pipeline=released / "fusion.toml", **on
     )
     assert fingerprints() == before and all(before)
+
+
+def test_a_model_is_trained_again_in_its_own_folder(tmp_path, on):
+    old = unpacked("version-1", tmp_path)
+    [before], path = (old / "model").glob("arrays-*"), old / "tiny.toml"
+    write(old / "noisy/u00.wav", 0.9 * read(old / "noisy/u00.wav"))
+    outcome = dsense.extract(old / "pairs.csv", old / "store", pipeline=path, overwrite=True, **on)
+    assert (outcome.done, outcome.failures) == (1, [])
+    assert dsense.train(old / "store", old / "model", **on).done == 2
+    [after] = (old / "model").glob("arrays-*")
+    assert after != before

@@ -18,6 +18,8 @@ class AudioArray:
     """(sample,) or (sample, channel) `samples`, which are never changed."""
 
     def __init__(self, samples: NDArray, rate_hz: int) -> None:
+        if isinstance(rate_hz, np.ndarray):  # as numpy.load gives a number
+            rate_hz = rate_hz.tolist()
         _check(samples, rate_hz)
         self._original, self._last = samples, ((0, 0), np.empty(0))
         self._samples = np.asarray(samples if samples.ndim == 2 else samples[:, None])

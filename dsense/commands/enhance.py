@@ -55,7 +55,8 @@ def enhance(
     to_file = is_audio_name(source) and is_audio_name(target)
     root, only_name = (target.parent, target.name) if to_file else (target, None)
     corpus = read_input(source, ready.pipeline, allow_commands, root)
-    job = Enhancement(corpus, OutputFolder(root, "enhance", source, overwrite=overwrite), only_name)
+    folder = OutputFolder(root, "enhance", source, only_file=only_name, overwrite=overwrite)
+    job = Enhancement(corpus, folder, only_name)
 
     def work(job: Enhancement, store: Path | None) -> Outcome:
         job.plan(session, ready, floor)
@@ -70,8 +71,8 @@ def enhance(
         return job.finish(session, stored.outcome, prune=prune)
 
     def trial(sample: Corpus, scratch: Path) -> Outcome:
-        with (folder := OutputFolder(scratch / "out", "enhance")).writing():
-            return work(Enhancement(sample, folder), None if store is None else scratch / "store")
+        with (out := OutputFolder(scratch / "out", "enhance")).writing():
+            return work(Enhancement(sample, out), None if store is None else scratch / "store")
 
     with Session(**where) as session:
         if dry_run:

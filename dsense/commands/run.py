@@ -1,12 +1,13 @@
 """`run`: extract, train, enhance, score and report, by the same jobs as those verbs."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import Unpack
 
 from dsense.audio.locations import Location
-from dsense.errors import DsenseError
+from dsense.errors import DsenseError, StoreError
 from dsense.evaluation.mask_study import check_example, study_masks
 from dsense.evaluation.reliance import measure_reliance
 from dsense.evaluation.system_outputs import StoredOutputs
@@ -24,6 +25,7 @@ from dsense.model import Model
 from dsense.outcome import NOISY, ORACLE, RATIO_ORACLE, STACKER, Outcome, counted
 from dsense.pipeline import Pipeline
 from dsense.report.page import STUDY_FILES, RunDetails
+from dsense.store.catalogue import Store
 from dsense.store.costs import read_costs
 from dsense.store.description import check_destination
 from dsense.training.clean_speech import CleanSpeech
@@ -86,6 +88,7 @@ def run(
         model = jobs[STACKER].model()
 
         held.enter_context(audio.writing())
+        _adopt_first_release(audio, root / "test.zarr")
         enhancement.plan(session, model)
         tested = fill_store(
             session, testing, root / "test.zarr", model, enhancement, overwrite=True
@@ -123,6 +126,17 @@ def run(
         paths = {"--train": train, "--test": test, "--speech": speech}
         words = ["run", named, root]
         return evaluation.report(outcome, words, paths, allow_commands, model, details)
+
+
+def _adopt_first_release(audio: OutputFolder, store: Path) -> None:
+    """That release recorded no jobs, but the test store tells which outputs are those of `run`."""
+    if not (olds := audio.names(lambda entry: entry.origin and not entry.job)):
+        return
+    with suppress(StoreError):
+        tested = {each.noisy_digest for each in Store(store).blocks if each.listed}
+        origins = {name: entry.origin for name in olds if (entry := audio.entry(name))}
+        sources = {path for path, its_audio in origins.values() if its_audio in tested}
+        audio.adopt(name for name, (path, _) in origins.items() if path in sources)
 
 
 def _system_outputs(

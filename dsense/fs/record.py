@@ -18,7 +18,16 @@ from dsense.errors import DsenseError, is_fatal
 from dsense.fs.content import digest, encoded, file_digest, written_whole
 from dsense.fs.journal import Journal
 from dsense.fs.locks import exclusive, job_folder, require_held
-from dsense.fs.paths import is_remote, is_within, move, remove, require_writable, stamp, stamps
+from dsense.fs.paths import (
+    is_remote,
+    is_url,
+    is_within,
+    move,
+    remove,
+    require_writable,
+    stamp,
+    stamps,
+)
 
 T = TypeVar("T")
 STATE = ".dsense"
@@ -30,6 +39,7 @@ class Entry(NamedTuple):
 
     `origin` is the path of the file or manifest that it was made from, and the digest of that
     audio. `job` is a verb and the digests of its INPUT's paths. The first release recorded no job.
+    `shared_with` has the paths of the other files or manifests whose jobs found it up to date.
     """
 
     key: str
@@ -37,6 +47,7 @@ class Entry(NamedTuple):
     digest: str
     origin: Sequence[str] = ()
     job: Sequence[str] = ()
+    shared_with: Sequence[str] = ()
 
 
 class Plan(NamedTuple):
@@ -63,18 +74,25 @@ def drafted(scratch: Path, plan: Plan, write: Callable[[Path], T]) -> tuple[Draf
 class OutputFolder:
     """A folder as one job sees it. Files are named by their path below `root`, with slashes.
 
-    A job is a `verb` and, if several such jobs may share a folder, its `input`. It never replaces
-    the files in `inputs`. With `overwrite` it may replace any others.
+    A job is a `verb` and, if several such jobs may share a folder, its `input` and the name of its
+    `only_file`. It never replaces the files in `inputs`. With `overwrite` it may replace others.
 
     A file reaches the disk first, then its entry does, and then the file moves into place. The
     entry before is kept. So after a crash at any point, the record describes what is there.
     """
 
     def __init__(
-        self, root: Path, verb: str, input: Path | None = None, *, overwrite: bool = False
+        self,
+        root: Path,
+        verb: str,
+        input: Path | None = None,
+        *,
+        only_file: str | None = None,
+        overwrite: bool = False,
     ) -> None:
         self.root, self.overwrite, self.inputs = root.absolute(), overwrite, list[Path]()
-        self.state, self.job = self.root / STATE, [verb, *spellings(input, self.root)]
+        paths = [digest(x, only_file) if only_file else x for x in spellings(input, self.root)]
+        self.state, self.job = self.root / STATE, [verb, *paths]
         self.id = digest(self.job[:2])
         self.scratch = self.state / "jobs" / self.id
         self._journal, self._is_writing = Journal(self.state / "outputs.jsonl"), False
@@ -136,8 +154,7 @@ class OutputFolder:
             entry, plan = self._match(name, its_stamp), plans[name]
             if entry and entry.key == plan.key:
                 due.remove(name)
-                if entry.stamp != its_stamp or not entry.job:  # so that it is not read again
-                    now = entry._replace(stamp=its_stamp, job=entry.job or self.job)
+                if (now := self._reused(entry, its_stamp, plan.origin)) is not entry:
                     renewed.append([name, *now])
                 continue
             try:
@@ -153,10 +170,23 @@ class OutputFolder:
         return due - changed.keys(), changed
 
     def adopt(self, names: Iterable[str]) -> None:
-        """Take over files that this job would write the same. Call it while `writing`."""
+        """Make these files this job's own, where they exist. Call it while `writing`."""
         with self._alone():
-            others = ((name, x) for name in names if (x := self.entry(name)) and not self.is_own(x))
-            self._journal.add([[name, *entry._replace(job=self.job)] for name, entry in others])
+            lines = []
+            for name, its_stamp in self._stamps(names).items():
+                entry = self.entry(name) or Entry("", its_stamp, file_digest(self.root / name))
+                lines += [] if self.is_own(entry) else [[name, *entry._replace(job=self.job)]]
+            self._journal.add(lines)
+
+    def stop_sharing(self, source: str, without: Container[str]) -> None:
+        """Note that `source` needs no files but `without`. Call it while `writing`."""
+        with self._alone():
+            lines = []
+            for name in self.names(lambda entry: source in entry.shared_with, without):
+                entry = self._entries(name)[0]
+                others = [each for each in entry.shared_with if each != source]
+                lines.append([name, *entry._replace(shared_with=others)])
+            self._journal.add(lines)
 
     def publish(self, drafts: Mapping[str, Draft]) -> dict[str, Exception]:
         """Move the drafts into place. Returns the reason for each one that was not moved."""
@@ -170,9 +200,11 @@ class OutputFolder:
             if (now := stamp(self.root / name)) != entries[name].stamp:  # a copy has a new ETag
                 renewed.append([name, *entries[name]._replace(stamp=now)])
 
-        entries = {name: each.entry._replace(job=self.job) for name, each in drafts.items()}
-        renewed: list[list] = []
+        entries, renewed = dict[str, Entry](), list[list]()
         with self._alone():
+            for name, draft in drafts.items():
+                shared_with = (self.entry(name) or draft.entry).shared_with
+                entries[name] = draft.entry._replace(job=self.job, shared_with=shared_with)
             errors = self._for_each(require_free, list(drafts))
             free = [name for name in drafts if name not in errors]
             self._journal.add([[name, *entries[name]] for name in free])
@@ -248,6 +280,17 @@ class OutputFolder:
         content = file_digest(path) if entries and path.is_file() else None
         return next((entry for entry in entries if entry.digest == content), None)
 
+    def _reused(self, entry: Entry, its_stamp: str, origin: Sequence[str]) -> Entry:
+        """The entry of an up-to-date file from now on. It is `entry` itself if nothing is new."""
+        if entry.stamp != its_stamp:  # so that the file is not read again
+            entry = entry._replace(stamp=its_stamp)
+        if not entry.job or self.is_own(entry):
+            if entry.job[:2] != self.job[:2] or list(entry.origin) != list(origin):  # after a move
+                return entry._replace(job=self.job, origin=origin)
+        elif origin and origin[0] not in (*entry.origin[:1], *entry.shared_with):
+            return entry._replace(shared_with=[*entry.shared_with, origin[0]])
+        return entry
+
     def _may_replace(self, entry: Entry | None, origin: Sequence[str]) -> bool:
         """Another INPUT of the same verb may also replace the output of the very same recording."""
         if entry is None or (entry.job and entry.job[0] != self.job[0]):
@@ -294,6 +337,11 @@ def outputs_made_from(source: Path, root: Path) -> list[str]:
     """The names of the files below `root` that its record says were made from within `source`."""
     record, prefix = OutputFolder(root, "enhance", source), f"{source.resolve()}".rstrip("/") + "/"
     return record.names(lambda x: x.origin and (record.is_own(x) or x.origin[0].startswith(prefix)))
+
+
+def is_gone(source: str) -> bool:
+    """Whether nothing is left at a recorded path. A URL never counts as gone."""
+    return not (is_url(source) or os.path.lexists(source))
 
 
 def spellings(input: Path | None, root: Path) -> list[str]:

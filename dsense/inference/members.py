@@ -21,6 +21,8 @@ from dsense.errors import AudioError, DsenseError, Failure, MemberError
 from dsense.inference.bands import WideOutputs
 from dsense.inference.top_band import restore_rate
 
+_LOUDEST = 1e12  # far above this, a power overflows float32
+
 
 @dataclass(frozen=True, slots=True)
 class ChannelBlock:
@@ -140,6 +142,11 @@ class Members:
     def _segment(self, rate_hz: int, lead_seconds: int) -> Segment:
         if (rate_hz, lead_seconds) not in self._segments:
             samples = self._block.noisy.read(self._block.channel, rate_hz, lead_seconds)
+            if max(samples.max(initial=0), -samples.min(initial=0)) > _LOUDEST:
+                raise AudioError(
+                    f"{self._block.noisy.audio}: has samples over {_LOUDEST:g}, but full scale "
+                    f"is 1. Check that they are audio, and scale them down."
+                )
             samples.flags.writeable = False  # every member gets the same array
             self._segments[rate_hz, lead_seconds] = Segment(samples)
         return self._segments[rate_hz, lead_seconds]

@@ -1,8 +1,9 @@
 """Enhancing a corpus into an output folder: what is due, making it, and reporting on it."""
 
+import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -15,7 +16,7 @@ from dsense.corpus.spreadsheet import FAILURES_NAME, as_retry, failures_text
 from dsense.errors import DsenseError, Failure
 from dsense.fs.content import digest
 from dsense.fs.paths import remove
-from dsense.fs.record import Entry, OutputFolder, Plan
+from dsense.fs.record import Entry, OutputFolder, Plan, is_gone
 from dsense.inference.members import ChannelBlock, channel_blocks, crosses_bands
 from dsense.jobs.companions import write_companions
 from dsense.jobs.inputs import correction_notes, member_files
@@ -48,6 +49,8 @@ class Enhancement:
         self._manifests = corpus.rewriter.manifest_names if corpus.rewriter else []
         self._companions = set[str]()
         self._manifest_path = str(corpus.source.resolve()) if self._manifests else ""
+        # A row that cannot be read may be that of any output.
+        self._has_unread_rows = bool(self._manifests and corpus.rejected)
         self.names, failures = output_names(corpus, folder.root)
         self.names = {id: only_name or name for id, name in self.names.items()}
         self.failures, self._written = [*corpus.rejected, *failures], dict[str, Rendered]()
@@ -78,6 +81,7 @@ class Enhancement:
             self._audio[id], self.names[id], plans[name] = audio, name, Plan(key, origin)
         refuse_collisions(folder.root, self.names, self._manifests)
         folder.check(set(self.names.values()) - set(planned.values()))
+        self._follow_move(plans)
         self._require_manifests_free()
         due, changed = folder.due(plans)
         self._n_reused, self.due = len(plans) - len(due) - len(changed), dict[str, Task]()
@@ -126,6 +130,11 @@ class Enhancement:
             notes=[
                 *(stored.notes if stored else session.duration_notes(self.corpus.recordings)),
                 *self._notes(failed, clipped, orphans, pruned),
+                *(
+                    ["Nothing was deleted, because some rows of the manifest cannot be read."]
+                    if prune and self._has_unread_rows
+                    else []
+                ),
                 *failures_note(self._write_failures(failures)),
             ],
             facts={"clipped_samples": clipped, "without_input": orphans, "pruned": pruned},
@@ -138,6 +147,28 @@ class Enhancement:
                 f"FLAC. End its name in {Path(name).suffix}."
             )
         return self._only_name or name
+
+    def _follow_move(self, plans: Mapping[str, Plan]) -> None:
+        """Take over the outputs that were made of this INPUT at a path where it no longer is.
+
+        Another job counts as that if at least half of the names that both use have the same audio.
+        """
+        folder = self.folder
+
+        def job_of(entry: Entry) -> tuple[str, ...] | None:
+            if entry.job[:1] not in ((), folder.job[:1]) or not entry.origin:
+                return None
+            return tuple(entry.job) or (posixpath.dirname(entry.origin[0]),)
+
+        votes = defaultdict[object, list[bool]](list)
+        for name, plan in plans.items():
+            old = folder.entry(name)
+            if old and not folder.is_own(old) and (job := job_of(old)) and is_gone(old.origin[0]):
+                votes[job].append(old.origin[1] == plan.origin[1])
+        if moved := {job for job, same in votes.items() if 2 * sum(same) >= len(same)}:
+            theirs = folder.names(lambda x: job_of(x) in moved and is_gone(x.origin[0]))
+            ours = {*plans, *self._manifests}
+            folder.adopt(name for name in theirs if name in ours or self._is_companion(name))
 
     def _require_manifests_free(self) -> None:
         """This job takes over another manifest's copy if it lists all that the other did."""
@@ -220,14 +251,24 @@ class Enhancement:
 
     def _orphans(self, failed: set[str]) -> list[str]:
         """This job's outputs whose inputs are gone. A recording that failed is not gone."""
+        folder, source = self.folder, f"{self.corpus.source.resolve()}"
 
-        def is_own_output(entry: Entry) -> bool:
-            return bool(entry.origin) and self.folder.is_own(entry)
+        def is_own_of_first_release(entry: Entry) -> bool:
+            if entry.job or not entry.origin:
+                return False
+            path = entry.origin[0]
+            return path == self._manifest_path or (path.startswith(f"{source}/") and is_gone(path))
 
-        if self.is_retry or self._only_name:
+        def is_unused(entry: Entry) -> bool:
+            is_own_output = bool(entry.origin) and folder.is_own(entry)
+            return is_own_output and all(map(is_gone, entry.shared_with))
+
+        if self.is_retry or self._only_name or self._has_unread_rows:
             return []
         current = {*self.names.values(), *self._manifests, *self._companions}
-        names = self.folder.names(is_own_output, without=current)
+        folder.adopt(folder.names(is_own_of_first_release, without=current))
+        folder.stop_sharing(source, without=current)
+        names = folder.names(is_unused, without=current)
         return [name for name in names if failed.isdisjoint(_possible_ids(name))]
 
     def _notes(

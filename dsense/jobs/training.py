@@ -17,7 +17,7 @@ from dsense.fs.paths import PathLike, as_path, is_path, remove, require_writable
 from dsense.fs.record import OutputFolder
 from dsense.jobs.extracting import unlisted_notes
 from dsense.jobs.session import Session
-from dsense.model import Model, bundled, pipeline_name
+from dsense.model import Model, bundled, pipeline_name, saved_files
 from dsense.outcome import Outcome, counted
 from dsense.pipeline import Pipeline
 from dsense.stackers.base import Parent
@@ -85,9 +85,12 @@ class Training:
             failures = [*failures, *speech.failures]
         notes = speech.notes if speech else ()
         with folder.writing():
+            saved, has_record = saved_files(folder.root)
+            if not has_record:  # the first release did not say which store a model came from
+                folder.adopt(name for name in saved if not folder.entry(name))
             with suppress(DsenseError):
                 if (model := Model.load(folder.root)).training.get("key") == key:
-                    folder.adopt(folder.names(lambda entry: "train" in entry.job))
+                    folder.adopt(saved)
                     outcome = _outcome(f"{folder.root} is up to date.", model, failures)
                     return replace(outcome, output=folder.root, reused=count, notes=notes)
             folder.require_free([MODEL_DESCRIPTION])

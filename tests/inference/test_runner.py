@@ -218,3 +218,16 @@ def test_digital_silence_stays_silence_to_the_sample(rate, fast):
         and output[rate - 1]
         and output[rate + rate // 20]
     )
+
+
+def test_samples_whose_power_would_overflow_are_refused():
+    model, hiss = dsense.load("fast"), np.random.default_rng(0).normal(size=8_000)
+    np.testing.assert_allclose(
+        model.enhance(hiss * 1e11, 16_000) / 1e11, model.enhance(hiss, 16_000), atol=1e-4
+    )
+    with pytest.raises(dsense.DsenseError, match="scale them down"):
+        model.enhance(hiss * 1e25, 16_000)
+
+
+def test_a_rate_may_come_from_an_archive_of_arrays():
+    assert dsense.load("fast").enhance(np.ones(100), np.array(16_000)).shape == (100,)

@@ -1,5 +1,6 @@
 """A job replaces or deletes only what that same job wrote, and what nobody has changed since."""
 
+import json
 import os
 import shutil
 import sys
@@ -8,7 +9,18 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import RATE, causes, command, load, sentence, with_noise, write, write_pairs
+from helpers import (
+    RATE,
+    SMALL_PIPELINE,
+    causes,
+    command,
+    load,
+    read,
+    sentence,
+    with_noise,
+    write,
+    write_pairs,
+)
 
 import dsense
 from dsense.fs.record import OutputFolder, Plan, drafted
@@ -229,3 +241,105 @@ def test_jobs_do_not_enhance_each_others_outputs(tmp_path):
         dsense.enhance(source, source / name, **ONE)
     assert set(files(source)) == {"a.wav", "x/a.wav", "y/a.wav"}
     assert dsense.enhance(source / "x", tmp_path / "again", **ONE).done == 1
+
+
+def listing(path, ids):
+    path.write_text("id,noisy\n" + "".join(f"{id},{id}.wav\n" for id in ids))
+    return path
+
+
+def as_first_release(folder):
+    """Its record had no jobs."""
+    path = folder / ".dsense/outputs.jsonl"
+    lines = (json.loads(x)[:5] for x in path.read_text().splitlines() if x)
+    path.write_text("".join(json.dumps(line) + "\n" for line in lines))
+
+
+@pytest.mark.parametrize("is_old", [False, True])
+@pytest.mark.parametrize("manifest", ["", "list.csv"])
+def test_an_input_that_moved_alone_keeps_its_outputs(tmp_path, manifest, is_old):
+    source, out = clips(tmp_path / "in", "a", "b", "c"), tmp_path / "out"
+    listing(source / "list.csv", "abc")
+    dsense.enhance(source / manifest, out, **ONE)
+    if is_old:
+        as_first_release(out)
+    moved = clips(source.rename(tmp_path / "moved"), "b", first=5)
+    outcome = dsense.enhance(moved / manifest, out, **ONE)
+    assert (outcome.done, outcome.reused, outcome.failures) == (1, 2, [])
+    (moved / "a.wav").unlink()
+    listing(moved / "list.csv", "bc")
+    assert dsense.enhance(moved / manifest, out, prune=True, **ONE).facts["pruned"] == ["a.wav"]
+
+
+def test_a_deleted_input_does_not_pass_its_outputs_to_another(tmp_path):
+    out = tmp_path / "out"
+    dsense.enhance(clips(tmp_path / "first", "a", "b"), out, **ONE)
+    (tmp_path / "kept").mkdir()
+    (tmp_path / "first/a.wav").rename(tmp_path / "kept/a.wav")
+    shutil.rmtree(tmp_path / "first")
+    before = files(out)
+    with pytest.raises(dsense.DsenseError, match="another `dsense enhance` job"):
+        dsense.enhance(clips(tmp_path / "second", "a", "b", first=3), out, **ONE)
+    assert dsense.enhance(tmp_path / "kept", out, prune=True, **ONE).reused == 1
+    assert files(out) == before
+
+
+def test_pruning_keeps_what_another_manifest_still_lists(tmp_path):
+    source, out = clips(tmp_path / "in", "a", "b"), tmp_path / "out"
+
+    def pruned(name, ids):
+        return dsense.enhance(listing(source / name, ids), out, prune=True, **ONE).facts["pruned"]
+
+    steps = [("one.csv", "ab"), ("two.csv", "ab"), ("one.csv", "b"), ("two.csv", "b")]
+    assert [pruned(*step) for step in steps] == [[]] * 4
+    assert pruned("one.csv", "b") == ["a.wav"]
+
+
+def test_pruning_keeps_the_output_of_a_damaged_row(tmp_path):
+    source, out = clips(tmp_path / "in", "a", "b"), tmp_path / "out"
+    lines = [json.dumps({"audio_filepath": f"{name}.wav"}) + "\n" for name in "ab"]
+    (manifest := source / "list.json").write_text("".join(lines))
+    dsense.enhance(manifest, out, **ONE)
+    manifest.write_text("".join(lines)[:-5])
+    outcome = dsense.enhance(manifest, out, prune=True, **ONE)
+    assert outcome.failures and (out / "b.wav").exists()
+    assert any("Nothing was deleted" in note for note in outcome.notes)
+
+
+def test_each_named_output_of_one_file_is_a_job_of_its_own(tmp_path):
+    source, out = clips(tmp_path / "in", "a") / "a.wav", tmp_path / "out"
+    with OutputFolder(out, "enhance", source, only_file="other.wav").writing():
+        dsense.enhance(source, out / "named.wav", **ONE)
+    assert not dsense.enhance(source, out, prune=True, **ONE).facts["pruned"]
+    assert set(files(out)) == {"a.wav", "named.wav"}
+
+
+def test_outputs_of_the_first_release_are_pruned_only_if_their_input_is_gone(tmp_path):
+    source, out = clips(tmp_path / "in", "a", "b", "sub/c"), tmp_path / "out"
+    dsense.enhance(source, out, **ONE)
+    dsense.enhance(source / "sub", out, **ONE)
+    as_first_release(out)
+    (source / "a.wav").unlink()
+    assert dsense.enhance(source, out, prune=True, **ONE).facts["pruned"] == ["a.wav"]
+    assert set(files(out)) == {"b.wav", "c.wav", "sub/c.wav"}
+
+
+@pytest.mark.slow
+def test_a_run_of_the_first_release_takes_another_test_set(tmp_path, on):
+    pairs, root = write_pairs(tmp_path / "pairs", 3), tmp_path / "result"
+    options = {"train": pairs, "clips": 0, "metrics": ["sdr"], **on}
+    dsense.run(pipeline(tmp_path, "mean"), root, test=pairs, **options)
+    dsense.enhance(clips(tmp_path / "mine", "a"), root / "enhanced", model=root / "model")
+    as_first_release(root / "enhanced")
+    other = write_pairs(tmp_path / "other", 2)
+    write(other.parent / "noisy/u00.wav", with_noise(read(other.parent / "clean/u00.wav"), seed=9))
+    assert not dsense.run(pipeline(tmp_path, "mean"), root, test=other, **options).failures
+    assert set(files(root / "enhanced")) == {"a.wav", "u00.wav", "u01.wav", "pairs.csv"}
+
+
+def test_a_copy_of_a_model_without_its_record_is_not_replaced(tmp_path, store, model, on):
+    copy = shutil.copytree(model, tmp_path / "copy", ignore=shutil.ignore_patterns(".dsense"))
+    (path := tmp_path / "small.toml").write_text(SMALL_PIPELINE.replace("0.001", "0.002"))
+    with pytest.raises(dsense.DsenseError, match="--overwrite"):
+        dsense.train(store, copy, pipeline=path, **on)
+    assert dsense.train(store, copy, **on).reused
