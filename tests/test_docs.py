@@ -5,13 +5,20 @@ import os
 import re
 import runpy
 import shlex
+import shutil
+import socket
 import subprocess
+import sys
 import tomllib
+import urllib.request
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
-from helpers import COMMAND, RATE, read, sentence, snr_db, with_noise, write
+from clusters import stop
+from distributed import Client, Security
+from helpers import COMMAND, RATE, read, sentence, snr_db, wait_until, with_noise, write
 
 from dsense.cli import main
 from dsense.pipeline import Pipeline
@@ -104,6 +111,44 @@ def test_from_your_enhancer_to_a_model(tmp_path, client, torch):
     assert snr_db(speech, read(tmp_path / "cleaned/a.wav")) > 7
 
 
+@pytest.mark.slow
+def test_a_cluster_of_your_own_admits_only_its_owner(tmp_path):
+    if not shutil.which("openssl"):
+        pytest.skip("needs openssl")
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    keys, start = examples("clusters.md", "sh")[1:3]
+    scheduler, rest = start.replace("8786", str(port)).split("\n", 1)
+    write(tmp_path / "data/train/a.wav", sentence(0))
+    script = [
+        f'dask() {{ {shlex.quote(sys.executable)} -m dask "$@"; }}',
+        f'dsense() {{ {shlex.join(COMMAND)} "$@" --pipeline fast; echo $? >status; }}',
+        keys,
+        f"{scheduler}\nuntil grep -qs 'Scheduler at' log; do sleep 0.1; done",  # as a person waits
+        f"{rest}wait",
+    ]
+    env, status = {**os.environ, "HOME": str(tmp_path)}, tmp_path / "status"
+    with (tmp_path / "log").open("w") as log:
+        shell = psutil.Popen(["bash", "-c", "\n".join(script)], cwd=tmp_path, env=env, stderr=log)
+    try:
+        wait_until(lambda: status.exists() and status.read_text())
+        assert status.read_text() == "0\n", (tmp_path / "log").read_text()
+        assert (tmp_path / "dask.pem").stat().st_mode & 0o077 == 0
+        stranger = Security.temporary()
+        stranger.tls_ca_file = str(tmp_path / "dask.pem")  # so only the scheduler can object
+        for protocol, security in [("tcp", None), ("tls", stranger)]:
+            with pytest.raises(OSError):
+                Client(f"{protocol}://127.0.0.1:{port}", security=security, timeout=1)
+        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        servers = re.findall(r"dashboard at: .*(127\S+:\d+)", (tmp_path / "log").read_text())
+        assert len(servers) >= 2  # the scheduler's and a worker's
+        for address in servers:
+            with direct.open(f"http://{address}/sitemap.json") as answer:
+                assert json.load(answer)["paths"] == ["/sitemap.json"]
+    finally:
+        stop(shell)
+
+
 def test_the_pipelines_tables_make_one_file(tmp_path):
     (tmp_path / "own.toml").write_text("".join(examples("pipelines.md", "toml")))
     assert list(Pipeline.load(tmp_path / "own.toml").variants) == ["median", "pair"]
@@ -113,7 +158,7 @@ def test_the_pipelines_tables_make_one_file(tmp_path):
 def test_the_query_recipes(after_demo, client, tmp_path):
     names = {}
     for text in examples("queries.md", "python"):
-        exec(text.replace("127.0.0.1:8786", client.scheduler.address), names)
+        exec(text.replace("tls://127.0.0.1:8786", client.scheduler.address), names)
     names["client"].close()
     store, first = names["store"].load(), names["store"].mask[3].dropna("frame")
     assert names["one"].notnull().all() and names["one"].size
