@@ -96,7 +96,7 @@ def test_the_python_examples(after_demo, client):
 
 
 @pytest.mark.slow
-def test_from_your_enhancer_to_a_model(tmp_path, client, torch):
+def test_from_your_enhancer_to_a_model(tmp_path, torch):
     page = "your-enhancers.md"
     for text in examples(page, "python") + examples(page, "toml"):
         (tmp_path / text.split()[1]).write_text(text)
@@ -107,7 +107,7 @@ def test_from_your_enhancer_to_a_model(tmp_path, client, torch):
         write(tmp_path / f"noise/{split}/{number}.wav", noise)
     speech = sentence(20) / 2
     write(tmp_path / "corpus/a.wav", with_noise(speech, 0))
-    run_shell_examples(page, f"--scheduler {client.scheduler.address}", cwd=tmp_path)
+    run_shell_examples(page, "--workers 2", cwd=tmp_path)
     assert snr_db(speech, read(tmp_path / "cleaned/a.wav")) > 7
 
 
@@ -156,9 +156,9 @@ def test_the_pipelines_tables_make_one_file(tmp_path):
 
 @pytest.mark.slow
 def test_the_query_recipes(after_demo, client, tmp_path):
-    names = {}
+    names, where = {"keys": client.security}, f"{client.scheduler.address!r}, security=keys"
     for text in examples("queries.md", "python"):
-        exec(text.replace("tls://127.0.0.1:8786", client.scheduler.address), names)
+        exec(text.replace('"tls://127.0.0.1:8786"', where), names)
     names["client"].close()
     store, first = names["store"].load(), names["store"].mask[3].dropna("frame")
     assert names["one"].notnull().all() and names["one"].size
