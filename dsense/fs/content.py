@@ -55,14 +55,14 @@ def written_whole(path: Path) -> Iterator[Path]:
     partial = path.with_name(f".dsense-{uuid.uuid4().hex}.partial")
     try:
         yield partial
-        _sync(partial)  # or a power cut could leave the name without its data
+        sync(partial)  # or a power cut could leave the name without its data
         partial.replace(path)
-        _sync(path.parent)
+        sync(path.parent)
     finally:
         partial.unlink(missing_ok=True)
 
 
-def _sync(path: Path) -> None:
+def sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from dsense.fs.content import write_text
-from dsense.fs.paths import files_below, is_remote, remove_tree
+from dsense.fs.paths import files_below, is_remote, remove_tree, stamps
 
 Line = Sequence[Any]
 """JSON values: a result's name, its key, and whatever else is kept of it."""
@@ -34,7 +34,13 @@ class Journal:
         """What was kept of the result `name`, if it was made under `key`."""
         return next((x[1:] for x in self.entries.get(name, ()) if x[0] == key), None)
 
+    def refresh(self) -> None:
+        """Read it again, unless it is local and no process has touched it since."""
+        if is_remote(self._path) or self._stamp != stamps([self._path], with_ctime=True):
+            self.reload()
+
     def reload(self) -> None:
+        self._stamp = {} if is_remote(self._path) else stamps([self._path], with_ctime=True)
         self.entries: dict[str, list[list[Any]]] = {}
         self._bytes_read, self._n_lines = 0, 0
         self.read_new_lines()
@@ -75,10 +81,12 @@ class Journal:
 
     def _parse(self, content: bytes) -> None:
         for text in filter(None, content.decode(errors="replace").split("\n")):
-            with suppress(TypeError, ValueError):  # a crash can cut a line short
+            self._n_lines += 1
+            try:
                 name, key, *rest = json.loads(text)
                 self.entries[name] = [[key, *rest], *self.entries.get(name, ())[:1]]
-            self._n_lines += 1
+            except (TypeError, ValueError):  # a crash can cut a line short
+                continue
 
 
 def _text(lines: Iterable[Line]) -> str:

@@ -10,12 +10,12 @@ import uuid
 from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from dsense.errors import DsenseError, is_fatal
-from dsense.fs.content import digest, encoded, file_digest, written_whole
+from dsense.fs.content import digest, encoded, file_digest, sync, written_whole
 from dsense.fs.journal import Journal
 from dsense.fs.locks import exclusive, job_folder, require_held
 from dsense.fs.paths import (
@@ -66,9 +66,20 @@ class Draft(NamedTuple):
 
 def drafted(scratch: Path, plan: Plan, write: Callable[[Path], T]) -> tuple[Draft, T]:
     """Have `write` fill a local file, which becomes a draft in the folder `scratch`."""
-    with written_whole(path := scratch / uuid.uuid4().hex) as unfinished:
+    path = scratch / uuid.uuid4().hex
+    with (written_whole if is_remote(path) else _written_in_place)(path) as unfinished:
         result, content = write(unfinished), file_digest(unfinished)
     return Draft(path, Entry(plan.key, stamp(path), content, plan.origin)), result
+
+
+@contextmanager
+def _written_in_place(path: Path) -> Iterator[Path]:
+    """Nobody knows a draft's name until it is finished, so it needs no second name."""
+    try:
+        yield path
+    except BaseException:
+        remove(path)
+        raise
 
 
 class OutputFolder:
@@ -93,6 +104,7 @@ class OutputFolder:
         self.root, self.overwrite, self.inputs = root.absolute(), overwrite, list[Path]()
         paths = [digest(x, only_file) if only_file else x for x in spellings(input, self.root)]
         self.state, self.job = self.root / STATE, [verb, *paths]
+        self._path = cache(self.root.joinpath)  # making a path costs more than its `stat`
         self.id = digest(self.job[:2])
         self.scratch = self.state / "jobs" / self.id
         self._journal, self._is_writing = Journal(self.state / "outputs.jsonl"), False
@@ -112,7 +124,7 @@ class OutputFolder:
 
     def entry(self, name: str) -> Entry | None:
         """The latest one, whatever has become of the file."""
-        return next(iter(self._entries(name)), None)
+        return Entry(*kept[0]) if (kept := self._journal.entries.get(name)) else None
 
     def names(self, where: Callable[[Entry], object], without: Container[str] = ()) -> list[str]:
         """The files that exist, and whose latest entries meet a condition."""
@@ -128,7 +140,7 @@ class OutputFolder:
         """Refuse, before any work, to replace an input or a file that dsense did not write."""
         require_writable(self.root)
         for name in self._stamps(names):
-            if _identity(path := self.root / name) in self._protected:
+            if _identity(path := self._path(name)) in self._protected:
                 raise DsenseError(
                     f"{path}: this is an input, and inputs are never overwritten. "
                     f"Choose another output folder."
@@ -192,20 +204,22 @@ class OutputFolder:
         """Move the drafts into place. Returns the reason for each one that was not moved."""
 
         def require_free(name: str) -> None:  # something may have changed since the first check
-            for its_stamp in self._stamps([name]).values():
-                self._require_replaceable(name, its_stamp, entries[name].origin, read=True)
+            self._require_replaceable(name, present[name], entries[name].origin, read=True)
 
         def put(name: str) -> None:
-            move(drafts[name].path, self.root / name)
-            if (now := stamp(self.root / name)) != entries[name].stamp:  # a copy has a new ETag
+            move(drafts[name].path, path := self._path(name))
+            if (now := stamp(path)) != entries[name].stamp:  # a copy has a new ETag
                 renewed.append([name, *entries[name]._replace(stamp=now)])
 
         entries, renewed = dict[str, Entry](), list[list]()
+        if not is_remote(self.root):
+            with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as threads:  # a disk commits them together
+                list(threads.map(sync, (each.path for each in drafts.values())))
         with self._alone():
             for name, draft in drafts.items():
                 shared_with = (self.entry(name) or draft.entry).shared_with
                 entries[name] = draft.entry._replace(job=self.job, shared_with=shared_with)
-            errors = self._for_each(require_free, list(drafts))
+            errors = self._for_each(require_free, list(present := self._stamps(drafts)))
             free = [name for name in drafts if name not in errors]
             self._journal.add([[name, *entries[name]] for name in free])
             errors |= self._for_each(put, free)
@@ -238,7 +252,7 @@ class OutputFolder:
         return set(map(_identity, self.inputs)) - {None}
 
     def _open_journal(self, is_only_job: bool) -> None:
-        self._journal.reload()
+        self._journal.refresh()
         if is_only_job:
             self._journal.compact()
 
@@ -266,7 +280,7 @@ class OutputFolder:
 
     def _stamps(self, names: Iterable[str]) -> dict[str, str]:
         """Of the files that exist."""
-        paths = {self.root / name: name for name in names}
+        paths = {self._path(name): name for name in names}
         return {paths[path]: each for path, each in stamps(paths).items()}
 
     def _match(self, name: str, its_stamp: str, *, read: bool = False) -> Entry | None:
@@ -274,7 +288,7 @@ class OutputFolder:
 
         A local file can be edited and keep its stamp, so `read` it before it is lost.
         """
-        entries, path = self._entries(name), self.root / name
+        entries, path = self._entries(name), self._path(name)
         if entries and entries[0].stamp == its_stamp and (is_remote(path) or not read):
             return entries[0]
         content = file_digest(path) if entries and path.is_file() else None

@@ -1,9 +1,11 @@
 """Enhancing a corpus into an output folder: what is due, making it, and reporting on it."""
 
+import functools
+import os
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -15,7 +17,7 @@ from dsense.corpus.folders import ALIGNED, bare_id
 from dsense.corpus.spreadsheet import FAILURES_NAME, as_retry, failures_text
 from dsense.errors import DsenseError, Failure
 from dsense.fs.content import digest
-from dsense.fs.paths import remove
+from dsense.fs.paths import is_remote, remove
 from dsense.fs.record import Entry, OutputFolder, Plan, is_gone
 from dsense.inference.members import ChannelBlock, channel_blocks, crosses_bands
 from dsense.jobs.companions import write_companions
@@ -64,6 +66,7 @@ class Enhancement:
         session.require_visible(folder.state / "lock")
         session.probe((each.noisy for each in self.corpus.recordings), folder)
         files = member_files(session, self.corpus, model.pipeline, folder)
+        resolved = _resolver()
         planned, plans, recipe = dict(self.names), {}, digest(model.recipe())
         for recording in (each for each in self.corpus.recordings if each.id in planned):
             try:
@@ -77,7 +80,7 @@ class Enhancement:
             if crosses_bands(first, pipeline.stft.sample_rate_hz, pipeline.enhancers):
                 made.append("bands")  # outputs whose key lacks this lost a member's top band
             key = digest(_VERSION, recipe, audio.digest, audio.format_key, made, floor)
-            origin = self._manifest_path or str(recording.noisy.path.resolve()), audio.digest
+            origin = self._manifest_path or resolved(recording.noisy.path), audio.digest
             self._audio[id], self.names[id], plans[name] = audio, name, Plan(key, origin)
         refuse_collisions(folder.root, self.names, self._manifests)
         folder.check(set(self.names.values()) - set(planned.values()))
@@ -296,6 +299,19 @@ class Enhancement:
                 f"Kept {counted(len(orphans), 'output')} whose input is gone: {_some(orphans)}. "
                 f"--prune deletes such outputs, unless they were changed."
             )
+
+
+def _resolver() -> Callable[[Path], str]:
+    """A quicker `Path.resolve` for many files, which follows the links to each folder once."""
+    real = functools.cache(os.path.realpath)
+
+    def resolved(path: Path) -> str:
+        if is_remote(path) or path.is_symlink():
+            return str(path.resolve())
+        folder, name = os.path.split(path)
+        return f"{real(folder).rstrip('/')}/{name}"
+
+    return resolved
 
 
 def _possible_ids(name: str) -> list[str]:
