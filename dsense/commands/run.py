@@ -134,7 +134,7 @@ def _adopt_first_release(audio: OutputFolder, store: Path) -> None:
         return
     with suppress(StoreError):
         tested = {each.noisy_digest for each in Store(store).blocks if each.listed}
-        origins = {name: entry.origin for name in olds if (entry := audio.entry(name))}
+        origins = {name: entry.origin[:2] for name in olds if (entry := audio.entry(name))}
         sources = {path for path, its_audio in origins.values() if its_audio in tested}
         audio.adopt(name for name, (path, _) in origins.items() if path in sources)
 

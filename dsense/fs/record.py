@@ -37,9 +37,10 @@ _REQUESTS_AT_ONCE = 16
 class Entry(NamedTuple):
     """A file in the record. `stamp` and `digest` describe its content.
 
-    `origin` is the path of the file or manifest that it was made from, and the digest of that
-    audio. `job` is a verb and the digests of its INPUT's paths. The first release recorded no job.
-    `shared_with` has the paths of the other files or manifests whose jobs found it up to date.
+    `origin` is the path of the file or manifest that it was made from, the digest of that audio,
+    and the audio's own path and segment. `job` is a verb and the digests of its INPUT's paths. The
+    first release recorded no job. `shared_with` has the paths of the other files or manifests whose
+    jobs found it up to date.
     """
 
     key: str
@@ -139,7 +140,11 @@ class OutputFolder:
     def check(self, names: Iterable[str]) -> None:
         """Refuse, before any work, to replace an input or a file that dsense did not write."""
         require_writable(self.root)
-        for name in self._stamps(names):
+        present = self._stamps(names := list(names))
+        for name in () if self.overwrite or is_remote(self.root) else set(names) - present.keys():
+            if os.path.islink(self._path(name)):  # noqa: PTH114 (never raises)
+                raise self._refusal(name, "this is a broken link, which dsense did not make")
+        for name in present:
             if _identity(path := self._path(name)) in self._protected:
                 raise DsenseError(
                     f"{path}: this is an input, and inputs are never overwritten. "
@@ -350,7 +355,14 @@ class OutputFolder:
 def outputs_made_from(source: Path, root: Path) -> list[str]:
     """The names of the files below `root` that its record says were made from within `source`."""
     record, prefix = OutputFolder(root, "enhance", source), f"{source.resolve()}".rstrip("/") + "/"
-    return record.names(lambda x: x.origin and (record.is_own(x) or x.origin[0].startswith(prefix)))
+    names = record.names(
+        lambda x: x.origin and (record.is_own(x) or x.origin[0].startswith(prefix))
+    )
+    if f"{root.resolve()}/" != prefix:
+        return names
+    # Outputs that were moved into the place of their inputs are now the inputs.
+    origins = {name: entry.origin[0] for name in names if (entry := record.entry(name))}
+    return [name for name, path in origins.items() if path != prefix + name and not is_gone(path)]
 
 
 def is_gone(source: str) -> bool:

@@ -80,7 +80,9 @@ class Enhancement:
             if crosses_bands(first, pipeline.stft.sample_rate_hz, pipeline.enhancers):
                 made.append("bands")  # outputs whose key lacks this lost a member's top band
             key = digest(_VERSION, recipe, audio.digest, audio.format_key, made, floor)
-            origin = self._manifest_path or resolved(recording.noisy.path), audio.digest
+            path, span = resolved(recording.noisy.path), recording.noisy.span
+            place = "" if recording.noisy.pipes else f"{path} {span or ''}"
+            origin = self._manifest_path or path, audio.digest, place
             self._audio[id], self.names[id], plans[name] = audio, name, Plan(key, origin)
         refuse_collisions(folder.root, self.names, self._manifests)
         folder.check(set(self.names.values()) - set(planned.values()))
@@ -95,12 +97,14 @@ class Enhancement:
                 blocks = channel_blocks(audio, None, files[id])
                 self.due[id] = Task(id, audio, blocks, name, plans[name], floor, folder.scratch)
         olds = ((folder.entry(name), plans[name]) for name in due)
-        if any(old and old.origin[1:] != list(new.origin[1:]) for old, new in olds):
-            folder.remove(self._manifests)  # if the job is killed, it would describe other audio
+        self._changes_audio = any(x and new.origin[1] not in x.origin for x, new in olds)
 
     def publish(self, results: Sequence[tuple[Task, Rendered | Exception]]) -> None:
         """Put finished drafts in place."""
         drafts = {task.name: each.draft for task, each in results if isinstance(each, Rendered)}
+        if drafts and self._changes_audio:  # if the job is killed, no manifest may be out of date
+            self.folder.remove(self._manifests)
+            self._changes_audio = False
         errors = self.folder.publish(drafts)
         for task, result in results:
             del self.due[task.id]
@@ -199,7 +203,7 @@ class Enhancement:
         """A recording that is too much of the job for one worker has a task for each block."""
         if not self.due:
             return
-        threads, parts = session.n_threads, defaultdict[str, list[Part]](list)
+        threads, parts = max(session.n_threads, 1), defaultdict[str, list[Part]](list)
         fair_share = sum(x.seconds for x in self.due.values()) / (_TASKS_PER_THREAD * threads)
         long = [x for x in self.due.values() if len(x.blocks) > 1 and x.seconds > fair_share]
         pieces = [each for task in long if threads > 1 for each in task.by_block()]

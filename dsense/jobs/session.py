@@ -12,8 +12,10 @@ from dsense.corpus.base import Recording
 from dsense.fs.journal import Journal
 from dsense.fs.paths import stamps
 from dsense.outcome import counted
+from dsense.tasks.workers import ITEMS_PER_TASK
 
 _MOST_NAMED = 20
+_MOST_ITEMS_PER_TASK, _TASKS_PER_THREAD = 64, 16
 
 
 class Home(Protocol):
@@ -87,6 +89,13 @@ class Session(Cluster):
             if journal and lines:
                 journal.compact()
                 journal.add(lines)
+
+    def _items_per_task(self, n_items: int) -> int:
+        """More in a large job, because a task costs as much as several tiny files."""
+        if n_items <= ITEMS_PER_TASK * _TASKS_PER_THREAD:
+            return ITEMS_PER_TASK
+        share = n_items // (_TASKS_PER_THREAD * max(self.n_threads, 1))
+        return min(max(share, ITEMS_PER_TASK), _MOST_ITEMS_PER_TASK)
 
     def _find(
         self, title: str, function: Callable, items: Mapping[Location, object], *shared: object

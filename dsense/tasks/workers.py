@@ -15,7 +15,7 @@ from dsense.tasks.progress import Progress
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_ITEMS_PER_TASK, _SECONDS_PER_TASK = 16, 100.0  # seconds of audio
+ITEMS_PER_TASK, _SECONDS_PER_TASK = 16, 100.0  # seconds of audio
 
 
 class WorkerDiedError(DsenseError):
@@ -99,7 +99,7 @@ class Workers(ABC):
         seconds: Callable[[Item], float] = lambda item: 0.0,
     ) -> Iterator[list[tuple[Item, Result | Exception]]]:
         """Like `map_tasks`, but a task takes a batch of items, sized by their audio's `seconds`."""
-        least = _SECONDS_PER_TASK / _ITEMS_PER_TASK
+        least = _SECONDS_PER_TASK / self._items_per_task(len(items))
         batches = batched(items, lambda item: max(seconds(item), least), _SECONDS_PER_TASK)
         each = _Batched(function)
         while batches:
@@ -112,6 +112,9 @@ class Workers(ABC):
                 else:
                     yield list(zip(batch, results, strict=True))
             batches = alone
+
+    def _items_per_task(self, n_items: int) -> int:
+        return ITEMS_PER_TASK
 
     def map_items(
         self,

@@ -343,3 +343,41 @@ def test_a_copy_of_a_model_without_its_record_is_not_replaced(tmp_path, store, m
     with pytest.raises(dsense.DsenseError, match="--overwrite"):
         dsense.train(store, copy, pipeline=path, **on)
     assert dsense.train(store, copy, **on).reused
+
+
+def test_the_same_file_is_redone_whichever_input_lists_it(tmp_path):
+    source, out = clips(tmp_path / "in", "a"), tmp_path / "out"
+    inputs = [source, listing(source / "one.csv", "a"), listing(source / "two.csv", "a"), source]
+    for number, each in enumerate(inputs):
+        clips(source, "a", first=number)
+        assert dsense.enhance(each, out, **ONE).done == 1
+    (other := source / "part.csv").write_text("id,noisy,offset\na,a.wav,0.1\n")
+    with pytest.raises(dsense.DsenseError, match="another `dsense enhance` job"):
+        dsense.enhance(other, out, **ONE)
+
+
+def test_a_refusal_by_the_store_leaves_the_output_folder_as_it_was(tmp_path):
+    source, out, store = clips(tmp_path / "in", "a"), tmp_path / "out", tmp_path / "store"
+    dsense.enhance(clips(tmp_path / "other", "a", first=1), tmp_path / "x", store=store, **ONE)
+    dsense.enhance(manifest := listing(source / "list.csv", "a"), out, **ONE)
+    before, _ = files(out), clips(source, "a", first=2)
+    with pytest.raises(dsense.DsenseError, match="another corpus"):
+        dsense.enhance(manifest, out, store=store, **ONE)
+    assert files(out) == before
+
+
+def test_a_broken_link_is_not_replaced(tmp_path):
+    (link := tmp_path / "a.wav").symlink_to(tmp_path / "on-another-disk.wav")
+    with pytest.raises(dsense.DsenseError, match="broken link"):
+        dsense.enhance(clips(tmp_path / "in", "a"), tmp_path, **ONE)
+    assert link.is_symlink()
+
+
+def test_outputs_that_took_the_place_of_their_inputs_are_inputs(tmp_path):
+    source = clips(tmp_path / "in", "a")
+    dsense.enhance(source, tmp_path / "out", **ONE)
+    source.rename(tmp_path / "originals")
+    (tmp_path / "out").rename(source)
+    dsense.enhance(source / "a.wav", source / "beside.wav", **ONE)
+    dsense.enhance(source, tmp_path / "again", **ONE)
+    assert set(files(tmp_path / "again")) == {"a.wav"}
