@@ -63,6 +63,7 @@ def open_session(model: ModelProto) -> Any:
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1  # Dask has the other cores
+    options.log_severity_level = 4  # it also raises the errors that it would print
     return onnxruntime.InferenceSession(
         model.SerializeToString(), options, ["CPUExecutionProvider"]
     )

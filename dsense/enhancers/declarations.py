@@ -9,13 +9,19 @@ from dsense.enhancers.base import Enhancer
 from dsense.enhancers.command import Command
 from dsense.enhancers.folder import Folder
 from dsense.enhancers.function import Function
+from dsense.enhancers.onnx_member import Onnx
 from dsense.enhancers.outside import Absent, Outside
 from dsense.errors import DsenseError
 from dsense.fs.paths import is_path, joined
 from dsense.settings import unknown
 
 ENTRY_POINT_GROUP = "dsense.enhancers"
-_BY_KEY: dict[str, type[Outside]] = {"command": Command, "function": Function, "folder": Folder}
+_BY_KEY: dict[str, type[Outside]] = {
+    "command": Command,
+    "function": Function,
+    "folder": Folder,
+    "onnx": Onnx,
+}
 _OUTSIDE = "outside"
 
 
@@ -31,7 +37,7 @@ def declared(name: str, table: dict[str, Any], folder: Path, where: str) -> Enha
     if method not in offered:
         raise DsenseError(
             f"{where}: {unknown('enhancer', method, [*ENHANCERS, *offered])} "
-            f"To use your own enhancer, give its command, function or folder."
+            f"To use your own enhancer, give its command, function, folder or onnx file."
         )
     entry = offered[method]
     settings = {key: value for key, value in table.items() if key != "method"}

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import threading
+from abc import abstractmethod
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -39,7 +40,52 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_hosts.__init__)  # type: ignore[misc]
 
 
-class Function(BlackBox):
+class Hosted(BlackBox):
+    """A member that a Python function runs in a host, with limits on its time and memory."""
+
+    @abstractmethod
+    def entry(self) -> tuple[str, Path]:
+        """Return the function, as "module:f" or "file.py:f", and the host's working directory."""
+
+    def failure(self, cause: str, traceback: str) -> MemberError:
+        """Return the error for an exception in the function. `cause` is "Type: message"."""
+        error = MemberError(f"it raised {cause}")
+        error.add_note(traceback)
+        return error
+
+    def ask(self, samples: NDArray, options: dict[str, JsonValue]) -> NDArray:
+        """Return what the function makes of (sample,) audio, given these keyword arguments."""
+        host, request = self._host(), {"rate_hz": self.rate_hz, "options": options}
+        assert host.stdin and host.stdout
+        try:
+            with watched(host, self.timeout_seconds):
+                function_host.send(host.stdin, request, samples)
+                header, output = function_host.receive(host.stdout)
+        except (EOFError, OSError):
+            with suppress(subprocess.TimeoutExpired):
+                host.wait(5)  # so that we report its own exit status, and not our kill
+            raise crashed(_hosts.stop(self.instance_key)) from None
+        if "error" in header:
+            raise self.failure(header["error"], header["traceback"])
+        return output
+
+    def _host(self) -> subprocess.Popen:
+        key, running = self.instance_key, _hosts.running
+        if key in running and running[key].poll() is not None:
+            _hosts.stop(key)
+        if key not in running:
+            if len(running) == _MOST_HOSTS:  # a long-lived worker sees many pipelines
+                _hosts.stop(next(iter(running)))
+            function, directory = self.entry()
+            # -P keeps dsense's own module names from shadowing the function's imports.
+            words = [sys.executable, "-P", function_host.__file__, function]
+            running[key] = start(
+                words, cwd=directory, stdin=subprocess.PIPE, stdout=subprocess.PIPE
+            )
+        return running[key]
+
+
+class Function(Hosted):
     """`function` is "module:f" or "file.py:f", called as `f(samples, rate_hz, **options)`."""
 
     function: str = Field(pattern=r"^.+:[\w.]+$")
@@ -61,22 +107,11 @@ class Function(BlackBox):
     def arguments(self) -> Iterator[tuple[str, str]]:
         return ((name, str(value)) for name, value in _values_in(self.options))
 
+    def entry(self) -> tuple[str, Path]:
+        return self.function, self.directory
+
     def call(self, samples: NDArray) -> tuple[NDArray, int]:
-        host, request = self._host(), {"rate_hz": self.rate_hz, "options": self.options}
-        assert host.stdin and host.stdout
-        try:
-            with watched(host, self.timeout_seconds):
-                function_host.send(host.stdin, request, samples)
-                header, output = function_host.receive(host.stdout)
-        except (EOFError, OSError):
-            with suppress(subprocess.TimeoutExpired):
-                host.wait(5)  # so that we report its own exit status, and not our kill
-            raise crashed(_hosts.stop(self.instance_key)) from None
-        if "error" in header:
-            error = MemberError(f"it raised {header['error']}")
-            error.add_note(header["traceback"])
-            raise error
-        return output, self.rate_hz
+        return self.ask(samples, self.options), self.rate_hz
 
     @property
     def _place(self) -> str:
@@ -86,20 +121,6 @@ class Function(BlackBox):
         if not self._place.endswith(".py"):
             return module_file(self._place, self.directory)
         return path.absolute() if (path := self.directory / self._place).is_file() else None
-
-    def _host(self) -> subprocess.Popen:
-        key, running = self.instance_key, _hosts.running
-        if key in running and running[key].poll() is not None:
-            _hosts.stop(key)
-        if key not in running:
-            if len(running) == _MOST_HOSTS:  # a long-lived worker sees many pipelines
-                _hosts.stop(next(iter(running)))
-            # -P keeps dsense's own module names from shadowing the function's imports.
-            words = [sys.executable, "-P", function_host.__file__, self.function]
-            running[key] = start(
-                words, cwd=self.directory, stdin=subprocess.PIPE, stdout=subprocess.PIPE
-            )
-        return running[key]
 
 
 def _values_in(value: JsonValue, name: str = "") -> Iterator[tuple[str, JsonValue]]:

@@ -28,7 +28,7 @@ _calibrating: dict[str, threading.Lock] = {}
 
 
 class Outside(Enhancer):
-    """A member that is not part of dsense: a command, a function or a folder of outputs.
+    """A member that is not part of dsense: a command, a function, a network or a folder.
 
     Its paths are relative to `directory`, which by default is the pipeline file's folder.
     Change `revision` when the output changes for a reason that dsense cannot see.
@@ -142,7 +142,7 @@ class BlackBox(Outside):
         return _calibrations[key]
 
     def _tested(self) -> Correction:
-        speech = _calibration_speech(self.rate_hz)
+        speech = calibration_speech(self.rate_hz)
         output, _ = self._checked_call(speech, MAX_DELAY_SECONDS)
         if not output[-round(2 * SLACK_SECONDS * self.rate_hz) :].any():
             raise MemberError("it dropped the ending, and left silence in its place")
@@ -174,7 +174,7 @@ class Absent(Enhancer):
 
 
 @functools.cache
-def _calibration_speech(rate_hz: int) -> NDArray:
+def calibration_speech(rate_hz: int) -> NDArray:
     """A sentence cut off in mid-word, so that it has speech to the very end."""
     audio = probe(_CALIBRATION_SPEECH)
     speech = resample(

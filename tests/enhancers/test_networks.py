@@ -12,7 +12,7 @@ import dsense
 from dsense.dsp.levels import gain_to_level
 from dsense.dsp.onnx_graph import open_session
 from dsense.enhancers import ENHANCERS, Segment, networks
-from dsense.enhancers.networks import weights
+from dsense.enhancers.networks import frames, weights
 
 NETWORKS = ["gtcrn", "ulunas", "dtln"]
 
@@ -81,16 +81,17 @@ def test_a_download_is_checked_and_cached(tmp_path, monkeypatch):
 def test_many_frames_a_call_equal_the_makers_file_frame_by_frame(
     models, mixture, monkeypatch, name
 ):
-    def frame_by_frame(path, axis, frames):
+    def frame_by_frame(path, axis, given):
         session = open_session(onnx.load(path))
         names = [each.name for each in session.get_inputs()]
         states, outputs = [np.zeros(each.shape, "f") for each in session.get_inputs()[1:]], []
-        for frame in np.split(frames, frames.shape[axis], axis):
+        for frame in np.split(given, given.shape[axis], axis):
             output, *states = session.run(None, dict(zip(names, [frame, *states], strict=True)))
             outputs.append(output)
         return np.concatenate(outputs, axis)
 
-    monkeypatch.setattr(networks, "_FRAMES_PER_CALL", 56)  # so that states pass between calls
+    monkeypatch.setattr(frames, "FRAMES_PER_CALL", 56)  # so that states pass between calls
+    networks._stage.cache_clear()
     network, noisy = ENHANCERS[name](), mixture[1] * gain_to_level(mixture[1], -25)
     stages = [
         functools.partial(frame_by_frame, x, network.time_axis) for x in network.weight_files()

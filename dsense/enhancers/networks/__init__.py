@@ -8,7 +8,7 @@ import os
 from abc import abstractmethod
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -22,8 +22,6 @@ from dsense.enhancers.base import Enhancer, Segment
 from dsense.enhancers.networks.weights import FOLDER_VARIABLE, Weights
 
 Stage = Callable[[NDArray], NDArray]
-
-_FRAMES_PER_CALL = 256  # a multiple of FRAMES_PER_GROUP; more take memory, and are no faster
 
 
 class Network(Enhancer):
@@ -138,6 +136,7 @@ def _stage(weights: Weights, folder: str | None, time_axis: int) -> Stage:
 
     from dsense.dsp.onnx_graph import open_session
     from dsense.enhancers.networks.dtln import second_stage
+    from dsense.enhancers.networks.frames import FRAMES_PER_CALL, run_frames
     from dsense.enhancers.networks.optimising import FRAMES_PER_GROUP, optimise
     from dsense.enhancers.networks.unrolling import unroll
 
@@ -146,17 +145,5 @@ def _stage(weights: Weights, folder: str | None, time_axis: int) -> Stage:
         model = second_stage(model)
     else:
         model = optimise(unroll(model, time_axis))
-    return functools.partial(_run, open_session(model), time_axis, FRAMES_PER_GROUP)
-
-
-def _run(session: Any, time_axis: int, multiple: int, frames: NDArray) -> NDArray:
-    """Run a graph over all frames. Its other inputs are states, fed back from its outputs."""
-    names = [each.name for each in session.get_inputs()]
-    states = [np.zeros(each.shape, np.float32) for each in session.get_inputs()[1:]]
-    n_frames, outputs = frames.shape[time_axis], []
-    padding = [(0, -n_frames % multiple * (axis == time_axis)) for axis in range(frames.ndim)]
-    starts = range(_FRAMES_PER_CALL, n_frames, _FRAMES_PER_CALL)
-    for run in np.split(np.pad(frames, padding), starts, time_axis):
-        output, *states = session.run(None, dict(zip(names, [run, *states], strict=True)))
-        outputs.append(output)
-    return np.split(np.concatenate(outputs, time_axis), [n_frames], time_axis)[0]
+    session = open_session(model)
+    return functools.partial(run_frames, session, time_axis, FRAMES_PER_CALL, FRAMES_PER_GROUP)

@@ -1,6 +1,7 @@
 """Replacing parts of an unrolled graph with equivalents that ONNX Runtime computes faster.
 
-The weight files are pinned, so a pattern is checked only enough to recognise it in those files.
+A pattern is checked only enough to recognise it in the pinned weight files. For any other graph the
+result may be wrong, so the caller must compare it with the original.
 """
 
 from collections.abc import Callable
@@ -15,6 +16,7 @@ FRAMES_PER_GROUP = 8
 """An optimised graph takes a multiple of this many frames."""
 
 _BANDS_PER_GROUP = 3  # must divide the networks' 33 bands
+_MOST_UNITS = 16  # a larger GRU gains nothing from a group
 
 
 def optimise(model: ModelProto) -> ModelProto:
@@ -38,7 +40,7 @@ def _wider_gru(graph: GraphEditor, node: NodeProto) -> str | None:
     """
     source, *weights = node.input[:4]
     attributes, state = attributes_of(node), node.input[5:]
-    if graph.shapes[source][1] == 1:
+    if graph.shapes[source][1] == 1 or attributes["hidden_size"] > _MOST_UNITS:
         return None
     count, units = _BANDS_PER_GROUP if state else FRAMES_PER_GROUP, attributes["hidden_size"]
     entry, recurrent, bias = (graph.constants[each] for each in weights)

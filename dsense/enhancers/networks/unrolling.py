@@ -2,7 +2,8 @@
 
 Nearly all of a call for one frame is overhead. The time axis, of length 1, is followed
 from the input through every node, and only the constants that assume that length are changed.
-The rules cover the networks of this package, whose files are pinned by checksum.
+The rules cover the networks of this package, whose files are pinned by checksum. For any other
+graph the result may be wrong, so the caller must compare it with the original.
 """
 
 import math
@@ -13,6 +14,8 @@ from onnx import ModelProto, NodeProto, helper
 from dsense.enhancers.networks.editing import GraphEditor, attributes_of
 
 _INITIAL_STATE = 5  # among a GRU's inputs
+_ELEMENTWISE = ("Add", "Sub", "Mul", "Div")
+_HAVE_AXES = ("Squeeze", "Unsqueeze", "ReduceMean", "ReduceSum")
 
 
 def unroll(model: ModelProto, time_axis: int) -> ModelProto:
@@ -21,12 +24,23 @@ def unroll(model: ModelProto, time_axis: int) -> ModelProto:
     time_axes = {graph.old.input[0].name: time_axis}
     for node in graph.old.node:
         source = next((name for name in node.input if name in time_axes), None)
+        if source and node.op_type in _ELEMENTWISE:
+            _match_time_axes(graph, node, source, time_axes)
         if source and (axis := _stretch(graph, node, source, time_axes[source])) is not None:
             time_axes[node.output[0]] = axis
         graph.nodes.append(node)
     for ends in (graph.old.input, graph.old.output):
         ends[0].type.tensor_type.shape.dim[time_axis].dim_param = "frame"
     return graph.finished()
+
+
+def _match_time_axes(
+    graph: GraphEditor, node: NodeProto, source: str, time_axes: dict[str, int]
+) -> None:
+    """Two operands of one shape may have time on different axes of length 1. Move the second's."""
+    other, axis, shape = node.input[1], time_axes[source], graph.shapes[source]
+    if time_axes.get(other, axis) != axis and graph.shapes[other] == shape:
+        node.input[1] = graph.node("Reshape", other, [*shape[:axis], -1, *shape[axis + 1 :]])
 
 
 def _stretch(graph: GraphEditor, node: NodeProto, source: str, axis: int) -> int | None:
@@ -36,6 +50,8 @@ def _stretch(graph: GraphEditor, node: NodeProto, source: str, axis: int) -> int
         graph.shapes[source],
         graph.shapes[node.output[0]],
     )
+    if node.op_type in _HAVE_AXES and len(node.input) > 1:  # as newer operator sets give them
+        attributes["axes"] = graph.constants[node.input[1]]
     match node.op_type:
         case "Transpose":
             return attributes["perm"].index(axis)
