@@ -67,7 +67,7 @@ def printable(line: str) -> str:
 
 def _fact_lines(facts: Mapping[str, Any], indent: str) -> Iterator[str]:
     for name, value in facts.items():
-        if value in ({}, []) or name in _TOO_LONG:
+        if (isinstance(value, dict | list) and not value) or name in _TOO_LONG:
             continue
         if isinstance(value, Mapping):
             yield f"{indent}{name}:"

@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import click
+import numpy as np
 import psutil
 import pytest
 import xarray as xr
@@ -13,6 +14,8 @@ from helpers import COMMAND, command, load, sentence, wait_until, write, write_p
 
 import dsense
 from dsense.cli import main
+from dsense.outcome import Outcome
+from dsense.report.terminal import result_lines
 
 
 @pytest.mark.parametrize("verb", main.commands.values(), ids=main.commands)
@@ -123,3 +126,8 @@ def test_what_cannot_start_gives_status_2_and_one_line(tmp_path, words, cause):
     [line] = finished.stderr.splitlines()
     assert finished.returncode == 2 and cause in line
     assert not list(tmp_path.iterdir())
+
+
+def test_a_fact_that_is_a_numpy_number_is_printed():
+    outcome = Outcome(message="Trained.", facts={"share": np.float64(0.5), "none": []})
+    assert list(result_lines(outcome, with_facts=True)) == ["Trained.", "  share: 0.5"]
