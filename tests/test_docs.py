@@ -20,6 +20,7 @@ from clusters import stop
 from distributed import Client, Security
 from helpers import COMMAND, RATE, read, sentence, snr_db, wait_until, with_noise, write
 
+import dsense
 from dsense.cli import main
 from dsense.pipeline import Pipeline
 
@@ -47,6 +48,12 @@ def links(page):
     """The file and the anchor of each link within the repository."""
     targets = (x.partition("#") for x in re.findall(r"\]\((?!https?:)(.*?)\)", prose(page)))
     return [((page.parent / path).resolve() if path else page, x) for path, _, x in targets]
+
+
+def save_examples(page, folder):
+    """Each example's first line names its file."""
+    for text in examples(page, "python") + examples(page, "toml"):
+        (folder / text.split()[1]).write_text(text)
 
 
 def run_shell_examples(page, options, **where):
@@ -98,8 +105,7 @@ def test_the_python_examples(after_demo, client):
 @pytest.mark.slow
 def test_from_your_enhancer_to_a_model(tmp_path, torch):
     page = "your-enhancers.md"
-    for text in examples(page, "python") + examples(page, "toml"):
-        (tmp_path / text.split()[1]).write_text(text)
+    save_examples(page, tmp_path)
     for number in range(14):
         split = "train" if number < 12 else "test"
         write(tmp_path / f"speech/{split}/{number}.wav", sentence(number))
@@ -109,6 +115,35 @@ def test_from_your_enhancer_to_a_model(tmp_path, torch):
     write(tmp_path / "corpus/a.wav", with_noise(speech, 0))
     run_shell_examples(page, "--workers 2", cwd=tmp_path)
     assert snr_db(speech, read(tmp_path / "cleaned/a.wav")) > 7
+
+
+@pytest.mark.slow
+def test_a_pytorch_network_and_its_export_agree(tmp_path, torch):
+    save_examples("your-enhancers.md", tmp_path)
+    torch.manual_seed(0)
+    network = runpy.run_path(tmp_path / "masker.py")["Masker"]()
+    with torch.no_grad():  # so that the mask lets low frequencies through
+        network.linear.bias.copy_(torch.linspace(4, -20, 257))
+    torch.save(network.state_dict(), tmp_path / "masker.pt")
+    subprocess.run([sys.executable, "export.py"], cwd=tmp_path, check=True)
+    function, exported = (
+        dsense.load(enhancer=name, pipeline=tmp_path / "masker.toml")
+        for name in ("in-pytorch", "exported")
+    )
+    noisy = with_noise(speech := sentence(0), 0)
+    output = function.enhance(noisy, RATE)
+    assert snr_db(speech, output) > 3
+    assert snr_db(output, exported.enhance(noisy, RATE)) > 60
+    (tmp_path / "masker.pt").unlink()  # the weights are already loaded
+    np.testing.assert_array_equal(function.enhance(noisy, RATE), output)
+
+
+@pytest.mark.slow
+def test_the_published_onnx_network(tmp_path, shared):
+    save_examples("your-enhancers.md", tmp_path)
+    shutil.copy(shared / "models/fastenhancer/fastenhancer_b.spec.onnx", tmp_path)
+    model = dsense.load(enhancer="fastenhancer", pipeline=tmp_path / "published.toml")
+    assert snr_db(sentence(0), model.enhance(with_noise(sentence(0)), RATE)) > 9
 
 
 @pytest.mark.slow
