@@ -163,8 +163,9 @@ def test_a_free_length_that_must_be_a_multiple(noisy):
 
 
 @pytest.mark.parametrize("length", [256, "N"])
-def test_states_are_paired_by_name_in_any_order(noisy, length):
-    model = two_delays(length, "h", "c", "new_h", "c_out")
+@pytest.mark.parametrize("names", ["h c new_h c_out", "h0 c0 hn cn", "h_0 h_1 out_h_0 out_h_1"])
+def test_states_are_paired_by_name_in_any_order(noisy, length, names):
+    model = two_delays(length, *names.split())
     expected = signal.lfilter([1, 0, 0.5, 0, 0.25], 1, noisy)
     assert snr_db(expected, driven(model, noisy)) > 100
 
@@ -308,6 +309,15 @@ def test_external_data_outside_the_folder_is_refused(tmp_path, way, place):
     (folder / "net.onnx").write_bytes(model.SerializeToString())
     with pytest.raises(MemberError, match="outside its folder"):
         read_model(folder / "net.onnx")
+
+
+@SLOW
+def test_a_graph_that_never_ends_is_stopped(declare):
+    body = """y = Loop<body = b (int64 i, bool go, float[1, N] u) => (bool on, float[1, N] v)
+        { on = Identity(go); v = Neg(u) }>(count, yes, x)"""
+    model = graph("float[1, N] x", "float[1, N] y", body, count=2**60, yes=True)
+    with pytest.raises(dsense.DsenseError, match=r"net\.onnx: .* 3 s"):
+        dsense.load(enhancer="own", pipeline=declare(model, "timeout_seconds = 3"))
 
 
 @SLOW

@@ -129,7 +129,7 @@ def state_outputs(states: Shapes, outputs: Shapes, given: Mapping[str, str]) -> 
                 f"its output {_listed({source: outputs[source]})} cannot feed "
                 f"{_listed({name: states[name]})}. Correct `states`."
             )
-    for key in (_stem, lambda _: ""):
+    for key in (_stem, _lstm_part, lambda _: ""):
         waiting = {x: (key(x), shape) for x, shape in states.items() if x not in found}
         unused = {x: (key(x), shape) for x, shape in outputs.items() if x not in found.values()}
         for name, wanted in waiting.items():
@@ -186,6 +186,11 @@ def _stem(name: str) -> str:
     stem = [each for each in words if each not in _DIRECTION]
     # Exporters number tensors as they like, so input_1 need not belong to output_1.
     return name if all(map(str.isdigit, stem)) else " ".join(stem)
+
+
+def _lstm_part(name: str) -> str:
+    """PyTorch's LSTM takes h_0 and c_0, and returns h_n and c_n."""
+    return re.sub(r"^([hc])_?[0n]$", r"\1", name)
 
 
 def _squeezed(shape: Sequence[int]) -> list[int]:
