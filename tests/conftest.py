@@ -2,6 +2,7 @@ import os
 import shutil
 from pathlib import Path
 
+import psutil
 import pytest
 from clusters import HandStarted
 from helpers import SMALL_PIPELINE, write_pairs
@@ -12,10 +13,27 @@ from dsense.cluster.cluster import Cluster
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # for the peers that load ONNX Runtime themselves
 
 
+_MOST_IDLE_BYTES = 500e6
+_clients = []
+
+
 @pytest.fixture(scope="session")
 def client():
     with Cluster(workers=2) as cluster:
+        _clients.append(cluster.client)
         yield cluster.client
+        _clients.clear()
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _small_workers():
+    """Workers keep what they have loaded, such as PyTorch, which would add up on a laptop."""
+    yield
+    for each in _clients:
+        sizes = each.run(lambda: psutil.Process().memory_info().rss)
+        if large := [address for address, size in sizes.items() if size > _MOST_IDLE_BYTES]:
+            each.restart_workers(large)
+            each.wait_for_workers(len(sizes), 120)
 
 
 @pytest.fixture(scope="session")
@@ -24,7 +42,7 @@ def on(client):
     return {"client": client, "progress": False}
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def by_hand(tmp_path_factory):
     with HandStarted(tmp_path_factory.mktemp("cluster")) as cluster:
         cluster.add_workers(2)
