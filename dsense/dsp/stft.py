@@ -85,6 +85,11 @@ class Stft(Settings):
         return overlap_add(pieces)[self._lead_samples :][:n_samples]
 
     @property
+    def analysis_taper(self) -> NDArray:
+        """The (sample,) window of `analyse`."""
+        return _taper(self.window, self.frame_samples)
+
+    @property
     def synthesis_taper(self) -> NDArray:
         """The least-squares synthesis window, cut into hops: (hop, sample)."""
         taper = _taper(self.window, self.frame_samples).reshape(-1, self.hop_samples)

@@ -22,6 +22,7 @@ from dsense.inference.top_band import restore_rate
 from dsense.model import Model
 from dsense.outcome import STACKER
 from dsense.pipeline import Pipeline
+from dsense.stackers.fusion.rumble import without_rumble
 
 if TYPE_CHECKING:
     import xarray
@@ -181,12 +182,15 @@ def enhance_block(channels: Iterable[Signals], floor: float) -> tuple[NDArray, W
         members = signals.members
         wide.append(members.wide(signals.model.pipeline.enhancers))
         warnings.add(Warnings([*members.failures.values()], [*members.corrections.items()]))
-    stft, source = signals.stft, signals.block.noisy
+    stft, source, arrays = signals.stft, signals.block.noisy, signals.model.arrays or {}
     own_hz, originals = source.audio.rate_hz, source.samples().T
     block = np.empty(originals.shape[::-1], np.float32)
     for group in groups_of(enhanced, noisy, stft):
         made, heard, given = ([each[x] for x in group] for each in (enhanced, noisy, originals))
-        outputs = restore_rate(linked(made, heard, stft), heard, stft, given, own_hz)
+        if len(group) > 1:  # the shared gains apply to what the stacker's own gains did
+            filtered = [without_rumble(each, stft.sample_rate_hz, arrays) for each in heard]
+            made = linked(made, filtered, stft)
+        outputs = restore_rate(made, heard, stft, given, own_hz, arrays)
         rates_hz = stft.sample_rate_hz, own_hz
         outputs = with_wide_members(outputs, [wide[x] for x in group], given, *rates_hz)
         for channel, output, original in zip(group, outputs, given, strict=True):

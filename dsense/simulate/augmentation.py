@@ -1,7 +1,8 @@
 """Mixtures varied enough to prepare a model for other voices, microphones, rooms and noises."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 from numpy.random import Generator
@@ -19,6 +20,9 @@ from dsense.simulate.effects import (
 )
 from dsense.simulate.mixing import mix_at_snr, noise_excerpt
 from dsense.simulate.noise import FAMILIES, STEADY, standard_noise
+
+Excerpts = Callable[[int, Generator], NDArray]
+"""Draws a stretch of so many samples from a sound."""
 
 SNRS_DB = (-6, 3, 15, -3, 6, 0, 25, -5, 9, 1, math.inf, -2, 4, 12, -6, 20, -1, 7, 30)
 RECORDED, BABBLE = "recorded", "babble"
@@ -48,7 +52,8 @@ def augmented_pair(
     if kind in STEADY:
         noise = standard_noise(kind, speech, rate_hz, rng)
     else:
-        noise = _varied_noise(kind, sounds, len(speech), rate_hz, rng)
+        excerpts = [partial(_from_file, each, rate_hz) for each in sounds]
+        noise = varied_noise(kind, excerpts, len(speech), rate_hz, rng)
     if (channel := rng.random()) < 0.14:
         band_hz = (300, 3400) if channel < 0.07 else (40, rng.uniform(3700, 7000))
         speech, noise = (band_limited(each, rate_hz, *band_hz) for each in (speech, noise))
@@ -67,15 +72,16 @@ def _varied_speech(speech: NDArray, rate_hz: int, rng: Generator) -> NDArray:
     return coloured(speech, rate_hz, rng, rng.uniform(0, 6))
 
 
-def _varied_noise(
-    kind: str, sounds: Sequence[AudioFile], n_samples: int, rate_hz: int, rng: Generator
+def varied_noise(
+    kind: str, sounds: Sequence[Excerpts], n_samples: int, rate_hz: int, rng: Generator
 ) -> NDArray:
+    """(n_samples,) of a `kind` of noise, at any level. Only some kinds use the `sounds`."""
     if kind in FAMILIES:
         noise = FAMILIES[kind](rng, n_samples, rate_hz)
     elif kind == BABBLE:
-        noise = np.sum([_excerpt(each, n_samples, rate_hz, rng, 1.15) for each in sounds], axis=0)
+        noise = np.sum([_excerpt(each, n_samples, rng, 1.15) for each in sounds], axis=0)
     else:
-        noise = _excerpt(sounds[0], n_samples, rate_hz, rng, rng.choice([1.1, 1.5, 2.2]))
+        noise = _excerpt(sounds[0], n_samples, rng, rng.choice([1.1, 1.5, 2.2]))
         noise = coloured(noise[:: rng.choice([1, 1, 1, -1])], rate_hz, rng, rng.uniform(0, 12))
     if rng.random() < 0.2:
         noise = noise * np.exp(1.2 * wandering(rng, n_samples, rate_hz, log_uniform(rng, 0.3, 3)))
@@ -87,11 +93,13 @@ def _varied_noise(
     return noise
 
 
-def _excerpt(
-    sound: AudioFile, n_samples: int, rate_hz: int, rng: Generator, fastest: float
-) -> NDArray:
+def _from_file(sound: AudioFile, rate_hz: int, n_samples: int, rng: Generator) -> NDArray:
+    return noise_excerpt(sound, n_samples, rate_hz, rng)
+
+
+def _excerpt(sound: Excerpts, n_samples: int, rng: Generator, fastest: float) -> NDArray:
     """(n_samples,) of unit power, sped up or slowed down by at most `fastest` times."""
     speed = log_uniform(rng, 1 / fastest, fastest)
-    excerpt = noise_excerpt(sound, math.ceil(n_samples * speed), rate_hz, rng)
+    excerpt = sound(math.ceil(n_samples * speed), rng)
     excerpt = np.resize(at_speed(excerpt, speed), n_samples)
     return excerpt / rms(excerpt)

@@ -46,15 +46,20 @@ def band_limited(samples: NDArray, rate_hz: int, low_hz: float, high_hz: float) 
     return filtered(samples, rate_hz, knots_hz, np.array([-50, 0, 0, -100]))
 
 
-def reverberant(samples: NDArray, rate_hz: int, rng: Generator) -> NDArray:
+def reverberant(
+    samples: NDArray,
+    rate_hz: int,
+    rng: Generator,
+    longest_seconds: float = 1.0,
+    direct_db: tuple[float, float] = (-4, 15),
+) -> NDArray:
     """In a room whose tail is decaying noise, darker as it fades (Polack's model)."""
-    decay_seconds = log_uniform(rng, 0.15, 1.0)  # to fall by 60 dB
+    decay_seconds = log_uniform(rng, 0.15, longest_seconds)  # to fall by 60 dB
     age = np.arange(int(decay_seconds * rate_hz)) / (decay_seconds * rate_hz)
     hiss = rng.standard_normal(len(age))
     dark = signal.lfilter([0.3], [1, -0.7], hiss)
     response = dark * 1e-3**age + (hiss - dark) * 1e-3 ** (age * rng.uniform(1, 2.5))
     response[: int(rng.uniform(0.002, 0.015) * rate_hz)] = 0
-    direct_db = rng.uniform(-4, 15)
-    response *= 10 ** (-direct_db / 20) / np.linalg.norm(response)
+    response *= 10 ** (-rng.uniform(*direct_db) / 20) / np.linalg.norm(response)
     response[0] = 1
     return signal.fftconvolve(samples, response.astype(samples.dtype))[: len(samples)]

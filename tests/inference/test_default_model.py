@@ -1,11 +1,16 @@
 """What `fast` promises, and the limit on attenuation."""
 
+import runpy
+from dataclasses import replace
+from pathlib import Path
+
 import numpy as np
 import pytest
 import soxr
-from helpers import RATE, load, read, sentence, snr_db, with_noise, write
+from helpers import DEMO_SPEECH, RATE, load, read, sentence, snr_db, with_noise, write
 
 import dsense
+from dsense.inference.runner import Runner
 from dsense.model import Model
 from dsense.pipeline import Pipeline
 
@@ -95,3 +100,34 @@ def test_an_output_folder_named_like_a_model_does_not_hide_it(tmp_path, monkeypa
     assert Model.load("fast").pipeline.name == "fast"
     with pytest.raises(dsense.DsenseError, match="not a model"):
         Model.load("./fast")
+
+
+@pytest.mark.slow
+def test_every_kind_of_voice_is_kept():
+    benchmark = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "voices.py"))
+    voices = [benchmark["read_voice"](min(x.iterdir())) for x in sorted(DEMO_SPEECH.iterdir())]
+    figures = benchmark["worst_figures"]("fast", voices)
+    assert len(figures) == 17
+    assert not {check: db for check, db in figures.items() if not benchmark["passes"](check, db)}
+
+
+def test_an_offset_is_removed_from_both_channels():
+    clean = sentence(2)
+    noisy = np.stack([with_noise(clean, 10, 1) + 0.2, with_noise(clean, 10, 2) - 0.1], axis=1)
+    model = dsense.load("fast")
+    outputs, plain = (model.enhance(each, RATE).T for each in (noisy, noisy - [0.2, -0.1]))
+    for output, expected in zip(outputs, plain, strict=True):
+        assert abs(output.mean()) < 1e-3
+        assert snr_db(clean, output) > snr_db(clean, expected) - 0.5
+
+
+@pytest.mark.parametrize("rate", [22_050, 44_100, 48_000, 96_000])
+def test_the_learned_top_band_leaves_less_of_a_changing_noise_than_the_plain_one(rate):
+    clean = soxr.resample(sentence(3), RATE, rate)
+    swell = 1 + np.sin(15 / rate * np.arange(len(clean)))
+    noisy = clean + swell * np.random.default_rng(0).normal(0, clean.std() / 10, len(clean))
+    model = Model.load("fast")
+    plain = replace(model, arrays={k: v for k, v in model.arrays.items() if "top." not in k})
+    is_top = np.fft.rfftfreq(len(clean), 1 / rate) > 8_500
+    ours, theirs = (np.fft.rfft(Runner(x).enhance(noisy, rate))[is_top] for x in (model, plain))
+    assert 20 * np.log10(np.linalg.norm(theirs) / np.linalg.norm(ours)) > 3

@@ -144,3 +144,14 @@ def test_without_pytorch_a_run_is_refused_before_any_work(tmp_path, tiny, pairs,
     with pytest.raises(dsense.DsenseError, match=r"needs torch.*\[train\]"):
         dsense.run(tiny, tmp_path / "out", train=pairs, test=pairs, **on)
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.slow
+def test_a_model_keeps_its_parents_blocks_rumble_filter_and_top_band(tmp_path, adapted, on):
+    folder, _ = adapted
+    text = OWN.format("wiener") + "[stacker]\nmethod = 'fusion'\nstart_from = 'best'\nsteps = 1"
+    chosen = pipeline(folder, text)
+    outcome = dsense.train(folder / "store", tmp_path / "model", pipeline=chosen, **on)
+    ours, parent = Model.load(outcome.output).arrays, Model.load("best").arrays
+    assert ours.keys() == parent.keys() >= {"across5.scale", "rumble_hz"}
+    np.testing.assert_array_equal(ours["top.output.weight"], parent["top.output.weight"])

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,11 +10,19 @@ from helpers import sentence, snr_db, with_noise
 from scipy import optimize
 
 from dsense.dsp.stft import Stft
-from dsense.stackers.fusion.applying import _windows
+from dsense.stackers.fusion.applying import _windows, fuse
 from dsense.stackers.fusion.clips import Clips, best_average, error_products
 from dsense.stackers.fusion.features import complex_gain, describe, grid_of
-from dsense.stackers.fusion.network import Size, inherit, initial_weights
-from dsense.stackers.fusion.onnx_layers import compile_network
+from dsense.stackers.fusion.network import (
+    Size,
+    deepened,
+    inherit,
+    initial_top_weights,
+    initial_weights,
+    top_network,
+)
+from dsense.stackers.fusion.onnx_layers import compile_network, compile_top_network
+from dsense.stackers.fusion.rumble import RUMBLE_HZ, without_rumble
 from dsense.stackers.fusion.training import Schedule
 
 STFTS = [
@@ -43,40 +52,42 @@ def signals():
 
 def fused(weights, stft, noisy, members, present, member_weights):
     grid = grid_of(stft)
-    features, ratios = describe(noisy, members, np.array(present), member_weights, grid)
+    features, ratios = describe(noisy, noisy, members, np.array(present), member_weights, grid)
     outputs = compile_network(weights, size_for(stft, len(members)))(features)
     real, imaginary = complex_gain(grid.spread(outputs), ratios)
     return noisy * (real + 1j * imaginary)
 
 
 @pytest.mark.parametrize("stft", STFTS)
-def test_training_and_applying_compute_the_same(torch, monkeypatch, stft):
-    from dsense.stackers.fusion import descent
+@pytest.mark.parametrize("present", [[True, True], [False, True]])
+def test_training_and_applying_compute_the_same(torch, monkeypatch, stft, present):
+    from dsense.stackers.fusion.torch_layers import TorchFusion
 
     monkeypatch.setattr(torch.cpu, "get_capabilities", dict)  # so in float32
-    size, samples = size_for(stft), signals() * 10
-    clips = Clips(samples.astype(np.float16), np.array([samples.shape[1]]))
-    batch, weights = (
-        next(clips.batches(stft, MEMBER_WEIGHTS, 0.1, np.random.default_rng(0))),
-        shaken(size),
+    size, present = size_for(stft), np.array(present)
+    _, heard, *members = np.pad(signals()[:, : 40 * stft.hop_samples], [(0, 0), (0, 1600)]) * 10
+    heard = np.float32(heard + 0.5 * (heard != 0))
+    arrays = shaken(size) | {"trust": MEMBER_WEIGHTS, RUMBLE_HZ: np.array(58.0)}
+    spectra = SimpleNamespace(
+        stft=stft, noisy_waveform=heard, noisy=stft.analyse(heard), present=present
     )
-    layers = descent.TorchLayers({name: torch.tensor(each) for name, each in weights.items()})
-    trained = descent.estimate(layers, batch, size, stft)
+    spectra.waveforms = np.float32(members)
+    applied = stft.synthesise(fuse(arrays, size, spectra), len(heard))
 
-    outputs = compile_network(weights, size)(batch.features[1])
-    outputs = grid_of(stft).spread(outputs)
-    real, imaginary = complex_gain(outputs, batch.ratios[1])
-    applied = stft.synthesise(
-        batch.noisy[1] * (real + 1j * imaginary), batch.clean_samples.shape[1]
+    fusion = TorchFusion(size, stft, MEMBER_WEIGHTS, "cpu")
+    samples = np.float32([without_rumble(heard, stft.sample_rate_hz, arrays), heard, *members])
+    weights = {name: torch.tensor(each) for name, each in arrays.items()}
+    spectrum = fusion.fuse(
+        weights, fusion.analyse(torch.tensor(samples[None])), torch.tensor(present[None])
     )
-    assert snr_db(applied, descent._synthesise(trained, stft)[1].numpy()) > 80
+    assert snr_db(applied, fusion.synthesise(spectrum).flatten().numpy()) > 70
 
 
 def test_the_gain_is_the_weighted_sum_of_the_members_complex_spectra():
     rng = np.random.default_rng(0)
     noisy = np.exp(2j * np.pi * rng.random((5, 321))).astype(np.complex64)
     members = rng.uniform(0, 1.5, (2, 5, 321)) * np.exp(2j * np.pi * rng.random((2, 5, 321)))
-    _, ratios = describe(noisy, members, np.ones(2, bool), MEMBER_WEIGHTS, grid_of(Stft()))
+    _, ratios = describe(noisy, noisy, members, np.ones(2, bool), MEMBER_WEIGHTS, grid_of(Stft()))
     outputs = np.array([0, 0, 0.1, 0.2, 0.3, 0.4])[:, None, None]
     real, imaginary = complex_gain(outputs, ratios)
     expected = 0.1 * noisy + 0.3 * members[0] + 0.4 * members[1]
@@ -137,3 +148,49 @@ def test_training_that_stalls_cools_down_and_stops():
     assert schedule.best_step == 512
     assert len(shares) == pytest.approx(1.15 * (512 + 3 * 256), abs=1)
     assert shares[-1] < 0.01 and np.abs(np.diff(shares)).max() < 0.03
+
+
+def test_new_blocks_change_nothing_at_first():
+    size = size_for(Stft())
+    deeper, older = dataclasses.replace(size, n_blocks=4), shaken(size)
+    features = np.random.default_rng(0).normal(size=(12, 9, 16 * size.n_patches)).astype("f")
+    found = compile_network(deepened(older, deeper, 1), deeper)(features)
+    np.testing.assert_allclose(found, compile_network(older, size)(features), atol=1e-5)
+
+
+def test_the_top_band_network_is_the_same_in_training_and_in_use(torch):
+    from dsense.stackers.fusion.torch_layers import TorchLayers
+
+    weights = initial_top_weights(7, 3, 0)
+    features = np.random.default_rng(0).normal(0, 5, (20, 7)).astype("f")
+    layers = TorchLayers({name: torch.tensor(each) for name, each in weights.items()})
+    trained = top_network(layers, torch.tensor(features[:, None, None])).sigmoid()[:, 0, 0]
+    np.testing.assert_allclose(compile_top_network(weights)(features), trained, atol=1e-5)
+
+
+def test_the_loss_charges_for_a_removed_voice_only_where_it_could_be_heard(torch):
+    from dsense.stackers.fusion.losses import removed_share
+
+    speech = torch.ones(4, 60)
+    kept, noise = (torch.tensor(x)[:, None] * speech for x in ([1, 0.5, 0, 0], [0, 0, 0, 9]))
+    np.testing.assert_allclose(
+        removed_share(kept, speech, noise, 30), [0, 0.25, 1, 0.01], atol=1e-4
+    )
+
+
+def test_a_step_is_that_of_the_optimisers_at_its_rate(torch):
+    from dsense.stackers.fusion.descent import Descent
+
+    start = {"a.weight": np.arange(6, dtype="f").reshape(2, 3), "a.bias": np.ones(2, "f")}
+    descent = Descent(start, lambda weights: sum(x.sin().sum() for x in weights.values()))
+    matrix, bias = (torch.tensor(each, requires_grad=True) for each in start.values())
+    muon = torch.optim.Muon([matrix], 0.01, weight_decay=0.02)
+    adam = torch.optim.Adam([bias], 0.003, (0.9, 0.98))
+    for _ in range(3):
+        descent.step(0.01)
+        (matrix.sin().sum() + bias.sin().sum()).backward()
+        for optimiser in (muon, adam):
+            optimiser.step()
+            optimiser.zero_grad()
+    for name, expected in zip(start, (matrix, bias), strict=True):
+        np.testing.assert_allclose(descent.state()[name], expected.detach(), atol=2e-4)

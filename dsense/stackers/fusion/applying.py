@@ -9,17 +9,24 @@ from numpy.typing import NDArray
 from dsense.stackers.base import Arrays, Spectra
 from dsense.stackers.fusion.features import complex_gain, describe, grid_of
 from dsense.stackers.fusion.network import Size
+from dsense.stackers.fusion.rumble import without_rumble
 
 # A block much longer than the clips of training is cut into windows, each judged at its own level.
 _WHOLE_SECONDS, _WINDOW_SECONDS, _OVERLAP_SECONDS = 10.5, 6, 2
 
-_compiled: list[tuple[Arrays, Callable[[NDArray], NDArray]]] = []
+Network = Callable[[NDArray], NDArray]
+
+_compiled: list[tuple[Arrays, object, Network]] = []
 
 
 def fuse(arrays: Arrays, size: Size, spectra: Spectra) -> NDArray:
     """(frame, frequency) complex."""
-    stft, noisy, present = spectra.stft, spectra.noisy, spectra.present
-    network, grid = _network(arrays, size), grid_of(stft)
+    from dsense.stackers.fusion.onnx_layers import compile_network  # slow to import
+
+    stft, heard, present = spectra.stft, spectra.noisy, spectra.present
+    network, grid = compiled(compile_network, arrays, size), grid_of(stft)
+    samples = without_rumble(spectra.noisy_waveform, stft.sample_rate_hz, arrays)
+    noisy = heard if samples is spectra.noisy_waveform else stft.analyse(samples)
     members = np.stack([stft.analyse(each) for each in spectra.waveforms])
     whole, longest, overlap = (
         math.ceil(s / stft.hop_seconds) for s in (_WHOLE_SECONDS, _WINDOW_SECONDS, _OVERLAP_SECONDS)
@@ -28,10 +35,10 @@ def fuse(arrays: Arrays, size: Size, spectra: Spectra) -> NDArray:
     fused = np.zeros_like(noisy)
     for window in _windows(len(noisy), whole if len(noisy) <= whole else longest, overlap):
         # To a peak of 1, since squares of very quiet audio would underflow.
-        scale = np.float32(1 / max(float(np.abs(noisy[window]).max()), 1e-30))
-        features, ratios = describe(
-            noisy[window] * scale, members[:, window] * scale, present, arrays["trust"], grid
-        )
+        scale = np.float32(1 / max(float(np.abs(heard[window]).max()), 1e-30))
+        raw, theirs = heard[window] * scale, members[:, window] * scale
+        own = raw if noisy is heard else noisy[window] * scale
+        features, ratios = describe(own, raw, theirs, present, arrays["trust"], grid)
         piece = np.empty_like(noisy[window])
         piece.real, piece.imag = complex_gain(grid.spread(network(features)), ratios)
         piece *= noisy[window]
@@ -48,13 +55,11 @@ def _windows(n_frames: int, longest: int, overlap: int) -> list[slice]:
     return [slice(starts[k], starts[k + 1] + overlap if count > 1 else None) for k in range(count)]
 
 
-def _network(arrays: Arrays, size: Size) -> Callable[[NDArray], NDArray]:
-    """Keeps the last few, since building one takes longer than a short clip does."""
-    from dsense.stackers.fusion.onnx_layers import compile_network  # slow to import
-
-    for known, network in _compiled[:]:
-        if known is arrays:
+def compiled(build: Callable[..., Network], arrays: Arrays, *args: object) -> Network:
+    """`build(arrays, *args)`. The last few are kept, since a build takes longer than a clip."""
+    for known, its_build, network in _compiled[:]:
+        if known is arrays and its_build is build:
             return network
-    network = compile_network(arrays, size)
-    _compiled[:] = [(arrays, network), *_compiled[:3]]
+    network = build(arrays, *args)
+    _compiled[:] = [(arrays, build, network), *_compiled[:5]]
     return network

@@ -13,24 +13,32 @@ from numpy.typing import NDArray
 
 from dsense.dsp.levels import rms
 from dsense.dsp.stft import Stft
-from dsense.stackers.base import Spectra
-from dsense.stackers.fusion.features import describe, grid_of
+from dsense.stackers.base import Arrays, Spectra
+from dsense.stackers.fusion.rumble import RUMBLE_HZ, without_rumble
 
 _CLIP_SECONDS = 3
 _CLIPS_PER_BATCH = 6
 _SHARE_WITH_ABSENCES = 0.12
+_SHARE_REHEARSED = 0.2
 _LEAST_WEIGHT = 1e-3
 _LARGEST_SAMPLE = 1e4  # times the mixture's RMS; float16 ends at 65,504
 
 
 class Batch(NamedTuple):
-    """By clip: `describe`'s two results, the noisy and clean spectra, and the clean samples."""
+    """`samples` is (clip, signal, sample): the clean speech, the mixture without its rumble, the
+    mixture, then each member. `present` is bool (clip, algorithm)."""
 
-    features: NDArray
-    ratios: NDArray
-    noisy: NDArray
-    clean: NDArray
-    clean_samples: NDArray
+    samples: NDArray
+    present: NDArray
+
+
+def draw_present(member_weights: NDArray, rng: Generator) -> NDArray:
+    """Bool (algorithm,). Some clips lack members, as files do when one fails."""
+    present = np.ones(len(member_weights), bool)
+    if rng.random() < _SHARE_WITH_ABSENCES:
+        present = rng.random(len(present)) < 0.6
+        present[rng.choice(len(present), p=member_weights / member_weights.sum())] = True
+    return present
 
 
 @dataclass(frozen=True)
@@ -56,11 +64,10 @@ class Clips:
         return self.samples.nbytes
 
     def batches(
-        self, stft: Stft, member_weights: NDArray, speed_jitter: float, rng: Generator
+        self, stft: Stft, fixed: Arrays, speed_jitter: float, rng: Generator
     ) -> Iterator[Batch]:
-        """Without end. Some clips lack members, as files do when one fails. Half are up to
+        """Without end, for a model with the `fixed` arrays. Half of the clips are up to
         `speed_jitter` faster or slower, which makes new voices without running a member again."""
-        grid, shares = grid_of(stft), member_weights / member_weights.sum()
         n_samples = round(_CLIP_SECONDS / stft.hop_seconds) * stft.hop_samples
         while True:
             clips = []
@@ -71,14 +78,37 @@ class Clips:
                     signals = soxr.resample(drawn.T, speed, 1, "MQ")[:n_samples].T
                 else:
                     signals = self._draw(n_samples, rng)
-                present = np.ones(len(member_weights), bool)
-                if rng.random() < _SHARE_WITH_ABSENCES:
-                    present = rng.random(len(member_weights)) < 0.6
-                    present[rng.choice(len(present), p=shares)] = True
-                clean, noisy, *members = (stft.analyse(each) for each in signals)
-                seen = describe(noisy, np.stack(members), present, member_weights, grid)
-                clips.append((*seen, noisy, clean, signals[0]))
+                if RUMBLE_HZ in fixed and rng.random() < _SHARE_REHEARSED:
+                    self._rehearse(signals, stft.sample_rate_hz, rng)
+                filtered = without_rumble(signals[1], stft.sample_rate_hz, fixed)
+                clips.append(
+                    (np.insert(signals, 1, filtered, 0), draw_present(fixed["trust"], rng))
+                )
             yield Batch(*map(np.stack, zip(*clips, strict=True)))
+
+    def _rehearse(self, signals: NDArray, rate_hz: int, rng: Generator) -> None:
+        """Put a voice that few corpora have into a (signal, sample) clip, so that a model that has
+        learned to keep such voices does not forget them. The members' outputs are only imitated."""
+        from dsense.simulate.effects import reverberant  # slow to import
+        from dsense.simulate.voices import in_any_manner
+
+        n_samples, kind = signals.shape[1], rng.choice(4, p=[0.55, 0.15, 0.15, 0.15])
+        start = rng.integers(n_samples // 2) * rng.integers(2)
+        turn = signals[:, start:]
+        speech, noise = turn[0].copy(), (turn[1] - turn[0]) * 10 ** rng.uniform(-2.5, -0.7)
+        if kind == 1:  # a quiet talker
+            turn *= 10 ** rng.uniform(-2, -0.5)
+            return
+        if kind == 2:
+            other = self._draw(len(speech), rng)[0]
+            voice = speech + other * 10 ** rng.uniform(-0.8, 0)
+        elif kind == 3:
+            voice = reverberant(speech, rate_hz, rng, 2.5, (-12, 6))
+            voice *= rms(speech) / rms(voice)
+        else:
+            voice = in_any_manner(speech, rate_hz, rng) * rms(speech)
+        turn[0], turn[1] = voice, voice + noise
+        turn[2:] = turn[1] * 10 ** rng.uniform(-1.3, 0, (len(turn) - 2, 1))
 
     def _draw(self, n_samples: int, rng: Generator) -> NDArray:
         """float32 (signal, n_samples) from one block. Its two ends come up as often as the rest."""

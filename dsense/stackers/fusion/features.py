@@ -16,11 +16,11 @@ BANDS_PER_PATCH = 16
 N_SHARED_FEATURES = 8
 N_SHARED_OUTPUTS = 4
 """Two that correct the sum, then the mixture's and silence's weights. The members' follow."""
+LARGEST_RATIO = 2.0
+POWER_FLOOR = 1e-7  # of the mean bin
 
 _FINE_BELOW_HZ = 3_200
 _BINS_PER_COARSE_BAND = 3
-_LARGEST_RATIO = np.float32(2)
-_POWER_FLOOR = np.float32(1e-7)  # of the mean bin
 
 
 class Grid:
@@ -36,13 +36,13 @@ class Grid:
         self.band_of_bin[-1] = self.band_of_bin[-2]  # the Nyquist bin is not worth a band
         self.n_patches = int(self.band_of_bin[-1]) // BANDS_PER_PATCH + 1
         coarse = np.arange(n_fine, self.n_patches * BANDS_PER_PATCH)
-        self._pooling = (self.band_of_bin[n_fine:, None] == coarse).astype(np.float32)
+        self.pooling = (self.band_of_bin[n_fine:, None] == coarse).astype(np.float32)
         turns = bins[:n_fine] * stft.hop_samples / stft.frame_samples
         self.advance = np.exp(-2j * np.pi * turns).astype(np.complex64)
 
     def pooled(self, values: NDArray) -> NDArray:
         """Map (..., frequency) to (..., band)."""
-        coarse = values[..., self.n_fine :] @ self._pooling
+        coarse = values[..., self.n_fine :] @ self.pooling
         return np.concatenate([values[..., : self.n_fine], coarse], axis=-1)
 
     def spread(self, values: NDArray) -> NDArray:
@@ -55,13 +55,19 @@ grid_of = functools.cache(Grid)
 
 
 def describe(
-    noisy: NDArray, members: NDArray, present: NDArray, member_weights: NDArray, grid: Grid
+    noisy: NDArray,
+    heard: NDArray,
+    members: NDArray,
+    present: NDArray,
+    member_weights: NDArray,
+    grid: Grid,
 ) -> tuple[NDArray, NDArray]:
     """The network's input, the same at any level, and each member's ratio to the mixture.
 
     Parameters
     ----------
-    noisy : (frame, frequency) complex
+    noisy, heard : (frame, frequency) complex
+        The mixture without its rumble, and as the members heard it.
     members : (algorithm, frame, frequency) complex
     present : (algorithm,) bool
         An absent member is replaced by the others' average.
@@ -76,16 +82,17 @@ def describe(
         does not have.
     """
     powers = power(noisy)
-    has_sound = powers.any(axis=1)  # digital silence must not drag the averages down
+    heard_powers = powers if heard is noisy else power(heard)
+    has_sound = heard_powers.any(axis=1)  # digital silence must not drag the averages down
     sounding = has_sound if has_sound.any() and not has_sound.all() else slice(None)
     level = powers[sounding].mean() or np.float32(1)
-    ratios = _limited_ratios(members * noisy.conj(), powers + level * np.float32(1e-12))
+    ratios = _limited_ratios(members * heard.conj(), heard_powers + level * np.float32(1e-12))
     shares = (member_weights * present / np.sum(member_weights * present)).astype(np.float32)
     if not present.all():
         ratios[~present] = np.tensordot(shares[present], ratios[present], 1)
 
     powers *= 1 / level
-    pooled = grid.pooled(powers) + _POWER_FLOOR
+    pooled = grid.pooled(powers) + POWER_FLOOR
     logs = np.log(pooled)
     parts = grid.pooled(ratios * powers)
     parts /= pooled
@@ -97,7 +104,7 @@ def describe(
     features[0] = logs / 4 + 1
     features[1] = (logs - logs[sounding].mean(axis=0)) / 4
     features[2] = np.exp(np.float32(0.15) * logs)
-    features[3] = np.exp(np.float32(0.15) * np.log(average * pooled + _POWER_FLOOR))
+    features[3] = np.exp(np.float32(0.15) * np.log(average * pooled + POWER_FLOOR))
     _write_phase_steps(noisy[:, : grid.n_fine], grid.advance, features[4:8, :, : grid.n_fine])
     features[N_SHARED_FEATURES:] = parts.reshape(-1, *pooled.shape)
     return features, ratios
@@ -129,7 +136,7 @@ def complex_gain(outputs: Any, ratios: Any) -> tuple[Any, Any]:
 
 def _limited_ratios(products: NDArray, noisy_power: NDArray) -> NDArray:
     """From (algorithm, frame, frequency) products with the mixture's conjugate."""
-    divisor = np.maximum(np.abs(products) / _LARGEST_RATIO, noisy_power)
+    divisor = np.maximum(np.abs(products) / LARGEST_RATIO, noisy_power)
     ratios = np.empty((len(products), 2, *noisy_power.shape), np.float32)
     np.divide(products.real, divisor, out=ratios[:, 0])
     np.divide(products.imag, divisor, out=ratios[:, 1])

@@ -14,12 +14,14 @@ from dsense.stackers.fusion.features import (
     N_SHARED_OUTPUTS,
     n_features,
 )
+from dsense.stackers.fusion.rumble import RUMBLE_HZ
 
 KERNEL_FRAMES = 3
 MARGIN_BANDS = 4
 KERNEL_BANDS = BANDS_PER_PATCH + 2 * MARGIN_BANDS
 
 _BAND_WIDTH, _SUMMARY_WIDTH, _FRAME_WIDTH = 16, 16, 128
+_TOP_WIDTH, _TOP_BLOCKS = 64, 2
 
 T = TypeVar("T")
 
@@ -35,38 +37,73 @@ class Size:
     n_blocks: int
 
 
+class _RandomWeights(dict[str, NDArray]):
+    def __init__(self, seed: int) -> None:
+        self.rng = np.random.default_rng(seed)
+
+    def dense(self, name: str, n_in: int, n_out: int) -> None:
+        self[f"{name}.weight"] = self.rng.uniform(-1, 1, (n_out, n_in)) / np.sqrt(n_in)
+        self[f"{name}.bias"] = np.zeros(n_out)
+
+    def norm(self, name: str, width: int) -> None:
+        self[f"{name}.scale"], self[f"{name}.shift"] = np.ones(width), np.zeros(width)
+
+    def along_time(self, name: str, width: int, hidden_size: int) -> None:
+        self.norm(name, width)
+        for direction in ("forward", "backward"):
+            self.dense(f"{name}.{direction}.input", width, 4 * hidden_size)
+            self.dense(f"{name}.{direction}.state", hidden_size, 4 * hidden_size)
+        self.dense(f"{name}.narrow", 2 * hidden_size, width)
+
+
 def initial_weights(size: Size, member_weights: NDArray, seed: int) -> dict[str, NDArray]:
     """Random, but giving nearly the members' average by (algorithm,) `member_weights`."""
-    rng, width, features = np.random.default_rng(seed), size.width, n_features(size.n_members)
-    weights = {"bands": 0.1 * rng.standard_normal((size.n_patches, width))}
-
-    def dense(name: str, n_in: int, n_out: int) -> None:
-        weights[f"{name}.weight"] = rng.uniform(-1, 1, (n_out, n_in)) / np.sqrt(n_in)
-        weights[f"{name}.bias"] = np.zeros(n_out)
-
-    def norm(name: str) -> None:
-        weights[f"{name}.scale"], weights[f"{name}.shift"] = np.ones(width), np.zeros(width)
-
+    weights, width, features = _RandomWeights(seed), size.width, n_features(size.n_members)
+    weights["bands"] = 0.1 * weights.rng.standard_normal((size.n_patches, width))
+    dense = weights.dense
     dense("patch", features * KERNEL_FRAMES * KERNEL_BANDS, width)
     for block in range(size.n_blocks):
-        norm(f"across{block}")
+        weights.norm(f"across{block}", width)
         dense(f"across{block}.summary", width, _SUMMARY_WIDTH)
         dense(f"across{block}.gather", _SUMMARY_WIDTH * size.n_patches, _FRAME_WIDTH)
         dense(f"across{block}.spread", _FRAME_WIDTH, _SUMMARY_WIDTH * size.n_patches)
         dense(f"across{block}.widen", width + _SUMMARY_WIDTH, 2 * width)
         dense(f"across{block}.narrow", 2 * width, width)
-        norm(f"along{block}")
-        for direction in ("forward", "backward"):
-            dense(f"along{block}.{direction}.input", width, 4 * size.hidden_size)
-            dense(f"along{block}.{direction}.state", size.hidden_size, 4 * size.hidden_size)
-        dense(f"along{block}.narrow", 2 * size.hidden_size, width)
-    norm("last")
+        weights.along_time(f"along{block}", width, size.hidden_size)
+    weights.norm("last", width)
     dense("cells", width, BANDS_PER_PATCH * _BAND_WIDTH)
     dense("skip", features, _BAND_WIDTH)
     dense("output", _BAND_WIDTH, N_SHARED_OUTPUTS + size.n_members)
     weights["output.weight"] *= 0.1
     weights["output.bias"][2:] = np.log([0.1, 0.1, *member_weights])
     return {name: array.astype(np.float32) for name, array in weights.items()}
+
+
+def initial_top_weights(n_features: int, n_bands: int, seed: int) -> dict[str, NDArray]:
+    """Random weights for `top_network`."""
+    weights = _RandomWeights(seed)
+    weights.dense("top.widen", n_features, 2 * _TOP_WIDTH)
+    weights.dense("top.narrow", 2 * _TOP_WIDTH, _TOP_WIDTH)
+    for block in range(_TOP_BLOCKS):
+        weights.along_time(f"top.along{block}", _TOP_WIDTH, _TOP_WIDTH // 2)
+    weights.dense("top.last", _TOP_WIDTH, 2 * _TOP_WIDTH)
+    weights.dense("top.output", 2 * _TOP_WIDTH, n_bands)
+    return {name: array.astype(np.float32) for name, array in weights.items()}
+
+
+def fixed_arrays(arrays: Arrays) -> dict[str, NDArray]:
+    """Those that `dsense train` passes on unchanged: the rumble filter's and the top band's."""
+    return {k: v for k, v in arrays.items() if k == RUMBLE_HZ or k.startswith("top.")}
+
+
+def count_blocks(arrays: Arrays) -> int:
+    return sum(name.startswith("across") and name.endswith(".scale") for name in arrays)
+
+
+def deepened(weights: Arrays, size: Size, seed: int) -> dict[str, NDArray]:
+    """`weights` with as many blocks as `size` has. The new blocks add nothing at first."""
+    fresh = initial_weights(size, np.ones(size.n_members), seed)
+    return {k: v * (".narrow." not in k) for k, v in fresh.items()} | dict(weights)
 
 
 def inherit(
@@ -77,7 +114,7 @@ def inherit(
     Those that both have, or else all, stand in for any that are gone. A new member gets a say where
     `older` was torn between the mixture and silence.
     """
-    weights = {name: array for name, array in older.items() if name != "trust"}
+    weights = {k: v for k, v in older.items() if k not in {"trust", *fixed_arrays(older)}}
     is_known = np.isin(members, older_members)
     stand_ins = member_weights * is_known if is_known.any() else member_weights
     # (member, older member): how much of each older member's input weights each takes over.
@@ -129,10 +166,22 @@ def network(layers: Layers[T], features: T, size: Size) -> T:
     x = layers.add(layers.patches("patch", features), layers.weights["bands"])
     for block in range(size.n_blocks):
         x = layers.add(x, _across_patches(layers, f"across{block}", x, size.n_patches))
-        name = f"along{block}"  # each patch learns of its own past and future
-        x = layers.add(x, layers.dense(f"{name}.narrow", layers.lstm(name, layers.norm(name, x))))
+        x = layers.add(x, _along_time(layers, f"along{block}", x))
     bands = layers.bands("cells", layers.norm("last", x), "skip", features)
     return layers.outputs("output", layers.silu(bands))
+
+
+def top_network(layers: Layers[T], features: T) -> T:
+    """Map (frame, ..., 1, feature) to the logits of the gains above the fusion's own band."""
+    x = layers.dense("top.narrow", layers.silu(layers.dense("top.widen", features)))
+    for block in range(_TOP_BLOCKS):
+        x = layers.add(x, _along_time(layers, f"top.along{block}", x))
+    return layers.dense("top.output", layers.silu(layers.dense("top.last", x)))
+
+
+def _along_time(layers: Layers[T], name: str, x: T) -> T:
+    """Each patch learns of its own past and future."""
+    return layers.dense(f"{name}.narrow", layers.lstm(name, layers.norm(name, x)))
 
 
 def _across_patches(layers: Layers[T], name: str, x: T, n_patches: int) -> T:

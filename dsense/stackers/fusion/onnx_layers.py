@@ -9,7 +9,14 @@ from numpy.typing import NDArray
 from dsense.dsp.onnx_graph import Graph, floats, in_onnx_gate_order, open_session
 from dsense.stackers.base import Arrays
 from dsense.stackers.fusion.features import BANDS_PER_PATCH
-from dsense.stackers.fusion.network import KERNEL_BANDS, KERNEL_FRAMES, MARGIN_BANDS, Size, network
+from dsense.stackers.fusion.network import (
+    KERNEL_BANDS,
+    KERNEL_FRAMES,
+    MARGIN_BANDS,
+    Size,
+    network,
+    top_network,
+)
 
 
 def compile_network(weights: Arrays, size: Size) -> Callable[[NDArray], NDArray]:
@@ -20,6 +27,15 @@ def compile_network(weights: Arrays, size: Size) -> Callable[[NDArray], NDArray]
     features = floats("features", [n_features, 0, n_bands])
     session = open_session(layers.model([features], [floats(result)], opset=17))
     return lambda features: session.run(None, {"features": features})[0]
+
+
+def compile_top_network(weights: Arrays) -> Callable[[NDArray], NDArray]:
+    """A function from float32 (frame, feature) to (frame, band) gains."""
+    layers = _OnnxLayers(weights, len(weights["top.output.bias"]))
+    result = layers.node("Sigmoid", top_network(layers, "features"))
+    features = floats("features", [0, 1, weights["top.widen.weight"].shape[1]])
+    session = open_session(layers.model([features], [floats(result)], opset=17))
+    return lambda features: session.run(None, {"features": features[:, None]})[0][:, 0]
 
 
 class _OnnxLayers(Graph):

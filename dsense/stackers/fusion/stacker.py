@@ -11,11 +11,18 @@ from pydantic import Field, PrivateAttr
 from dsense.dsp.stft import Stft
 from dsense.errors import require_extra
 from dsense.fs.paths import joined
-from dsense.stackers.base import Arrays, Fit, Spectra, Stacker, TrainingData
+from dsense.stackers.base import Arrays, Fit, Parent, Spectra, Stacker, TrainingData
 from dsense.stackers.fusion.applying import fuse
 from dsense.stackers.fusion.clips import Clips, best_average, error_products
 from dsense.stackers.fusion.features import grid_of
-from dsense.stackers.fusion.network import Size, inherit, initial_weights
+from dsense.stackers.fusion.network import (
+    Size,
+    count_blocks,
+    deepened,
+    fixed_arrays,
+    inherit,
+    initial_weights,
+)
 from dsense.stackers.fusion.training import Job, train
 
 _PARTITIONS_FOR_AVERAGE = 16
@@ -53,9 +60,9 @@ class Fusion(Stacker):
 
     def accepts(self, arrays: Arrays, stft: Stft, n_members: int) -> bool:
         equal = np.ones(n_members)
-        weights = initial_weights(self._size(stft, n_members), equal, self.seed) | {"trust": equal}
-        shapes = {name: array.shape for name, array in weights.items()}
-        return shapes == {name: array.shape for name, array in arrays.items()}
+        weights = initial_weights(self.size(stft, n_members, arrays), equal, self.seed)
+        expected = weights | {"trust": equal} | fixed_arrays(arrays)
+        return {k: v.shape for k, v in expected.items()} == {k: v.shape for k, v in arrays.items()}
 
     def check(self) -> None:
         require_extra("Training the fusion", "train", "torch")
@@ -64,15 +71,17 @@ class Fusion(Stacker):
         return Clips.of(blocks)
 
     def fit(self, data: TrainingData) -> Fit:
-        size = self._size(data.stft, len(data.members))
+        stft, n_members = data.stft, len(data.members)
         member_weights = best_average(*data.sample(_PARTITIONS_FOR_AVERAGE).sum(error_products))
-        weights, notes = initial_weights(size, member_weights, self.seed), []
+        size, fixed, notes = self.size(stft, n_members, {}), {"trust": member_weights}, []
+        weights = initial_weights(size, member_weights, self.seed)
         facts: dict[str, object] = {}
         if parent := data.parent:
-            older = parent.stacker
-            is_alike = isinstance(older, Fusion) and older._size(data.stft, size.n_members) == size
-            if is_alike and parent.stft == data.stft:
+            if parent.stft == stft and self._can_start_from(parent):
+                size = self.size(stft, n_members, parent.arrays)
                 weights = inherit(parent.arrays, parent.members, data.members, member_weights)
+                weights = deepened(weights, size, self.seed)
+                fixed |= fixed_arrays(parent.arrays)
                 facts["started_from"] = parent.name
             else:
                 notes.append(
@@ -80,7 +89,7 @@ class Fusion(Stacker):
                 )
         if not data.can_validate:
             notes.append("There is too little speech to hold any out, so nothing stopped it early.")
-        arrays, schedule = train(Job(self, size, data.stft, member_weights), weights, data)
+        arrays, schedule = train(Job(self, size, stft, fixed), weights, data)
         if data.can_validate and not schedule.best_step:
             notes.append(
                 "Training never raised the held-out SDR, so the model keeps the weights that it "
@@ -91,7 +100,16 @@ class Fusion(Stacker):
         return Fit(arrays, facts, notes, without_held_out=arrays)
 
     def predict(self, arrays: Arrays, spectra: Spectra) -> NDArray:
-        return fuse(arrays, self._size(spectra.stft, len(spectra.present)), spectra)
+        return fuse(arrays, self.size(spectra.stft, len(spectra.present), arrays), spectra)
 
-    def _size(self, stft: Stft, n_members: int) -> Size:
-        return Size(n_members, grid_of(stft).n_patches, self.width, self.memory, self.blocks)
+    def _can_start_from(self, parent: Parent) -> bool:
+        older = parent.stacker
+        return isinstance(older, Fusion) and (older.width, older.memory) == (
+            self.width,
+            self.memory,
+        )
+
+    def size(self, stft: Stft, n_members: int, arrays: Arrays) -> Size:
+        """A model keeps all the blocks of the one that it starts from, whose `arrays` these are."""
+        n_blocks = max(self.blocks, count_blocks(arrays))
+        return Size(n_members, grid_of(stft).n_patches, self.width, self.memory, n_blocks)

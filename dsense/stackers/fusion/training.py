@@ -81,12 +81,12 @@ class Schedule:
 
 
 class Job(NamedTuple):
-    """What stays the same from round to round."""
+    """What stays the same from round to round. `fixed` are the arrays that are not learned."""
 
     settings: "Fusion"
     size: Size
     stft: Stft
-    member_weights: NDArray
+    fixed: Arrays
 
 
 def train(job: Job, weights: Arrays, data: TrainingData) -> tuple[Arrays, Schedule]:
@@ -103,7 +103,7 @@ def train(job: Job, weights: Arrays, data: TrainingData) -> tuple[Arrays, Schedu
     def check() -> None:
         nonlocal schedule, best
         chosen = state if schedule.step == schedule.end else smooth
-        candidate = {name: chosen[name] for name in weights} | {"trust": job.member_weights}
+        candidate = {name: chosen[name] for name in weights} | dict(job.fixed)
         if data.can_validate:
             schedule = schedule.scored(data.validate(candidate), settings.patience)
         if schedule.best_step == schedule.step or not data.can_validate:
@@ -142,13 +142,13 @@ def _partition_for(draw: int, n_partitions: int, seed: int) -> int:
 
 
 def _take_steps(clips: Clips, draw: int, state: Arrays, rates: Sequence[float], job: Job) -> Arrays:
-    settings, size, stft, member_weights = job
+    settings, size, stft, fixed = job
     settings.check()
     from dsense.stackers.fusion.descent import descend
 
     rng = np.random.default_rng([settings.seed, draw, 1])
-    batches = clips.batches(stft, member_weights, settings.speed_jitter, rng)
-    return descend(state, batches, rates, size, stft, settings.spectral_weight)
+    batches = clips.batches(stft, fixed, settings.speed_jitter, rng)
+    return descend(state, batches, rates, size, stft, fixed["trust"], settings.spectral_weight)
 
 
 def _part(arrays: Arrays, prefix: str) -> Arrays:

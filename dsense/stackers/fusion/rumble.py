@@ -1,0 +1,59 @@
+"""Removing a DC offset and strong rumble before the network sees a recording.
+
+The network's bins are 25 Hz apart, which is too coarse to tell rumble from a bass voice.
+"""
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+from scipy import fft
+
+from dsense.dsp.resampling import resample
+from dsense.stackers.base import Arrays
+
+RUMBLE_HZ = "rumble_hz"
+"""The name of a model's array that holds the cut-off. A model without it filters nothing."""
+
+_SLOPE_HZ = 10
+_LEAST_OFFSET_SHARE = 1e-4
+_LOW_RATE_HZ = 250
+_HOPS_PER_SECOND, _WINDOW_HOPS, _MIRRORED_HOPS = 10, 25, 3
+_SHARES_DB = (-24, -18)  # of all the sound nearby; the filter fades in between these
+
+
+def without_rumble(samples: NDArray, rate_hz: int, arrays: Arrays) -> NDArray:
+    """Map float32 (sample,) to the same, less any offset or lasting sound below the cut-off.
+
+    Clean speech has a little power down there too. It is left alone, so that it can pass exactly.
+    """
+    if RUMBLE_HZ not in arrays or not samples.any():
+        return samples
+    centred, hop = samples - (offset := float(samples.mean())), rate_hz // _HOPS_PER_SECOND
+    # Mirrored at both ends, because a sudden stop would turn rumble into a click.
+    margin = _MIRRORED_HOPS * hop
+    mirrored = np.pad(centred, (margin, margin + -len(samples) % hop), "symmetric")
+    low = _low_passed(resample(mirrored, rate_hz, _LOW_RATE_HZ), float(arrays[RUMBLE_HZ]))
+
+    # Rumble goes on in the pauses. Pops and breath do not, and they belong to the speech.
+    n_hops = len(mirrored) // hop
+    lasting = _nearby_powers(low, n_hops).min(axis=1)
+    total = _nearby_powers(mirrored, n_hops).mean(axis=1)
+    strength = np.interp(10 * np.log10(lasting / total), _SHARES_DB, (0, 1))
+    if not strength.any():
+        return centred if offset**2 > _LEAST_OFFSET_SHARE * total.mean() else samples
+    low *= np.interp(np.linspace(-0.5, n_hops - 0.5, len(low)), range(n_hops), strength)
+    return centred - resample(low, _LOW_RATE_HZ, rate_hz, len(mirrored))[margin:][: len(samples)]
+
+
+def _low_passed(samples: NDArray, cut_off_hz: float) -> NDArray:
+    """Map (sample,) at the low rate to the same, with zero phase."""
+    hz = np.arange(len(samples), dtype=np.float32) * (_LOW_RATE_HZ / 2 / len(samples))
+    gains = np.cos(np.pi / 2 * np.clip((hz - cut_off_hz) / _SLOPE_HZ, 0, 1)) ** 2
+    return fft.idct(fft.dct(samples) * gains)
+
+
+def _nearby_powers(samples: NDArray, n_hops: int) -> NDArray:
+    """Map (sample,) to (hop, neighbour): the positive powers of the hops around each hop."""
+    hops = samples[: len(samples) // n_hops * n_hops].reshape(n_hops, -1).astype(np.float64)
+    powers = np.einsum("ij,ij->i", hops, hops) / hops.shape[1] + 1e-100
+    return sliding_window_view(np.pad(powers, _WINDOW_HOPS // 2, "symmetric"), _WINDOW_HOPS)
