@@ -88,6 +88,10 @@ def rumble(like, rng):
     return at(signal.sosfilt(low, rng.standard_normal(len(like))), rng.uniform(-5, 15))
 
 
+def above_rumble(samples):
+    return signal.sosfiltfilt(signal.butter(8, 70, "high", fs=RATE, output="sos"), samples)
+
+
 def measure(enhance: Enhance, speech, other, number: int) -> Iterator[tuple[str, float]]:
     """Yield each check's name and its figure in dB, for two (sample,) voices."""
     rng, seconds = np.random.default_rng(number), np.arange(3 * RATE) / RATE
@@ -132,7 +136,8 @@ def measure(enhance: Enhance, speech, other, number: int) -> Iterator[tuple[str,
         "telephone": soxr.resample(soundfile.read(io.BytesIO(file.getvalue()))[0], 8_000, RATE),
         "clipped": speech.clip(-0.03, 0.03),
     }.items():
-        yield f"{name}: SI-SDR", si_sdr_db(clean, enhance(clean))
+        yield f"{name}: SI-SDR", si_sdr_db(clean, output := enhance(clean))
+        yield "those five, above 70 Hz: SI-SDR", si_sdr_db(*above_rumble([clean, output]))
 
     noisy = speech + hiss(speech, -10, rng)
     plain = snr_db(speech, enhance(noisy))
@@ -140,7 +145,7 @@ def measure(enhance: Enhance, speech, other, number: int) -> Iterator[tuple[str,
     yield "after a bang: worse", plain - snr_db(speech, enhance(np.r_[bang, noisy])[len(bang) :])
     yield "DC offset: worse", plain - snr_db(speech, enhance(noisy + 0.2))
     # Some clean recordings have rumble of their own, which must not count as speech.
-    clean = signal.sosfiltfilt(signal.butter(8, 70, "high", fs=RATE, output="sos"), speech)
+    clean = above_rumble(speech)
     still, shaken = (enhance(noisy - speech + clean + x) for x in (0, rumble(speech, rng)))
     yield "rumble: worse", snr_db(clean, still) - snr_db(clean, shaken)
     bass = vowel(np.full(len(seconds), 80.0), rng)

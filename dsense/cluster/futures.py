@@ -61,10 +61,13 @@ def on_workers(
     """Each task, its result and its seconds. Given a `build_name`, a worker must have that one."""
     timed, waiting, finishing = _Timed(function, build_name), iter(tasks), Finishing(client)
     given, running = [share(client, each) for each in shared], dict[Future, Item]()
+    # Dask would queue a task behind others, on a worker that already has the shared values.
+    unused = list(client.nthreads()) if given else []
     while True:
         room = _TASKS_AHEAD_PER_THREAD * max(sum(client.nthreads().values()), 1)
         for task in itertools.islice(waiting, max(room - len(running), 0)):
-            running[finishing.add(submit(client, timed, task, given=given))] = task
+            prefer = unused.pop() if unused else None
+            running[finishing.add(submit(client, timed, task, given=given, prefer=prefer))] = task
         if not running:
             return
         future = finishing.next()

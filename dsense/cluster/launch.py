@@ -1,11 +1,13 @@
 """Starting or joining a Dask cluster, and checking before any work that its workers can do it."""
 
+import copy
 import logging
 import time
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
 
+import dask
 from dask.system import CPU_COUNT
 from distributed import Client, LocalCluster, Security, SpecCluster
 from distributed.system import MEMORY_LIMIT
@@ -49,6 +51,7 @@ def _local(workers: int | None, memory_bytes: int | None) -> LocalCluster:
                 silence_logs=logging.ERROR,
                 dashboard_address=LOOPBACK,
                 scheduler_kwargs={"dashboard": False},
+                config=copy.deepcopy(dask.config.config),  # for workers that restart later
             )
     except RuntimeError as error:
         raise DsenseError(

@@ -109,7 +109,10 @@ def test_the_local_cluster_answers_only_those_who_have_its_keys(client):
             client.sync(identity, address, other)
 
 
+@pytest.mark.slow
 def test_the_local_cluster_serves_no_pages_and_leaves_dasks_settings_alone(client):
+    client.restart_workers(list(client.nthreads())[:1])
+    client.wait_for_workers(2, 120)
     assert http_pages(client.cluster.scheduler) == {"/sitemap.json"}
     assert "distributed.http.health" in dask.config.get("distributed.scheduler.http.routes")
 
