@@ -9,11 +9,12 @@ from helpers import SMALL_PIPELINE, write_pairs
 
 import dsense
 from dsense.cluster.cluster import Cluster
+from dsense.tasks import processes
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # for the peers that load ONNX Runtime themselves
 
 
-_MOST_IDLE_BYTES = 500e6
+_MOST_IDLE_BYTES, _MOST_PROCESSES = 450e6, 12
 _clients = []
 
 
@@ -25,9 +26,19 @@ def client():
         _clients.clear()
 
 
+@pytest.fixture(autouse=True)
+def _few_processes():
+    """Each function member keeps a process for its next call, which would add up on a laptop."""
+    yield
+    if len(psutil.Process().children(recursive=True)) > _MOST_PROCESSES:
+        processes.kill_all()
+        for each in _clients:
+            each.run(processes.kill_all)
+
+
 @pytest.fixture(scope="module", autouse=True)
 def _small_workers():
-    """Workers keep what they have loaded, such as PyTorch, which would add up on a laptop."""
+    """Workers keep what they have loaded, such as PyTorch."""
     yield
     for each in _clients:
         sizes = each.run(lambda: psutil.Process().memory_info().rss)
