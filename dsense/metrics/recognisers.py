@@ -4,6 +4,7 @@ import functools
 import shlex
 import shutil
 from abc import abstractmethod
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -25,6 +26,7 @@ _TIMEOUT_SECONDS = 300
 _SHORTEST_SAMPLES = RATE_HZ // 4  # a convolutional front end fails on too few
 _PAUSE_SAMPLES = RATE_HZ // 10
 # Whisper's decoder has 448 positions, and its prompt takes a few of them.
+_TOKENS_PER_SECOND, _SHORTEST_LOOP_TOKENS = 14, 24  # English is never faster; other scripts are
 _USUAL_POSITIONS, _PROMPT_TOKENS = 448, 8
 _LEAST_SPLIT_SAMPLES = 5 * RATE_HZ  # less audio than this fills a decoder only if it is looping
 
@@ -93,7 +95,7 @@ class HuggingFace(Recogniser):
         Some scripts take several tokens for each letter, so 30 s of their speech does not fit.
         """
         recognise, options = _pipeline(self.name, self.revision), dict[str, Any]()
-        length = _DecodedLength()
+        length = _LoopGuard(len(samples) / RATE_HZ)
         most = getattr(recognise.model.config, "max_target_positions", _USUAL_POSITIONS)
         most -= _PROMPT_TOKENS
         if recognise.model.can_generate():
@@ -112,14 +114,28 @@ class HuggingFace(Recogniser):
         return " ".join(self.transcribe(x, language).strip() for x in np.split(samples, [cut]))
 
 
-class _DecodedLength:
-    """A stopping criterion for Transformers that never stops, and only notes the length."""
+class _LoopGuard:
+    """A stopping criterion for Transformers, which also notes the number of tokens.
 
-    n_tokens = 0
+    In noise, Whisper may repeat a phrase until its decoder is full, and one such file would decide
+    a corpus's score. So it stops once it repeats itself and has said more than fits in `seconds`.
+    """
+
+    def __init__(self, seconds: float) -> None:
+        self.n_tokens, self._plausible = 0, _PROMPT_TOKENS + _TOKENS_PER_SECOND * seconds
 
     def __call__(self, input_ids: Any, scores: Any, **_: Any) -> Any:
-        self.n_tokens = max(self.n_tokens, input_ids.shape[1])
-        return input_ids.new_zeros(len(input_ids)).bool()
+        self.n_tokens = max(self.n_tokens, length := input_ids.shape[1])
+        stops = [length > self._plausible and ends_in_a_loop(x) for x in input_ids.tolist()]
+        return input_ids.new_tensor(stops).bool()
+
+
+def ends_in_a_loop(tokens: Sequence[int]) -> bool:
+    """Whether the end is one phrase, three times or more, and too long to be a real repetition."""
+    spans = ((size, max(3 * size, _SHORTEST_LOOP_TOKENS)) for size in range(1, len(tokens)))
+    return any(
+        span <= len(tokens) and tokens[-span:-size] == tokens[size - span :] for size, span in spans
+    )
 
 
 class Program(Recogniser):

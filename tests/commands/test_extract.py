@@ -66,6 +66,7 @@ def test_cells_hold_the_power_ratios_of_the_waveforms(store, pairs):
     assert row.attrs["dsense"]["format_version"] == 1
 
 
+@pytest.mark.slow
 def test_one_worker_writes_what_two_do(tmp_path, store, pairs, small):
     dsense.extract(pairs, tmp_path / "one", pipeline=small, workers=1, progress=False)
     xr.testing.assert_identical(load(tmp_path / "one"), load(store))
@@ -78,6 +79,7 @@ def test_a_second_run_writes_nothing(own_store, own_pairs, small, on):
     assert shard_times(own_store, "mask") == before
 
 
+@pytest.mark.slow
 def test_changed_and_added_files_alone_are_computed(tmp_path, own_store, own_pairs, small, on):
     folder = own_pairs.parent
     dsense.extract(own_pairs, own_store, pipeline=small, **on)

@@ -10,7 +10,7 @@ from helpers import DEMO_SPEECH, RATE, causes, read, rows_of, sentence, with_noi
 import dsense
 from dsense.metrics.base import MetricInput
 from dsense.metrics.languages import language_of, nearest_language
-from dsense.metrics.recognisers import HuggingFace, Recogniser, _pipeline
+from dsense.metrics.recognisers import HuggingFace, Recogniser, _LoopGuard, _pipeline
 from dsense.metrics.word_errors import WordErrors
 
 PROGRAM = """
@@ -224,3 +224,19 @@ def test_whisper_hears_clean_speech_and_not_buried_speech(tmp_path, on):
     assert systems["clear"]["wer"] < 0.25 < 0.75 < systems["noisy"]["wer"]
     with pytest.raises(dsense.DsenseError, match="cannot recognise speech"):
         dsense.score(tmp_path / "clear", asr=tmp_path / "clear", **options)
+
+
+@pytest.mark.parametrize(
+    ("tokens", "seconds", "stops"),
+    [
+        ([9, *[1, 2, 3, 4, 5] * 12], 2, True),
+        ([7] * 60, 2, True),
+        ([9, *[1, 2, 3, 4, 5] * 12], 10, False),  # there was time to say it
+        (list(range(300)), 2, False),  # a script that takes many tokens
+        ([*range(100), *[1, 2] * 5], 2, False),
+    ],
+)
+def test_decoding_stops_only_in_a_loop_that_is_too_long_for_the_audio(
+    torch, tokens, seconds, stops
+):
+    assert _LoopGuard(seconds)(torch.tensor([tokens]), None).tolist() == [stops]

@@ -51,6 +51,7 @@ def adapted(tmp_path_factory, torch, pairs, on):
     return folder, dsense.train(folder / "store", folder / "model", **on)
 
 
+@pytest.mark.slow
 def test_it_learns_from_scratch(tmp_path, trained, store, on):
     chosen = pipeline(tmp_path, MEMBERS + TINY.replace("64", "1"))
     untrained = dsense.train(store, tmp_path / "model", pipeline=chosen, **on)
@@ -58,6 +59,7 @@ def test_it_learns_from_scratch(tmp_path, trained, store, on):
     assert sorted(path.suffix for path in trained.output.iterdir()) == ["", ".json", ".npz"]
 
 
+@pytest.mark.slow
 def test_with_a_new_member_it_beats_each_and_their_average(adapted):
     _, outcome = adapted
     scores = {name: line["sdr"] for name, line in outcome.systems.items()}
@@ -65,6 +67,7 @@ def test_with_a_new_member_it_beats_each_and_their_average(adapted):
     assert scores.pop("stacker") > max(scores.values()) + 1
 
 
+@pytest.mark.slow
 def test_both_workers_train_and_an_interruption_changes_nothing(
     tmp_path, trained, store, tiny, monkeypatch, client, on
 ):
@@ -92,6 +95,7 @@ def test_a_checkpoint_of_other_settings_or_a_damaged_one_is_ignored(tmp_path):
     assert CheckpointFile(tmp_path, "mine").load() is None
 
 
+@pytest.mark.slow
 def test_training_that_only_harms_keeps_the_model_it_started_from(tmp_path, adapted, on):
     folder, older = adapted
     harmful = "[stacker]\nmethod = 'fusion'\nstart_from = './model'\nsteps = 8\nlearning_rate = 0.1"
@@ -102,6 +106,7 @@ def test_training_that_only_harms_keeps_the_model_it_started_from(tmp_path, adap
     assert outcome.systems["stacker"] == older.systems["stacker"]
 
 
+@pytest.mark.slow
 def test_a_parent_of_another_stft_is_left_aside_and_an_unknown_one_refused(
     tmp_path, torch, store, on
 ):
@@ -114,6 +119,7 @@ def test_a_parent_of_another_stft_is_left_aside_and_an_unknown_one_refused(
         dsense.train(store, tmp_path / "model", pipeline=chosen, **on)
 
 
+@pytest.mark.slow
 def test_a_liar_and_a_noise_maker_cost_almost_nothing(tmp_path, torch, on):
     shutil.copy(Path(__file__).parents[1] / "members.py", tmp_path)
     pairs, scores = write_pairs(tmp_path / "in", 12), {}
@@ -127,6 +133,7 @@ def test_a_liar_and_a_noise_maker_cost_almost_nothing(tmp_path, torch, on):
     assert other["liar"]["adds"] > 3 and abs(other["hiss"]["adds"]) < 0.3
 
 
+@pytest.mark.slow
 def test_a_file_is_still_made_when_a_member_fails(tmp_path, adapted, pairs, on):
     folder, _ = adapted
     broken = pipeline(folder, OWN.format("flaky") + "options = { fault = 'nan' }\n")
