@@ -60,8 +60,9 @@ def run(
     reports, audio = (
         OutputFolder(x, "run", overwrite=overwrite) for x in (root, root / "enhanced")
     )
+    training_files = training.files()
     for folder in (reports, audio):
-        folder.inputs += training.files()
+        folder.inputs += training_files
     evaluation = Evaluation(testing, reports, options, has_input=True)
     reports.require_free(STUDY_FILES if pipeline.figures else ())
     enhancement, variants = Enhancement(testing, audio), pipeline.variants.items()
@@ -78,7 +79,8 @@ def run(
         if needs_speech := not clean and most_components(pipelines):  # refuse too little at once
             clean_speech(session, training, pipeline.stft, needs_speech)
         seen = fill_store(session, training, root / "train.zarr", Model(pipeline), overwrite=True)
-        for first in seen.outcome.failures if not seen.finished else ():
+        if seen.outcome.failures and not seen.finished:
+            first = seen.outcome.failures[0]
             raise DsenseError(
                 f"No training pair could be used. The first, {first.id}: {first.cause}"
             )
@@ -95,7 +97,8 @@ def run(
         )
         enhanced = enhancement.finish(session, tested.outcome, prune=True)
 
-        recordings = _system_outputs(session, enhancement, tested, enhanced)
+        test_blocks = tested.blocks()
+        recordings = _system_outputs(session, enhancement, test_blocks, enhanced, pipeline)
         systems, notes = _score(session, evaluation, recordings, jobs, seen, clean)
         for failure in (each for each in enhanced.failures if each.id in evaluation.columns):
             evaluation.scorer.give_up(failure.id, systems, DsenseError(failure.cause))
@@ -116,7 +119,7 @@ def run(
             notes=[
                 *dict.fromkeys(training.notes + testing.notes),
                 *notes,
-                *_leakage(seen.blocks(), clean, tested.blocks()),
+                *_leakage(seen.blocks(), clean, test_blocks),
             ],
             facts=facts | ({"masks": study.summary()} if study else {}),
         )
@@ -140,14 +143,15 @@ def _adopt_first_release(audio: OutputFolder, store: Path) -> None:
 
 
 def _system_outputs(
-    session: Session, job: Enhancement, tested: Extraction, enhanced: Outcome
+    session: Session,
+    job: Enhancement,
+    stored: Mapping[str, list[StoredBlock]],
+    enhanced: Outcome,
+    pipeline: Pipeline,
 ) -> list[StoredOutputs]:
     """The stacker is scored by the files that it wrote."""
-    failed, rate_hz = (
-        {x.id for x in enhanced.failures},
-        tested.store.description.stft.sample_rate_hz,
-    )
-    blocks = {id: its for id, its in tested.blocks().items() if id not in failed}
+    failed, rate_hz = {x.id for x in enhanced.failures}, pipeline.stft.sample_rate_hz
+    blocks = {id: its for id, its in stored.items() if id not in failed}
     files = {id: Location(job.folder.root / job.names[id]) for id in blocks}
     inputs = {each.id: each.noisy for each in job.corpus.recordings}
     session.probe(files.values(), job.folder)

@@ -180,17 +180,15 @@ class Enhancement:
     def _require_manifests_free(self) -> None:
         """This job takes over another manifest's copy if it lists all that the other did."""
         folder, ours = self.folder, {*self.names.values(), *self._manifests}
-        olds = (
-            x for x in map(folder.entry, self._manifests) if x and x.origin and not folder.is_own(x)
-        )
-        others = {old.origin[0] for old in olds if old.job[:1] in ((), folder.job[:1])}
+        olds = {name: x for name in self._manifests if (x := folder.entry(name)) and x.origin}
+        others = {
+            old.origin[0]
+            for old in olds.values()
+            if not folder.is_own(old) and old.job[:1] in ((), folder.job[:1])
+        }
         theirs = folder.names(lambda x: others.intersection(x.origin[:1]), ours) if others else []
         if others and all(map(self._is_companion, theirs)):
-            folder.adopt(
-                name
-                for name in self._manifests
-                if (x := folder.entry(name)) and x.origin and x.origin[0] in others
-            )
+            folder.adopt(name for name, old in olds.items() if old.origin[0] in others)
         folder.require_free(self._manifests, (self._manifest_path, ""))
 
     def _is_companion(self, name: str) -> bool:

@@ -66,12 +66,10 @@ class Session(Cluster):
         if touched:
             self.require_visible(next(iter(touched)))
         journal, unknown = Journal(home.state / "inputs.jsonl") if home else None, {}
-        for each in wholes | wanted if journal else ():
+        for each in wholes | wanted:
             if journal and not each.pipes and each.path in touched:
-                name, key = (
-                    f"{each.path} {each.span or ''}",
-                    f"{touched[each.path]} {PROBE_VERSION}",
-                )
+                name = f"{each.path} {each.span or ''}"
+                key = f"{touched[each.path]} {PROBE_VERSION}"
                 if known := journal.find(name, key):
                     self._found.setdefault(each, AudioFile.from_json(each.path, known))
                 else:
