@@ -27,6 +27,7 @@ __all__ = [
     "DsenseError",
     "Failure",
     "Outcome",
+    "adapt",
     "demo",
     "enhance",
     "extract",
@@ -36,6 +37,7 @@ __all__ = [
     "prior",
     "run",
     "score",
+    "survey",
     "train",
 ]
 

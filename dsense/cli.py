@@ -50,6 +50,11 @@ _SPEECH = _option(
     "--speech INPUT",
     "Clean speech to train the gmm synthesis on. Default: the clean speech of the training data.",
 )
+_CLIPS = _option(
+    "--clips N",
+    "Number of audio clips to embed in the report. 0 embeds none. Default: 10.",
+    type=int,
+)
 _SCORING = [
     _option(
         "--metric NAME",
@@ -86,11 +91,7 @@ _SCORING = [
         "input. Repeat for several.",
         multiple=True,
     ),
-    _option(
-        "--clips N",
-        "Number of audio clips to embed in the report. 0 embeds none. Default: 10.",
-        type=int,
-    ),
+    _CLIPS,
 ]
 _INPUT = "INPUT is an audio file, a folder or a manifest."
 
@@ -144,6 +145,12 @@ _command(
     _option("--pipeline PATH", "Pipeline file (TOML) that declares your own enhancers."),
     _option("--store STORE", "Also save the masks in this Zarr store."),
     _option(
+        "--for listening|asr",
+        "What the audio is for. With asr, each file keeps as much of its input as suits a speech "
+        "recogniser. Default: listening.",
+        "purpose",
+    ),
+    _option(
         "--max-attenuation DB",
         "Reduce no sound by more than this many decibels. Default: no limit.",
         "max_attenuation_db",
@@ -151,6 +158,32 @@ _command(
     ),
     _option("--prune", "Delete this job's earlier outputs if their input files are gone."),
     _DRY_RUN,
+    _ALLOW_COMMANDS,
+    _OVERWRITE,
+)
+_command(
+    "adapt",
+    "Adapt a model to your corpus, from its noisy audio alone.",
+    f"{_INPUT} MODEL is the folder to save the adapted model into.",
+    click.argument("input"),
+    click.argument("model"),
+    _option(
+        "--pipeline NAME|PATH",
+        "Pipeline to adapt: fast, best, or a TOML file with your own enhancers. Default: fast.",
+    ),
+    _option("--minutes N", "Time that the command may take, in minutes. Default: 10.", type=float),
+    _option("--speech INPUT", "Clean speech of your own, to learn from as well."),
+    _SEED,
+    _ALLOW_COMMANDS,
+    _OVERWRITE,
+)
+_command(
+    "survey",
+    "Measure the noise, speech and bandwidth of each recording, without clean speech.",
+    f"{_INPUT} OUT is the folder for survey.csv and report.html.",
+    click.argument("input"),
+    click.argument("out"),
+    _CLIPS,
     _ALLOW_COMMANDS,
     _OVERWRITE,
 )

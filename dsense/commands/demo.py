@@ -26,17 +26,17 @@ _NOISES = {"fan": machine, "rain": surging, "clock": impacts}
 _NOISE_RATE_HZ, _NOISE_SECONDS, _TAKES = 16_000, 8, 4
 
 
-def demo(out: PathLike = "dsense-demo", **where: Unpack[ClusterOptions]) -> Outcome:
+def demo(out: PathLike = "dsense-demo", **cluster_options: Unpack[ClusterOptions]) -> Outcome:
     """Mix a small corpus into `out`/data, and `run` the default pipeline on it in `out`.
 
     The test set has the training set's voices and kinds of noise, but other sentences and takes.
     """
     root = as_path(out)
-    with Cluster(**where) as cluster:
+    with Cluster(**cluster_options) as cluster:
         with (folder := OutputFolder(root, "demo")).writing():
             shared: ClusterOptions = {
                 "client": cluster.client,
-                "progress": where.get("progress", True),
+                "progress": cluster_options.get("progress", True),
             }
             for seed, (split, count) in enumerate(_PAIRS.items()):
                 # In the output folder, where a remote worker can see them too.

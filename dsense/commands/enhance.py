@@ -12,7 +12,7 @@ from dsense.dsp.compiling import uncompiled
 from dsense.enhancers.outside import Outside
 from dsense.fs.paths import PathLike, as_path, size_in, stamps
 from dsense.fs.record import OutputFolder
-from dsense.inference.runner import attenuation_floor
+from dsense.inference.add_back import AddBack
 from dsense.jobs.dry_run import estimate
 from dsense.jobs.enhancing import Enhancement
 from dsense.jobs.inputs import read_input
@@ -36,12 +36,13 @@ def enhance(
     enhancer: str | None = None,
     pipeline: PathLike | Pipeline | None = None,
     store: PathLike | None = None,
+    purpose: str = "listening",
     max_attenuation_db: float | None = None,
     prune: bool = False,
     overwrite: bool = False,
     allow_commands: bool = False,
     dry_run: bool = False,
-    **where: Unpack[ClusterOptions],
+    **cluster_options: Unpack[ClusterOptions],
 ) -> Outcome:
     """Enhance files with a model, by default `fast`, or with one enhancer. For arrays, see `load`.
 
@@ -50,7 +51,7 @@ def enhance(
     sound is turned down. `prune` deletes earlier outputs whose inputs are gone. `overwrite` allows
     replacing what this job did not write, but never an input. `dry_run` only estimates the job.
     """
-    source, target, floor = as_path(input), as_path(out), attenuation_floor(max_attenuation_db)
+    source, target, add_back = as_path(input), as_path(out), AddBack.of(max_attenuation_db, purpose)
     ready, notes = Model.ready(model, enhancer, pipeline)
     to_file = is_audio_name(source) and is_audio_name(target)
     root, only_name = (target.parent, target.name) if to_file else (target, None)
@@ -59,7 +60,7 @@ def enhance(
     job = Enhancement(corpus, folder, only_name)
 
     def work(job: Enhancement, store: Path | None) -> Outcome:
-        job.plan(session, ready, floor)
+        job.plan(session, ready, add_back)
         if store is None:
             return job.finish(session, prune=prune)
         from dsense.jobs.extracting import fill_store  # Zarr is slow to import
@@ -74,7 +75,7 @@ def enhance(
         with (out := OutputFolder(scratch / "out", "enhance")).writing():
             return work(Enhancement(sample, out), None if store is None else scratch / "store")
 
-    with Session(**where) as session:
+    with Session(**cluster_options) as session:
         if dry_run:
             outcome = estimate(session, corpus, root, trial)
         else:

@@ -27,7 +27,7 @@ def extract(
     overwrite: bool = False,
     allow_commands: bool = False,
     dry_run: bool = False,
-    **where: Unpack[ClusterOptions],
+    **cluster_options: Unpack[ClusterOptions],
 ) -> Outcome:
     """Store each enhancer's mask for each recording, and the oracle's where there is clean speech.
 
@@ -47,7 +47,7 @@ def extract(
     def work(corpus: Corpus, path: Path) -> Outcome:
         return fill_store(session, corpus, path, model, None, verify=verify, **options).outcome
 
-    with Session(**where) as session:
+    with Session(**cluster_options) as session:
         if dry_run:
             outcome = estimate(session, corpus, path.parent, work)
             return replace(outcome, notes=[*corpus.notes, *outcome.notes])

@@ -23,7 +23,7 @@ def inspect(
     utterance: str | None = None,
     plot: PathLike | None = None,
     overwrite: bool = False,
-    **where: Unpack[ClusterOptions],
+    **cluster_options: Unpack[ClusterOptions],
 ) -> Outcome:
     """Describe a folder, or a bundled model by name; or one `utterance` of a store, whose masks
     are drawn in the file `plot`.
@@ -37,7 +37,7 @@ def inspect(
         if utterance is not None:
             figure = None if plot is None else as_path(plot)
             return describe_block(Store(folder), utterance, figure, overwrite=overwrite)
-        return verify_store(folder, where) if verify else describe_store(Store(folder))
+        return verify_store(folder, cluster_options) if verify else describe_store(Store(folder))
     if verify or utterance is not None:
         raise DsenseError(f"{folder}: not a store. --verify and --utterance are for those.")
     if (folder / SUMMARY).is_file():

@@ -49,7 +49,7 @@ def mix(
     seed: int = 0,
     overwrite: bool = False,
     allow_commands: bool = False,
-    **where: Unpack[ClusterOptions],
+    **cluster_options: Unpack[ClusterOptions],
 ) -> Outcome:
     """Write `count` pairs, by default one for each speech file, to noisy/, clean/ and manifest.csv.
 
@@ -90,7 +90,7 @@ def mix(
     folder.check(pair_names(0))
     folder.require_free([MANIFEST_NAME])
 
-    with Session(**where) as session, folder.writing():
+    with Session(**cluster_options) as session, folder.writing():
         session.probe((x.clean for each in corpora for x in each.recordings if x.clean), folder)
         failures = list[Failure]()
         voices = _usable(corpora[0], session, _LONGEST_SPEECH_SECONDS, failures)

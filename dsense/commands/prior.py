@@ -23,7 +23,7 @@ def prior(
     seed: int = 0,
     overwrite: bool = False,
     allow_commands: bool = False,
-    **where: Unpack[ClusterOptions],
+    **cluster_options: Unpack[ClusterOptions],
 ) -> Outcome:
     """Write a file for the `prior` setting of vts and indirect-vts."""
     if components < 1 or passes < 1 or seed < 0:
@@ -33,7 +33,7 @@ def prior(
     folder = OutputFolder(path.parent, "prior", source, overwrite=overwrite)
     folder.inputs += corpus.files()
     folder.require_free([path.name])
-    with Session(**where) as session, folder.writing():
+    with Session(**cluster_options) as session, folder.writing():
         clean = clean_speech(session, corpus, stft, components)
         fitted = clean.fit(session, components, passes, seed)
         folder.write(path.name, SpeechPrior(fitted.gmm, stft).as_bytes())

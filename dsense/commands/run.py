@@ -14,6 +14,7 @@ from dsense.evaluation.system_outputs import StoredOutputs
 from dsense.fs.content import digest
 from dsense.fs.paths import PathLike, as_path
 from dsense.fs.record import OutputFolder
+from dsense.inference.add_back import AddBack
 from dsense.inference.cache import StoredBlock
 from dsense.jobs.enhancing import Enhancement
 from dsense.jobs.extracting import Extraction, fill_store
@@ -72,7 +73,7 @@ def run(
         for system, (name, its) in folders.items()
     }
 
-    with Session(**evaluation.where) as session, ExitStack() as held:
+    with Session(**evaluation.cluster_options) as session, ExitStack() as held:
         held.enter_context(reports.writing())
         pipelines = [job.pipeline for job in jobs.values()]
         clean = given_speech(session, speech, pipelines, allow_commands)
@@ -91,7 +92,7 @@ def run(
 
         held.enter_context(audio.writing())
         _adopt_first_release(audio, root / "test.zarr")
-        enhancement.plan(session, model)
+        enhancement.plan(session, model, AddBack())
         tested = fill_store(
             session, testing, root / "test.zarr", model, enhancement, overwrite=True
         )

@@ -51,7 +51,10 @@ def score(
     evaluation = Evaluation(corpus, folder, options, has_input=has_input or NOISY in systems)
     candidates = [each for each in systems if each != NOISY]
     names = [NOISY, *candidates] if has_input or NOISY in systems else candidates
-    with Session(**evaluation.where) as session, folder.writing() if folder else nullcontext():
+    with (
+        Session(**evaluation.cluster_options) as session,
+        folder.writing() if folder else nullcontext(),
+    ):
         scorer = evaluation.start(session)
         locations = _locations(scorer, corpus, systems, has_input)
         session.probe((each for own in locations.values() for each in own.values()), folder)

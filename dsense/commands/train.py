@@ -21,7 +21,7 @@ def train(
     speech: PathLike | None = None,
     overwrite: bool = False,
     allow_commands: bool = False,
-    **where: Unpack[ClusterOptions],
+    **cluster_options: Unpack[ClusterOptions],
 ) -> Outcome:
     """Train on a store's pairs, by default with the pipeline that extracted them.
 
@@ -38,6 +38,6 @@ def train(
             f"{root}: holds a model of the pipeline {its_pipeline}, which would be lost. Choose "
             f"another folder, or pass --overwrite."
         )
-    with Session(**where) as session:
+    with Session(**cluster_options) as session:
         session.require_visible(opened.path)
         return job.run(session, opened, given_speech(session, speech, [chosen], allow_commands))

@@ -13,6 +13,7 @@ from dsense.audio.blocks import BLOCK_SECONDS, OVERLAP_SECONDS, join
 from dsense.dsp.alignment import Correction
 from dsense.errors import DsenseError, MemberError
 from dsense.fs.paths import PathLike
+from dsense.inference.add_back import AddBack
 from dsense.inference.bands import with_wide_members
 from dsense.inference.cache import Layer
 from dsense.inference.channels import groups_of, linked
@@ -78,11 +79,13 @@ class Runner:
         >>> cleaned.shape, bool(cleaned.std() < hiss.std() / 10)
         ((32000, 2), True)
         """
-        audio, floor = AudioArray(samples, rate_hz), attenuation_floor(max_attenuation_db)
+        audio, add_back = AudioArray(samples, rate_hz), AddBack.of(max_attenuation_db)
 
         def blocks() -> Iterator[NDArray]:
             for channels in channel_blocks(audio):
-                block, warnings = enhance_block((Signals(self.model, x) for x in channels), floor)
+                block, warnings = enhance_block(
+                    (Signals(self.model, x) for x in channels), add_back
+                )
                 for error in warnings.failures:
                     raise error
                 yield block
@@ -161,20 +164,8 @@ def load(
     return Runner(Model.ready(model, enhancer, pipeline)[0])
 
 
-def attenuation_floor(max_attenuation_db: float | None) -> float:
-    """The share of the input's amplitude to mix back in, so that no sound falls by more."""
-    if max_attenuation_db is not None and not max_attenuation_db >= 0:
-        raise DsenseError(
-            f"The maximum attenuation must be 0 dB or more, such as 15; not {max_attenuation_db:g}."
-        )
-    return 0.0 if max_attenuation_db is None else 10 ** (-max_attenuation_db / 20)
-
-
-def enhance_block(channels: Iterable[Signals], floor: float) -> tuple[NDArray, Warnings]:
-    """Map all the channels of one block to float32 (sample, channel), at the recording's own rate.
-
-    `floor` is the share of the input that is mixed back in.
-    """
+def enhance_block(channels: Iterable[Signals], add_back: AddBack) -> tuple[NDArray, Warnings]:
+    """Map all the channels of one block to float32 (sample, channel), at its own rate."""
     enhanced, noisy, wide, warnings = [], [], [], Warnings()
     for signals in channels:
         enhanced.append(signals.output())
@@ -185,6 +176,7 @@ def enhance_block(channels: Iterable[Signals], floor: float) -> tuple[NDArray, W
     stft, source, arrays = signals.stft, signals.block.noisy, signals.model.arrays or {}
     own_hz, originals = source.audio.rate_hz, source.samples().T
     block = np.empty(originals.shape[::-1], np.float32)
+    share = add_back.share(enhanced, noisy, stft.sample_rate_hz)
     for group in groups_of(enhanced, noisy, stft):
         made, heard, given = ([each[x] for x in group] for each in (enhanced, noisy, originals))
         if len(group) > 1:  # the shared gains apply to what the stacker's own gains did
@@ -194,7 +186,7 @@ def enhance_block(channels: Iterable[Signals], floor: float) -> tuple[NDArray, W
         rates_hz = stft.sample_rate_hz, own_hz
         outputs = with_wide_members(outputs, [wide[x] for x in group], given, *rates_hz)
         for channel, output, original in zip(group, outputs, given, strict=True):
-            mixed = (1 - floor) * output + floor * original if floor else output
+            mixed = (1 - share) * output + share * original if share else output
             block[:, channel] = _kept_silent(mixed, original, own_hz)
     return block, warnings
 

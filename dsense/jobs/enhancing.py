@@ -19,6 +19,7 @@ from dsense.errors import DsenseError, Failure
 from dsense.fs.content import digest
 from dsense.fs.paths import is_remote, remove
 from dsense.fs.record import Entry, OutputFolder, Plan, is_gone
+from dsense.inference.add_back import AddBack
 from dsense.inference.members import ChannelBlock, channel_blocks, crosses_bands
 from dsense.jobs.companions import write_companions
 from dsense.jobs.inputs import correction_notes, member_files
@@ -60,8 +61,8 @@ class Enhancement:
         folder.inputs += corpus.files()
         folder.check([*self.names.values(), *self._manifests])
 
-    def plan(self, session: Session, model: Model, floor: float = 0.0) -> None:
-        """Decode the inputs, and find the outputs that are due. `floor` is as for the runner."""
+    def plan(self, session: Session, model: Model, add_back: AddBack) -> None:
+        """Decode the inputs, and find the outputs that are due."""
         folder, self._model, self._audio = self.folder, model, dict[str, AudioFile]()
         session.require_visible(folder.state / "lock")
         session.probe((each.noisy for each in self.corpus.recordings), folder)
@@ -79,7 +80,7 @@ class Enhancement:
             first, pipeline = ChannelBlock(Block(audio, 0), 0, None, files[id]), model.pipeline
             if crosses_bands(first, pipeline.stft.sample_rate_hz, pipeline.enhancers):
                 made.append("bands")  # outputs whose key lacks this lost a member's top band
-            key = digest(_VERSION, recipe, audio.digest, audio.format_key, made, floor)
+            key = digest(_VERSION, recipe, audio.digest, audio.format_key, made, add_back.key)
             path, span = resolved(recording.noisy.path), recording.noisy.span
             place = "" if recording.noisy.pipes else f"{path} {span or ''}"
             origin = self._manifest_path or path, audio.digest, place
@@ -95,7 +96,7 @@ class Enhancement:
                 self.failures.append(Failure.of(id, changed[name]))
             elif name in due:
                 blocks = channel_blocks(audio, None, files[id])
-                self.due[id] = Task(id, audio, blocks, name, plans[name], floor, folder.scratch)
+                self.due[id] = Task(id, audio, blocks, name, plans[name], add_back, folder.scratch)
         olds = ((folder.entry(name), plans[name]) for name in due)
         self._changes_audio = any(x and new.origin[1] not in x.origin for x, new in olds)
 

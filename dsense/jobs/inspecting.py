@@ -37,7 +37,7 @@ def describe_store(store: Store) -> Outcome:
     return Outcome(message=f"{store.path} is a mask store.", facts=facts)
 
 
-def verify_store(path: Path, where: ClusterOptions) -> Outcome:
+def verify_store(path: Path, cluster_options: ClusterOptions) -> Outcome:
     """Read every array. Wrong coordinates and missing masks are failures too."""
     if files := damaged_files(path):
         return Outcome(
@@ -55,7 +55,7 @@ def verify_store(path: Path, where: ClusterOptions) -> Outcome:
         if each.info.listed and Layer("mask", name) not in each:
             failures.append(Failure(each.info.label, f"{store.path}: has no mask of {name}. {fix}"))
     shards = [blocks[start : start + size] for start in range(0, len(blocks), size)]
-    with Cluster(**where) as cluster:
+    with Cluster(**cluster_options) as cluster:
         cluster.require_visible(store.path)
         for _, damaged in succeeded(cluster.map_tasks("Checking the store", _check, shards)):
             failures += damaged

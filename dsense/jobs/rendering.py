@@ -14,6 +14,7 @@ from dsense.audio.files import AudioFile
 from dsense.audio.writing import write
 from dsense.fs.content import read_arrays, written_whole
 from dsense.fs.record import Draft, Plan, drafted
+from dsense.inference.add_back import AddBack
 from dsense.inference.cache import StoredBlock
 from dsense.inference.members import ChannelBlock
 from dsense.inference.runner import Warnings, enhance_block
@@ -31,7 +32,7 @@ class Part(NamedTuple):
 
 @dataclass(frozen=True)
 class Task:
-    """The output `name` to make, as a draft in `scratch`, with `floor` of its input mixed in.
+    """The output `name` to make, as a draft in `scratch`.
 
     `stored` has what a store holds, by block and channel. `parts` replace the `blocks` once other
     tasks have enhanced them.
@@ -42,7 +43,7 @@ class Task:
     blocks: Sequence[Sequence[ChannelBlock]]
     name: str
     plan: Plan
-    floor: float
+    add_back: AddBack
     scratch: Path
     stored: Mapping[tuple[int, int], StoredBlock] = field(default_factory=dict)
     parts: Sequence[Part] = ()
@@ -105,4 +106,4 @@ def render_part(task: Task, model: Model) -> Part:
 def _enhanced(task: Task, model: Model) -> Iterator[tuple[NDArray, Warnings]]:
     for channels in task.blocks:
         signals = (Signals(model, x, task.stored.get((x.noisy.index, x.channel))) for x in channels)
-        yield enhance_block(signals, task.floor)
+        yield enhance_block(signals, task.add_back)

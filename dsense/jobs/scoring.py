@@ -57,11 +57,16 @@ class Evaluation:
     def __init__(
         self, corpus: Corpus, folder: OutputFolder | None, options: ScoreOptions, *, has_input: bool
     ) -> None:
-        self._corpus, self._folder, self.where = corpus, folder, dict[str, Any](options)
-        metrics, by, require = (listed(self.where.pop(x, ())) for x in ("metrics", "by", "require"))
-        asr, asr_command = self.where.pop("asr", None), self.where.pop("asr_command", None)
-        language = self.where.pop("language", None)
-        self._clips = clips = self.where.pop("clips", DEFAULT_CLIPS)
+        self._corpus, self._folder, self.cluster_options = corpus, folder, dict[str, Any](options)
+        metrics, by, require = (
+            listed(self.cluster_options.pop(x, ())) for x in ("metrics", "by", "require")
+        )
+        asr, asr_command = (
+            self.cluster_options.pop("asr", None),
+            self.cluster_options.pop("asr_command", None),
+        )
+        language = self.cluster_options.pop("language", None)
+        self._clips = clips = self.cluster_options.pop("clips", DEFAULT_CLIPS)
         if not 0 <= clips <= _MOST_CLIPS:
             raise DsenseError(f"--clips must be from 0 to {_MOST_CLIPS}, not {clips}.")
         self.columns = {each.id: each.columns for each in corpus.recordings}

@@ -26,8 +26,8 @@ class Home(Protocol):
 
 
 class Session(Cluster):
-    def __init__(self, **where: Unpack[ClusterOptions]) -> None:
-        super().__init__(**where)
+    def __init__(self, **cluster_options: Unpack[ClusterOptions]) -> None:
+        super().__init__(**cluster_options)
         self._found: dict[Location, AudioFile | Exception] = {}
 
     def audio(self, location: Location, *, allow_empty: bool = False) -> AudioFile:

@@ -155,7 +155,7 @@ def _extract(
             channels = (itertools.islice(filled, output.audio.n_channels) for _ in output.blocks)
             with suppress(DsenseError):  # it stays due, and then fails with its cause
                 rendered[id] = write_draft(
-                    output, (enhance_block(x, output.floor) for x in channels)
+                    output, (enhance_block(x, output.add_back) for x in channels)
                 )
         for _ in filled:
             pass
