@@ -1,0 +1,142 @@
+"""Measuring a recording with no reference. docs/surveying.md defines each measure.
+
+Each block gives a `Tally`. Tallies add up, so the blocks of a long recording can go to different
+workers, and none of them holds more than a minute of audio.
+"""
+
+import functools
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dsense.audio.blocks import BLOCK_SECONDS, OVERLAP_SECONDS, Block
+from dsense.dsp.bandwidth import BIN_HZ, bandwidth_hz, frame_powers
+from dsense.dsp.clipping import count_clipped
+from dsense.dsp.loudness import LoudnessMeter, _gated_lufs
+from dsense.evaluation.cues import HIGHEST_HZ, Cues
+from dsense.fs.content import file_digest, read_arrays
+from dsense.model import Model
+from dsense.stats.regression import Regression
+
+REGRESSIONS = Path(__file__).parent.parent / "data" / "survey.npz"
+RATIOS_DB = (-20, 60)
+DRIEST_DB = 30
+
+_VERSION = 1  # raise it whenever the same model and regressions give other measures
+_WINDOW_SECONDS = 10
+
+
+class Measures(NamedTuple):
+    """The columns of survey.csv. A measure that a recording does not have is None."""
+
+    seconds: float
+    snr_db: float | None = None
+    speech_share: float = 0.0
+    bandwidth_hz: int | None = None
+    clipped_share: float = 0.0
+    loudness_lufs: float | None = None
+    c50_db: float | None = None
+    expected_si_sdr_db: float | None = None
+
+
+@dataclass
+class Tally:
+    """Sums over some of a recording. The energies are mean squares times seconds.
+
+    `speech` and `noise` are the input's energy, and `error` that of the enhanced audio's error.
+    `clarity` is C50 times `heard_seconds`, which counts the speech of each channel.
+    """
+
+    seconds: float = 0
+    speech_seconds: float = 0
+    heard_seconds: float = 0
+    speech: float = 0
+    noise: float = 0
+    error: float = 0
+    clarity: float = 0
+    n_values: int = 0
+    n_clipped: int = 0
+    spectrum: NDArray = field(default_factory=lambda: np.zeros(1))
+    loudness_windows: list[NDArray] = field(default_factory=list)
+
+    def __add__(self, other: "Tally") -> "Tally":
+        return Tally(*(getattr(self, x.name) + getattr(other, x.name) for x in fields(self)))
+
+    def measures(self, rate_hz: int) -> Measures:
+        if not self.seconds:
+            return Measures(0)
+        lufs = _gated_lufs(np.concatenate(self.loudness_windows))
+        return Measures(
+            seconds=round(self.seconds, 3),
+            snr_db=_ratio_db(self.speech, self.noise),
+            speech_share=round(self.speech_seconds / self.seconds, 3),
+            bandwidth_hz=int(round(bandwidth_hz(self.spectrum, rate_hz), -1)),
+            clipped_share=float(f"{self.n_clipped / self.n_values:.3g}"),
+            loudness_lufs=round(lufs, 1) if math.isfinite(lufs) else None,
+            c50_db=round(self.clarity / self.heard_seconds, 1) if self.heard_seconds else None,
+            expected_si_sdr_db=_ratio_db(self.speech, self.error),
+        )
+
+
+def survey_key(model: Model) -> object:
+    """JSON values for all that the measures depend on, other than the audio."""
+    return [_VERSION, model.recipe(), file_digest(REGRESSIONS)]
+
+
+def tally_block(block: Block, model: Model) -> Tally:
+    """Measure a block, without the second that the next block has too."""
+    samples, rate_hz = block.samples(), block.audio.rate_hz
+    if (block.start_seconds + BLOCK_SECONDS + OVERLAP_SECONDS) * rate_hz < block.audio.n_samples:
+        samples = samples[: BLOCK_SECONDS * rate_hz]
+    total = Tally(loudness_windows=[LoudnessMeter.of([samples], rate_hz)._windows()])
+    for window in np.array_split(samples, math.ceil(len(samples) / (_WINDOW_SECONDS * rate_hz))):
+        seconds = len(window) / rate_hz
+        tallies, speech = zip(*(_channel(x, rate_hz, model) for x in window.T), strict=True)
+        anyone = functools.reduce(np.logical_or, speech)
+        total = sum(tallies, total + Tally(seconds, seconds * float(anyone.mean())))
+    return total
+
+
+def _channel(samples: NDArray, rate_hz: int, model: Model) -> tuple[Tally, NDArray]:
+    """The tally of one window's (sample,), and whether each frame is speech."""
+    samples = np.ascontiguousarray(samples)
+    tally = Tally(n_values=len(samples), n_clipped=count_clipped(samples))
+    if samples.min() == samples.max():
+        return tally, np.zeros(1, bool)
+    centred = samples - samples.mean()
+    peak, seconds = float(np.abs(centred).max()), len(samples) / rate_hz
+    centred /= peak  # or the squares of very quiet audio would underflow
+    cues, powers = Cues.of(model, centred, rate_hz), frame_powers(centred, rate_hz)
+    of_window, of_frame = _regressions()
+    snr_db, si_sdr_db, c50_db, log_odds = of_window.predict(cues.of_window).tolist()
+    is_speech = (of_frame.predict(cues.of_frames())[:, 0] > 0) & (log_odds > 0)
+
+    share = 1 / (1 + 10 ** (-snr_db / 10)) if is_speech.any() else 0
+    speech, noise = cues.power * share, cues.power * (1 - share)
+    error = speech * 10 ** (-si_sdr_db / 10) if share else cues.power * cues.kept.sum(1).mean()
+    noise += cues.removed_above(powers[:, HIGHEST_HZ // BIN_HZ :].sum(axis=1))
+    tally.speech, tally.noise, tally.error = (
+        float(x) * seconds * peak**2 for x in (speech, noise, error)
+    )
+    tally.heard_seconds = seconds * float(is_speech.mean())
+    tally.clarity = tally.heard_seconds * min(c50_db, DRIEST_DB)
+    tally.spectrum = powers.sum(axis=0, dtype=float) * peak**2
+    return tally, is_speech
+
+
+@functools.cache
+def _regressions() -> tuple[Regression, Regression]:
+    arrays = read_arrays(REGRESSIONS)
+    return Regression.named("window", arrays), Regression.named("frame", arrays)
+
+
+def _ratio_db(wanted: float, unwanted: float) -> float | None:
+    if not (wanted or unwanted):
+        return None
+    ratio_db = 10 * (math.log10(wanted + 1e-200) - math.log10(unwanted + 1e-200))
+    return round(float(np.clip(ratio_db, *RATIOS_DB)), 1)
