@@ -7,7 +7,6 @@ so that a second run only enhances and fits. Run this whenever `fast` changes. I
 and takes about five minutes on one core.
 """
 
-import argparse
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,10 +18,7 @@ from torch.nn import functional
 
 from dsense.dsp.stft import Stft, power
 from dsense.evaluation.cues import HOP_SECONDS, LOWEST_HZ, Cues
-from dsense.evaluation.survey import DRIEST_DB, REGRESSIONS
-from dsense.fs.content import read_arrays
-from dsense.inference.members import channel_blocks
-from dsense.model import Model
+from dsense.evaluation.survey import DRIEST_DB
 from dsense.simulate.labelled import Labelled, draw_labelled, speech_frames
 from dsense.stats.regression import Regression
 from dsense.training.fresh_examples import read_scenes
@@ -80,13 +76,18 @@ def frame_loss(outputs: torch.Tensor, truth: torch.Tensor) -> torch.Tensor:
     return functional.binary_cross_entropy_with_logits(outputs[:, 0], truth)
 
 
-def fit(cues: NDArray, truth: NDArray, loss, units: list[float], n_hidden: int, decay=0.3, steps=4000) -> Regression:
+def fit(
+    cues: NDArray, truth: NDArray, loss, units: list[float], n_hidden: int, decay=0.3, steps=4000
+) -> Regression:
     """Minimise `loss`, with weight decay. The outputs are then multiplied by their `units`."""
     torch.manual_seed(0)
     mean, spread = cues.mean(axis=0), cues.std(axis=0) + 1e-3
     inputs, targets = torch.tensor((cues - mean) / spread).float(), torch.tensor(truth).float()
     linear = torch.nn.Linear(len(mean), len(units))
-    first, second = torch.nn.Linear(len(mean), n_hidden), torch.nn.Linear(n_hidden, len(units), False)
+    first, second = (
+        torch.nn.Linear(len(mean), n_hidden),
+        torch.nn.Linear(n_hidden, len(units), False),
+    )
     layers = torch.nn.ModuleList([linear, first, second])
     optimiser = torch.optim.AdamW(layers.parameters(), 0.01, weight_decay=decay)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, steps)

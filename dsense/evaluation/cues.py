@@ -33,7 +33,9 @@ class Cues:
         heard, kept, removed = (power(x) for x in (noisy, enhanced, noisy - enhanced))
         # If the gain were a Wiener filter's, this would be the power of its error.
         doubt = kept * removed / (kept + removed + 1e-30)
-        bands = np.stack([np.add.reduceat(x, _BANDS, axis=1) for x in (heard, kept, removed, doubt)])
+        bands = np.stack(
+            [np.add.reduceat(x, _BANDS, axis=1) for x in (heard, kept, removed, doubt)]
+        )
         mean = float(bands[0].sum()) / len(noisy) + 1e-30
         self.heard, self.kept, self.removed, self._doubt = bands / mean
         self._rumble = heard[:, : _BANDS[0]].sum(axis=1) / mean

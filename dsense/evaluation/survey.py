@@ -6,7 +6,6 @@ workers, and none of them holds more than a minute of audio.
 
 import functools
 import math
-from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import NamedTuple

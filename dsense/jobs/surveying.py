@@ -1,0 +1,164 @@
+"""Surveying a corpus into an output folder: what is due, measuring it, and the two files."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+
+from dsense.audio.blocks import Block, blocks_of
+from dsense.audio.files import AudioFile
+from dsense.corpus.base import Corpus, Recording
+from dsense.corpus.spreadsheet import FAILURES_NAME, _cells, failures_text
+from dsense.errors import Failure
+from dsense.evaluation import triage
+from dsense.evaluation.excerpts import Excerpt, Sound
+from dsense.evaluation.survey import Measures, Tally, survey_key, tally_block
+from dsense.fs.content import digest
+from dsense.fs.journal import Journal
+from dsense.fs.locks import require_held
+from dsense.fs.record import OutputFolder
+from dsense.fs.tables import csv_text
+from dsense.inference.runner import Runner
+from dsense.jobs.session import Session
+from dsense.model import Model
+from dsense.outcome import Outcome, failures_note, tally
+from dsense.report.clips import clips_within_budget
+from dsense.report.survey_page import PAGE, SurveyReport
+from dsense.simulate.mixing import loudest_channel
+
+TABLE = "survey.csv"
+_CLIP_SECONDS = 6
+
+
+class Survey:
+    """One job that surveys a corpus. Making it refuses to replace any file that is not its own.
+
+    Call `measure` and then `finish`, while the folder is `writing`.
+    """
+
+    def __init__(self, corpus: Corpus, folder: OutputFolder, model: Model) -> None:
+        self.corpus, self.folder, self._model = corpus, folder, model
+        self._audio, self._measures = dict[str, AudioFile](), dict[str, Measures]()
+        self._failures, self._n_reused = list(corpus.rejected), 0
+        folder.inputs += corpus.files()
+        folder.require_free([TABLE, PAGE])
+
+    def measure(self, session: Session) -> None:
+        """Measure each recording, unless the folder's journal has its up-to-date measures."""
+        session.probe((each.noisy for each in self.corpus.recordings), self.folder)
+        journal, recipe = (
+            Journal(self.folder.state / "survey.jsonl"),
+            digest(survey_key(self._model)),
+        )
+        keys = {}
+        for recording in self.corpus.recordings:
+            try:
+                audio = self._audio[recording.id] = session.audio(recording.noisy, allow_empty=True)
+            except Exception as error:
+                self._failures.append(Failure.of(recording.id, error))
+                continue
+            if known := journal.find(recording.id, key := digest(recipe, audio.digest)):
+                self._measures[recording.id] = Measures(*known)
+            else:
+                keys[recording.id] = key
+        self._n_reused = len(self._measures)
+        journal.compact()
+        for finished in self._measured(session, list(keys)):
+            self._measures |= finished
+            require_held()
+            journal.add([[id, keys[id], *measures] for id, measures in finished.items()])
+
+    def finish(self, session: Session, n_clips: int, command: str) -> Outcome:
+        """Write the table, the list of failures and the report."""
+        folder, failures = self.folder, sorted(self._failures)
+        recordings = [each for each in self.corpus.recordings if each.id in self._measures]
+        surveyed = {each.id: self._measures[each.id] for each in recordings}
+        folder.write(TABLE, _table(recordings, surveyed))
+        folder.remove([FAILURES_NAME])
+        if has_list := bool(failures) and not (folder.root / FAILURES_NAME).exists():
+            folder.write(FAILURES_NAME, failures_text(self.corpus, failures))
+        groups = triage.conditions(surveyed)
+        clips = clips_within_budget(
+            self._excerpts(session, triage.examples(groups, surveyed, n_clips))
+        )
+        notes = [*self.corpus.notes, *session.duration_notes(recordings)]
+        report = SurveyReport(
+            folder.root / TABLE, surveyed, groups, clips, failures, notes, command
+        )
+        folder.write(PAGE, report.page())
+        done = len(surveyed) - self._n_reused
+        return Outcome(
+            message=f"{tally('Surveyed', done, 'recording', self._n_reused)} into "
+            f"{folder.root / TABLE}. The report is {folder.root / PAGE}",
+            verdict=report.verdict,
+            output=folder.root,
+            done=done,
+            reused=self._n_reused,
+            failures=failures,
+            notes=[
+                *notes,
+                *report.advice,
+                *failures_note(folder.root / FAILURES_NAME if has_list else None),
+            ],
+            facts=report.facts(),
+        )
+
+    def _measured(self, session: Session, ids: list[str]) -> Iterator[dict[str, Measures]]:
+        """Yield the recordings' measures as they finish. Each block may go to another worker."""
+        tasks = [(id, block) for id in ids for block in blocks_of(self._audio[id])]
+        n_blocks, tallies = Counter(id for id, _ in tasks), defaultdict[str, dict](dict)
+        yield {id: Measures(0) for id in ids if id not in n_blocks}
+        for batch in session.map_batches("Surveying", _tally, tasks, self._model, seconds=_work):
+            finished = {}
+            for (id, block), result in batch:
+                tallies[id][block.index] = result
+                if len(tallies[id]) < n_blocks[id]:
+                    continue
+                parts = [part for _, part in sorted(tallies.pop(id).items())]
+                if errors := [each for each in parts if isinstance(each, Exception)]:
+                    self._failures.append(Failure.of(id, errors[0]))
+                else:
+                    finished[id] = sum(parts, Tally()).measures(block.audio.rate_hz)
+            yield finished
+
+    def _excerpts(self, session: Session, ids: list[str]) -> list[Excerpt]:
+        tasks = [(id, self._audio[id]) for id in ids]
+        results = session.map_tasks("Cutting clips", _excerpt, tasks, self._model)
+        # A file that has changed since it was measured is no reason to lose the report.
+        found = {each.id: each for _, each in results if isinstance(each, Excerpt)}
+        return [found[id] for id in ids if id in found]
+
+
+def _tally(task: tuple[str, Block], model: Model) -> Tally:
+    return tally_block(task[1], model)
+
+
+def _work(task: tuple[str, Block]) -> float:
+    """Seconds of audio, counting each channel."""
+    audio = task[1].audio
+    return task[1].count_samples(audio.rate_hz) / audio.rate_hz * audio.n_channels
+
+
+def _excerpt(task: tuple[str, AudioFile], model: Model) -> Excerpt:
+    """The middle of a recording, before and after cleaning."""
+    id, audio = task
+    start, rate_hz = max(int(audio.seconds - _CLIP_SECONDS) // 2, 0), audio.rate_hz
+    samples = loudest_channel(audio.read(start * rate_hz, (start + _CLIP_SECONDS) * rate_hz))
+    cleaned = Runner(model).enhance(samples, rate_hz)
+    sounds = [Sound("input", samples, rate_hz), Sound("cleaned", cleaned, rate_hz)]
+    return Excerpt(id, False, start, audio.seconds, sounds)
+
+
+def _table(recordings: list[Recording], surveyed: Mapping[str, Measures]) -> str:
+    """The text of survey.csv. An input's column that is named as a measure gets a prefix."""
+    rows = [{"id": each.id, **_cells(each)} for each in recordings]
+    taken, renamed = {name for row in rows for name in row}, {}
+    for name in taken.intersection(Measures._fields):
+        renamed[name] = name
+        while renamed[name] in taken:
+            renamed[name] = f"manifest_{renamed[name]}"
+    return csv_text(
+        ["id", "noisy", *Measures._fields],
+        (
+            {renamed.get(name, name): cell for name, cell in row.items()} | measures._asdict()
+            for row, measures in zip(rows, surveyed.values(), strict=True)
+        ),
+    )

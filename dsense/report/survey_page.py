@@ -1,0 +1,110 @@
+"""The report of a survey: a few lines of text, and one HTML page that opens offline."""
+
+import base64
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from dsense import build
+from dsense.errors import Failure
+from dsense.evaluation import triage
+from dsense.evaluation.triage import Group, Surveyed
+from dsense.outcome import counted
+from dsense.report.clips import Clip
+
+PAGE = "report.html"
+
+
+@dataclass(frozen=True)
+class SurveyReport:
+    """`table` is the path of survey.csv."""
+
+    table: Path
+    surveyed: Surveyed
+    conditions: Sequence[Group]
+    clips: Sequence[Clip]
+    failures: Sequence[Failure]
+    notes: Sequence[str]
+    command: str
+
+    @cached_property
+    def seconds(self) -> float:
+        return sum(each.seconds for each in self.conditions)
+
+    @cached_property
+    def suggestion(self) -> Group:
+        return triage.suggestion(self.surveyed)
+
+    @property
+    def verdict(self) -> str:
+        """The share of the audio in each condition, the largest first."""
+        if not self.seconds:
+            return "There is no audio."
+        groups = sorted((x for x in self.conditions if x.seconds), key=lambda x: -x.seconds)
+        shares = (f"{each.title.lower()} {self.share(each)}" for each in groups)
+        return f"{duration(self.seconds)} of audio: {', '.join(shares)}."
+
+    @property
+    def next_command(self) -> str:
+        return f'dsense enhance {shlex.quote(str(self.table))} OUT --where "{self.suggestion.rule}"'
+
+    @property
+    def advice(self) -> list[str]:
+        kept = self.suggestion
+        lines = [f"To keep and clean {self.share(kept)} of it: {self.next_command}"]
+        return [*lines * bool(kept.ids), *filter(None, [self.sharing_warning])]
+
+    @property
+    def sharing_warning(self) -> str:
+        if not self.clips:
+            return ""
+        return (
+            f"{PAGE} holds audio clips of {counted(len(self.clips), 'recording')}. Anyone who gets "
+            f"the file can play them. To make a report without them, run again with --clips 0."
+        )
+
+    def share(self, group: Group) -> str:
+        share = group.seconds / (self.seconds or 1)
+        return "<1%" if 0 < share < 0.01 else ">99%" if 0.99 < share < 0.999_999 else f"{share:.0%}"
+
+    def facts(self) -> dict[str, Any]:
+        def size(group: Group) -> dict[str, float]:
+            return {"files": len(group.ids), "hours": round(group.seconds / 3600, 6)}
+
+        return {
+            "conditions": {each.title.lower(): size(each) for each in self.conditions},
+            "where": self.suggestion.rule,
+            "kept": size(self.suggestion),
+        }
+
+    def page(self) -> str:
+        environment = jinja2.Environment(
+            loader=jinja2.FileSystemLoader(Path(__file__).parent),
+            autoescape=True,
+            undefined=jinja2.StrictUndefined,
+            trim_blocks=True,
+        )
+        environment.filters |= {
+            "base64": lambda content: base64.b64encode(content).decode(),
+            "short": lambda text: text[:600],
+        }
+        return environment.get_template("survey.html").render(
+            report=self,
+            histograms=triage.histograms(self.surveyed),
+            duration=duration,
+            counted=counted,
+            most_listed=200,
+            versions=build.versions(),
+        )
+
+
+def duration(seconds: float) -> str:
+    """In hours, or in a smaller unit if there is less than an hour."""
+    if seconds >= 3600:
+        return f"{seconds / 3600:,.1f} h"
+    return f"{seconds / 60:.1f} min" if seconds >= 60 else f"{seconds:.0f} s"
