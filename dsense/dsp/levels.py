@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 _WINDOW_SECONDS = 4
+_LARGE_OFFSET = 0.2  # of the RMS
 
 
 def local_mean(values: NDArray, is_counted: NDArray, hop_seconds: float) -> NDArray:
@@ -22,6 +23,15 @@ def local_mean(values: NDArray, is_counted: NDArray, hop_seconds: float) -> NDAr
 def rms(samples: NDArray) -> float:
     """Return the root mean square. It is never exactly 0, so it is safe to divide by."""
     return max(float(np.sqrt(np.mean(np.square(samples, dtype=np.float64)))), 1e-20)
+
+
+def without_large_offset(samples: NDArray) -> NDArray:
+    """Map (sample,) to the same, less a DC offset that would leak into the low bins of an STFT.
+
+    Without such an offset, the result is `samples` itself.
+    """
+    offset = float(samples.mean()) if len(samples) else 0.0
+    return samples - offset if abs(offset) > _LARGE_OFFSET * rms(samples) else samples
 
 
 def gain_to_level(samples: NDArray, level_dbfs: float) -> float:

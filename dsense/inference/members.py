@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from dsense.audio.blocks import Audio, Block, blocks_of
 from dsense.dsp.alignment import Correction
+from dsense.dsp.levels import without_large_offset
 from dsense.dsp.resampling import resample
 from dsense.dsp.stft import Stft
 from dsense.enhancers.base import Enhancer, Segment, SpectralEnhancer
@@ -131,7 +132,7 @@ class Members:
             start = block.start_seconds - lead_seconds
             output, written_hz, self.corrections[name] = enhancer.measured(segment.samples, start)
         else:
-            output = enhancer.enhance(segment)
+            output = enhancer.enhance(segment.shared(_centred, lambda: _centred(segment)))
         if output.shape != segment.samples.shape or not np.isfinite(output).all():
             raise MemberError("it returned NaN or another length")
         hours = max(len(output), 1) / own_hz / 3600
@@ -150,3 +151,10 @@ class Members:
             samples.flags.writeable = False  # every member gets the same array
             self._segments[rate_hz, lead_seconds] = Segment(samples)
         return self._segments[rate_hz, lead_seconds]
+
+
+def _centred(segment: Segment) -> Segment:
+    """A noise tracker would take the leakage of a DC offset for noise under the voice."""
+    samples = without_large_offset(segment.samples)
+    samples.flags.writeable = False
+    return Segment(samples)

@@ -21,7 +21,7 @@ from dsense.inference.top_band import TopBand
 from dsense.model import Model
 from dsense.simulate.scenes import Pool, Scenes
 from dsense.stackers.base import Arrays
-from dsense.stackers.fusion.rumble import without_rumble
+from dsense.stackers.fusion.rumble import conditioned, without_rumble
 
 SCENE_SECONDS = 6
 _WIDE_ADVANTAGE = 8  # at a high rate, sounds that fill the band are drawn this much more often
@@ -62,9 +62,9 @@ def fusion_example(scenes: Scenes, model: Model, fixed: Arrays, rng: Generator) 
     """Float16 (signal, sample), as in a `Batch`, for `model`'s members and the `fixed` arrays."""
     rate_hz = scenes.rate_hz
     noisy, clean = _audible_scene(scenes, rng)
-    clean, filtered = (without_rumble(each, rate_hz, fixed) for each in (clean, noisy))
-    signals = np.vstack([clean, filtered, noisy, _signals(model, noisy, rate_hz).waveforms])
-    return np.clip(signals / rms(filtered), -1e4, 1e4).astype(np.float16)
+    inputs = conditioned(noisy, _signals(model, noisy, rate_hz).waveforms, rate_hz, fixed)
+    signals = np.vstack([without_rumble(clean, rate_hz, fixed), *inputs])
+    return np.clip(signals / rms(inputs[0]), -1e4, 1e4).astype(np.float16)
 
 
 def top_band_example(scenes: Scenes, model: Model, rng: Generator) -> NDArray:

@@ -118,7 +118,7 @@ def test_an_offset_is_removed_from_both_channels():
     outputs, plain = (model.enhance(each, RATE).T for each in (noisy, noisy - [0.2, -0.1]))
     for output, expected in zip(outputs, plain, strict=True):
         assert abs(output.mean()) < 1e-3
-        assert snr_db(clean, output) > snr_db(clean, expected) - 0.5
+        assert snr_db(clean, output) > snr_db(clean, expected) - 0.05
 
 
 @pytest.mark.parametrize("rate", [22_050, 44_100, 48_000, 96_000])

@@ -22,7 +22,7 @@ from dsense.stackers.fusion.network import (
     top_network,
 )
 from dsense.stackers.fusion.onnx_layers import compile_network, compile_top_network
-from dsense.stackers.fusion.rumble import RUMBLE_HZ, without_rumble
+from dsense.stackers.fusion.rumble import RUMBLE_HZ, conditioned
 from dsense.stackers.fusion.training import Schedule
 
 STFTS = [
@@ -75,7 +75,7 @@ def test_training_and_applying_compute_the_same(torch, monkeypatch, stft, presen
     applied = stft.synthesise(fuse(arrays, size, spectra), len(heard))
 
     fusion = TorchFusion(size, stft, MEMBER_WEIGHTS, "cpu")
-    samples = np.float32([without_rumble(heard, stft.sample_rate_hz, arrays), heard, *members])
+    samples = np.float32(conditioned(heard, spectra.waveforms, stft.sample_rate_hz, arrays))
     weights = {name: torch.tensor(each) for name, each in arrays.items()}
     spectrum = fusion.fuse(
         weights, fusion.analyse(torch.tensor(samples[None])), torch.tensor(present[None])

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from helpers import RATE, sentence, snr_db
+from scipy import signal
 
 from dsense.stackers.fusion.rumble import RUMBLE_HZ, without_rumble
 
@@ -31,6 +32,20 @@ def test_speech_with_a_pop_passes_exactly():
     clean = sentence(1).astype(np.float32)
     clean[RATE : RATE + 800] += 0.5 * tone(40, 800) * np.hanning(800)
     np.testing.assert_array_equal(without_rumble(clean, RATE, ARRAYS), clean)
+
+
+def test_a_breathy_phrase_with_no_pause_in_it_passes_exactly():
+    breath = np.random.default_rng(0).normal(size=4 * RATE)
+    breath = signal.lfilter([0.1], [1, -0.9], breath)  # as strong at 30 Hz as at 200
+    clean = np.pad(breath - breath.mean(), (0, RATE)).astype(np.float32)
+    np.testing.assert_array_equal(without_rumble(clean, RATE, ARRAYS), clean)
+
+
+def test_rumble_that_starts_and_stops_is_removed_up_to_its_ends():
+    clean = np.concatenate([sentence(x) for x in range(8)])[: 12 * RATE].astype(np.float32)
+    rumble = 3 * clean.std() * tone(30, 6 * RATE) * signal.windows.tukey(6 * RATE, 0.1)
+    noisy = clean + np.pad(rumble, 3 * RATE).astype(np.float32)
+    assert snr_db(clean, without_rumble(noisy, RATE, ARRAYS)) > 15
 
 
 def test_a_model_without_the_filter_keeps_the_offset():

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from dsense.stackers.base import Arrays, Spectra
 from dsense.stackers.fusion.features import complex_gain, describe, grid_of
 from dsense.stackers.fusion.network import Size
-from dsense.stackers.fusion.rumble import without_rumble
+from dsense.stackers.fusion.rumble import conditioned
 
 # A block much longer than the clips of training is cut into windows, each judged at its own level.
 _WHOLE_SECONDS, _WINDOW_SECONDS, _OVERLAP_SECONDS = 10.5, 6, 2
@@ -23,11 +23,12 @@ def fuse(arrays: Arrays, size: Size, spectra: Spectra) -> NDArray:
     """(frame, frequency) complex."""
     from dsense.stackers.fusion.onnx_layers import compile_network  # slow to import
 
-    stft, heard, present = spectra.stft, spectra.noisy, spectra.present
+    stft, present, given = spectra.stft, spectra.present, spectra.noisy_waveform
     network, grid = compiled(compile_network, arrays, size), grid_of(stft)
-    samples = without_rumble(spectra.noisy_waveform, stft.sample_rate_hz, arrays)
-    noisy = heard if samples is spectra.noisy_waveform else stft.analyse(samples)
-    members = np.stack([stft.analyse(each) for each in spectra.waveforms])
+    filtered, centred, *outputs = conditioned(given, spectra.waveforms, stft.sample_rate_hz, arrays)
+    heard = spectra.noisy if centred is given else stft.analyse(centred)
+    noisy = heard if filtered is centred else stft.analyse(filtered)
+    members = np.stack([stft.analyse(each) for each in outputs])
     whole, longest, overlap = (
         math.ceil(s / stft.hop_seconds) for s in (_WHOLE_SECONDS, _WINDOW_SECONDS, _OVERLAP_SECONDS)
     )

@@ -8,6 +8,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 from scipy import fft
 
+from dsense.dsp.levels import without_large_offset
 from dsense.dsp.resampling import resample
 from dsense.stackers.base import Arrays
 
@@ -17,8 +18,20 @@ RUMBLE_HZ = "rumble_hz"
 _SLOPE_HZ = 10
 _LEAST_OFFSET_SHARE = 1e-4
 _LOW_RATE_HZ = 250
-_HOPS_PER_SECOND, _WINDOW_HOPS, _MIRRORED_HOPS = 10, 25, 3
+_HOPS_PER_SECOND, _MIRRORED_HOPS = 10, 3
+_NEARBY_HOPS, _LASTING_HOPS = 25, 45  # a talker pauses within the latter
 _SHARES_DB = (-24, -18)  # of all the sound nearby; the filter fades in between these
+
+
+def conditioned(noisy: NDArray, members: NDArray, rate_hz: int, arrays: Arrays) -> list[NDArray]:
+    """Map the (sample,) mixture and the (algorithm, sample) members to what the network is given.
+
+    That is the mixture without rumble, the mixture as the members heard it, and then each member.
+    Built-in members hear no large offset. An outside member does, and may have kept it.
+    """
+    if (heard := without_large_offset(noisy)) is not noisy:
+        members = members - members.mean(axis=1, keepdims=True)
+    return [without_rumble(heard, rate_hz, arrays), heard, *members]
 
 
 def without_rumble(samples: NDArray, rate_hz: int, arrays: Arrays) -> NDArray:
@@ -36,8 +49,9 @@ def without_rumble(samples: NDArray, rate_hz: int, arrays: Arrays) -> NDArray:
 
     # Rumble goes on in the pauses. Pops and breath do not, and they belong to the speech.
     n_hops = len(mirrored) // hop
-    lasting = _nearby_powers(low, n_hops).min(axis=1)
-    total = _nearby_powers(mirrored, n_hops).mean(axis=1)
+    lasting = _lasting(_hop_powers(low, n_hops))
+    powers = np.pad(_hop_powers(mirrored, n_hops), _NEARBY_HOPS // 2, "symmetric")
+    total = sliding_window_view(powers, _NEARBY_HOPS).mean(axis=1)
     strength = np.interp(10 * np.log10(lasting / total), _SHARES_DB, (0, 1))
     if not strength.any():
         return centred if offset**2 > _LEAST_OFFSET_SHARE * total.mean() else samples
@@ -52,8 +66,14 @@ def _low_passed(samples: NDArray, cut_off_hz: float) -> NDArray:
     return fft.idct(fft.dct(samples) * gains)
 
 
-def _nearby_powers(samples: NDArray, n_hops: int) -> NDArray:
-    """Map (sample,) to (hop, neighbour): the positive powers of the hops around each hop."""
+def _hop_powers(samples: NDArray, n_hops: int) -> NDArray:
+    """Map (sample,) to (hop,) positive powers."""
     hops = samples[: len(samples) // n_hops * n_hops].reshape(n_hops, -1).astype(np.float64)
-    powers = np.einsum("ij,ij->i", hops, hops) / hops.shape[1] + 1e-100
-    return sliding_window_view(np.pad(powers, _WINDOW_HOPS // 2, "symmetric"), _WINDOW_HOPS)
+    return np.einsum("ij,ij->i", hops, hops) / hops.shape[1] + 1e-100
+
+
+def _lasting(powers: NDArray) -> NDArray:
+    """Map (hop,) powers to the most that is kept up through a long stretch around each hop."""
+    size = min(_LASTING_HOPS, len(powers))
+    least = sliding_window_view(powers, size).min(axis=1)
+    return sliding_window_view(np.pad(least, size - 1), size).max(axis=1)
