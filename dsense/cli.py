@@ -42,6 +42,11 @@ _ALLOW_COMMANDS = _option(
     "Run the shell commands that a manifest gives in place of audio files. Use this only for a "
     "manifest that you trust.",
 )
+_WHERE = _option(
+    "--where CONDITION",
+    "Use only the recordings whose columns meet this condition, such as "
+    "\"snr_db > 5 and language = 'en'\".",
+)
 _DRY_RUN = _option(
     "--dry-run", "Estimate the hours of audio, core-hours and disk space, and then stop."
 )
@@ -93,7 +98,7 @@ _SCORING = [
     ),
     _CLIPS,
 ]
-_INPUT = "INPUT is an audio file, a folder or a manifest."
+_INPUT = "INPUT is an audio file, a folder, a manifest or shards."
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -104,6 +109,8 @@ def main() -> None:
     An INPUT can be an audio file, a folder of audio, or a manifest. A manifest is a CSV file with
     the columns id, noisy and optionally clean. Common Voice, NeMo, lhotse and Kaldi manifests work
     too. Paired data is a manifest with a clean column, or a folder that holds noisy/ and clean/.
+    An INPUT can also be a shard or a folder of shards: WebDataset tars, Hugging Face Parquet or
+    lhotse Shar.
 
     If a command is interrupted, run it again to resume.
 
@@ -158,6 +165,7 @@ _command(
     ),
     _option("--prune", "Delete this job's earlier outputs if their input files are gone."),
     _DRY_RUN,
+    _WHERE,
     _ALLOW_COMMANDS,
     _OVERWRITE,
 )
@@ -174,6 +182,7 @@ _command(
     _option("--minutes N", "Time that the command may take, in minutes. Default: 10.", type=float),
     _option("--speech INPUT", "Clean speech of your own, to learn from as well."),
     _SEED,
+    _WHERE,
     _ALLOW_COMMANDS,
     _OVERWRITE,
 )
@@ -184,6 +193,7 @@ _command(
     click.argument("input"),
     click.argument("out"),
     _CLIPS,
+    _WHERE,
     _ALLOW_COMMANDS,
     _OVERWRITE,
 )
@@ -201,6 +211,7 @@ _command(
     _option("--keep-waveforms", "Save the waveforms too. For paired data they are always saved."),
     _option("--verify", "Check everything in the store, and compute any damaged part again."),
     _DRY_RUN,
+    _WHERE,
     _ALLOW_COMMANDS,
     _OVERWRITE,
 )
@@ -229,6 +240,7 @@ _command(
     ),
     _option("--out DIR", "Write scores.csv, summary.json and report.html into this folder."),
     *_SCORING,
+    _WHERE,
     _ALLOW_COMMANDS,
     _OVERWRITE,
 )
@@ -243,6 +255,7 @@ _command(
     _option("--test INPUT", "Paired data to enhance and score.", required=True),
     *_SCORING,
     _SPEECH,
+    _WHERE,
     _ALLOW_COMMANDS,
     _OVERWRITE,
 )
@@ -278,6 +291,7 @@ _command(
     _option("--crossed", "Mix every speech file with every type of noise at every SNR."),
     _option("--augment", "Randomly vary the voices, rooms, channels and noises, for training."),
     _SEED,
+    _WHERE,
     _ALLOW_COMMANDS,
     _OVERWRITE,
 )
@@ -290,6 +304,7 @@ _command(
     _option("--components N", "Number of Gaussians in the model. Default: 256.", type=int),
     _option("--passes N", "Number of EM iterations over the speech. Default: 30.", type=int),
     _SEED,
+    _WHERE,
     _ALLOW_COMMANDS,
     _OVERWRITE,
 )

@@ -1,8 +1,13 @@
 """Errors whose message is meant for the user: each names the file, the cause and the fix."""
 
 import errno
+import logging
+from collections.abc import Callable
 from dataclasses import dataclass
 from importlib.util import find_spec
+from typing import TypeVar
+
+Result = TypeVar("Result")
 
 
 class DsenseError(Exception):
@@ -43,6 +48,18 @@ class Failure:
             raise error
         expected = isinstance(error, DsenseError)
         return cls(item, str(error) if expected else f"{type(error).__name__}: {error}")
+
+
+def attempt(function: Callable[..., Result], item: object, *shared: object) -> Result | Exception:
+    """Raises only what would stop every other item too."""
+    try:
+        return function(item, *shared)
+    except Exception as error:
+        if is_fatal(error):
+            raise
+        if not isinstance(error, DsenseError | OSError):  # a bug, perhaps in a user's plug-in
+            logging.getLogger("dsense").exception("A task failed:")
+        return error
 
 
 def is_fatal(error: BaseException) -> bool:

@@ -16,11 +16,10 @@ from numpy.typing import NDArray
 from dsense.audio.encodings import FFMPEG_FORMATS, Encoding
 from dsense.audio.headers import flac_picture, flac_pictures
 from dsense.audio.sndfile import SAMPLES_AT_ONCE
+from dsense.audio.sources import Source, open_stream
 from dsense.audio.tags import SPEAKERS, Tags, unless_usual
 from dsense.audio.timeline import Packet, with_gaps
 from dsense.errors import AudioError
-from dsense.fs.content import open_remote
-from dsense.fs.paths import is_remote
 
 # Playlists are not allowed, because FFmpeg would open any file or address that they name.
 _CONTAINERS = "aac,ac3,aiff,amr,ape,asf,au,avi,caf,eac3,flac,flv,gsm,matroska,mov,mp3,mpeg,mpegts"
@@ -68,7 +67,7 @@ class Decoding:
     After the pass, `missing_seconds` says how much less the file holds than its header states.
     """
 
-    def __init__(self, path: Path, encoding: Encoding) -> None:
+    def __init__(self, path: Source, encoding: Encoding) -> None:
         self._path, self._encoding = path, encoding
         self.index, self.missing_seconds = Index([], []), 0.0
 
@@ -143,7 +142,7 @@ class Decoding:
             count -= len(packet.samples)
 
 
-def encoding_of(path: Path) -> Encoding:
+def encoding_of(path: Source) -> Encoding:
     """The encoding of the first decoded frame."""
     with _opened(path) as (container, stream):
         codec, frame = stream.codec_context.codec, next(container.decode(stream), None)
@@ -157,7 +156,7 @@ def encoding_of(path: Path) -> Encoding:
         return Encoding(frame.sample_rate, channels, next(kept, "OTHER"), subtype)
 
 
-def read_tags(path: Path, file: IO[bytes]) -> tuple[Tags, str]:
+def read_tags(path: Source, file: IO[bytes]) -> tuple[Tags, str]:
     """The tags as FLAC keeps them, and the value of iTunSMPB, which states a codec's padding."""
     file.seek(0)
     with _opened(path, file) as (container, stream):
@@ -179,7 +178,7 @@ def read_tags(path: Path, file: IO[bytes]) -> tuple[Tags, str]:
 
 
 def decode_from(
-    path: Path, encoding: Encoding, index: Index, start: int
+    path: Source, encoding: Encoding, index: Index, start: int
 ) -> Iterator[tuple[int, NDArray]]:
     """Yield float32 (sample, channel) pieces with their positions, from `start` or earlier.
 
@@ -247,7 +246,7 @@ def _add_covers(container: Any, tags: Tags) -> None:
 
 
 def _decoded(
-    path: Path, container: Any, packets: Iterable[Any], encoding: Encoding
+    path: Source, container: Any, packets: Iterable[Any], encoding: Encoding
 ) -> Iterator[Packet]:
     """The packets that give samples. Channels are in the order of WAV and FLAC."""
     import av
@@ -342,17 +341,17 @@ def _samples(frame: Any, channels: int) -> NDArray:
 
 
 @contextmanager
-def _opened(path: Path, file: IO[bytes] | None = None) -> Iterator[tuple[Any, Any]]:
-    """An open `file` saves fetching a remote one again."""
+def _opened(path: Source, file: IO[bytes] | None = None) -> Iterator[tuple[Any, Any]]:
+    """An open `file` saves fetching one that is not local again."""
     import av
 
     options = {"format_whitelist": _CONTAINERS, "protocol_whitelist": "file"}
     # PyAV 18, the last for Python 3.11, must be told to ignore tags that are not UTF-8.
     any_tags = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
-    source: Any = nullcontext(file if is_remote(path) else os.fspath(path.absolute()))
+    given: Any = os.fspath(path.absolute()) if isinstance(path, Path) else file
     try:
         with (
-            open_remote(path) if is_remote(path) and not file else source as raw,
+            nullcontext(given) if given else open_stream(path) as raw,
             av.open(raw, "r", options=options, **any_tags) as container,
         ):
             if (count := len(container.streams.audio)) != 1:

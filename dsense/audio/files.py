@@ -5,7 +5,6 @@ import hashlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, fields, replace
-from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
@@ -16,9 +15,9 @@ from dsense.audio.blocks import MOST_VALUES_A_MINUTE, RATES_HZ
 from dsense.audio.encodings import Encoding
 from dsense.audio.fingerprints import Fingerprinter
 from dsense.audio.locations import Span
+from dsense.audio.sources import Source, open_bytes, require_content, stamp_of
 from dsense.audio.tags import Tags
 from dsense.errors import AudioError
-from dsense.fs.paths import size_in, stamp
 
 PROBE_VERSION = 2  # raise it whenever `probe` gives another result for the same file
 
@@ -34,7 +33,7 @@ class AudioFile:
     decodes have an `index`.
     """
 
-    path: Path
+    path: Source
     stamp: str
     encoding: Encoding
     n_samples: int = 0
@@ -72,7 +71,7 @@ class AudioFile:
         """The tags of its enhanced copy. They are read only now, since pictures can be large."""
         if not self.tags_digest:
             return Tags()
-        with _reading(self.path), sndfile.open_bytes(self.path) as file:
+        with _reading(self.path), open_bytes(self.path) as file:
             tags, _ = _read_tags(self.path, file, self._file_encoding)
         if self._other_channels:
             tags = tags.of_channels(self._other_channels)
@@ -84,7 +83,7 @@ class AudioFile:
         return [stamp, list(vars(encoding).values()), *rest]
 
     @classmethod
-    def from_json(cls, path: Path, values: list[Any]) -> "AudioFile":
+    def from_json(cls, path: Source, values: list[Any]) -> "AudioFile":
         stamp, encoding, *rest = values
         audio = cls(path, stamp, Encoding(*encoding), *rest)
         index = audio.index and ffmpeg.Index(*audio.index)
@@ -125,7 +124,7 @@ class AudioFile:
         """The same as `read`, a little at a time."""
         start, stop = self.first_sample + start, self.first_sample + stop
         with _reading(self.path):
-            if stamp(self.path) != self.stamp:
+            if stamp_of(self.path) != self.stamp:
                 raise AudioError(f"{self}: changed during the run. Run the command again.")
             for position, piece in self._decode_from(start) if start < stop else ():
                 if len(wanted := piece[max(start - position, 0) : stop - position]):
@@ -171,7 +170,7 @@ class AudioFile:
     def _decode_from(self, start: int) -> Iterator[tuple[int, NDArray]]:
         if self.index is None:
             with (
-                sndfile.open_bytes(self.path) as file,
+                open_bytes(self.path) as file,
                 sndfile.decoding(self.path, file) as decoder,
             ):
                 yield from decoder.pieces_from(start)
@@ -189,17 +188,14 @@ def _decoded(audio: AudioFile, start: int, stop: int) -> NDArray:
     return samples
 
 
-def probe(path: Path, *, is_streamed: bool = False) -> AudioFile:
+def probe(path: Source, *, is_streamed: bool = False) -> AudioFile:
     """Measure a file by decoding all of it, in bounded memory. Headers often have wrong lengths.
 
     A file that is cut off is refused. If it `is_streamed`, the length in its header is a guess.
     """
     with _reading(path):
-        if not path.is_file():
-            raise AudioError(f"{path}: no such file. Correct the path.")
-        if not size_in(before := stamp(path)):
-            raise AudioError(f"{path}: empty (0 bytes). Replace or remove it.")
-        with sndfile.open_bytes(path) as file:
+        before = require_content(path)
+        with open_bytes(path) as file:
             try:
                 audio, stated_seconds = _by_libsndfile(path, before, file)
             except sndfile.UnknownFormatError:
@@ -216,7 +212,7 @@ def probe(path: Path, *, is_streamed: bool = False) -> AudioFile:
         return replace(audio, tags_digest=tags.digest)
 
 
-def _by_libsndfile(path: Path, before: str, file: IO[bytes]) -> tuple[AudioFile, float]:
+def _by_libsndfile(path: Source, before: str, file: IO[bytes]) -> tuple[AudioFile, float]:
     """The file and the seconds that it states, or 0. FFmpeg takes over where it is more right."""
     with sndfile.decoding(path, file) as decoder:
         encoding, stated_seconds = decoder.encoding, decoder.stated_seconds
@@ -244,13 +240,13 @@ def _by_libsndfile(path: Path, before: str, file: IO[bytes]) -> tuple[AudioFile,
     return longer, stated_seconds
 
 
-def _by_ffmpeg(path: Path, before: str, encoding: Encoding) -> tuple[AudioFile, float]:
+def _by_ffmpeg(path: Source, before: str, encoding: Encoding) -> tuple[AudioFile, float]:
     decoding = ffmpeg.Decoding(path, encoding)
     audio = _measured(AudioFile(path, before, encoding, index=decoding.index), decoding.pieces())
     return audio, audio.seconds + decoding.missing_seconds
 
 
-def _read_tags(path: Path, file: IO[bytes], encoding: Encoding) -> tuple[Tags, str]:
+def _read_tags(path: Source, file: IO[bytes], encoding: Encoding) -> tuple[Tags, str]:
     """As `ffmpeg.read_tags`, which translates them if the copy is in another format."""
     _, new_suffix = encoding.for_copy(0)
     if not new_suffix and (tags := headers.read_tags(file, encoding.channels)):
@@ -295,7 +291,7 @@ def _measured(audio: AudioFile, pieces: Iterable[NDArray]) -> AudioFile:
 
 
 @contextmanager
-def _reading(path: Path) -> Iterator[None]:
+def _reading(path: Source) -> Iterator[None]:
     try:
         yield
     except OSError as error:

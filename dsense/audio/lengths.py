@@ -3,10 +3,10 @@
 import math
 import os
 import re
-from pathlib import Path
 from typing import IO
 
 from dsense.audio.chunks import form_of, head
+from dsense.audio.sources import Source
 from dsense.errors import AudioError
 
 # Sizes that FFmpeg, SoX, arecord and GStreamer state when they write to a pipe.
@@ -25,7 +25,7 @@ _MOST_PADDING_SAMPLES = 8_192
 _ADVICE = "Copy it again. To use the part that is there, convert it to FLAC with FFmpeg."
 
 
-def require_whole(path: Path, file: IO[bytes], seconds: float, stated_seconds: float) -> None:
+def require_whole(path: Source, file: IO[bytes], seconds: float, stated_seconds: float) -> None:
     """Refuse a file of `seconds` that is cut off. `stated_seconds` is 0 if it is unknown."""
     size = file.seek(0, os.SEEK_END)
     start, count = _stated_bytes(file)

@@ -46,11 +46,24 @@ class Location:
 
     With `pipes`, the audio is the channels of all the pipes, and `path` is the manifest that lists
     them. A pipe is a file, or a shell command that prints an audio file.
+
+    With `inside`, `path` is a shard, and the audio is the file of that name in it.
     """
 
     path: Path
     span: Span | None = None
     pipes: tuple[Path | str, ...] = ()
+    inside: str = ""
+
+    @property
+    def name(self) -> str:
+        """The file, as a manifest names it."""
+        return f"{self.path}#{self.inside}" if self.inside else str(self.path)
+
+    @property
+    def suffix(self) -> str:
+        """As far as the name tells, the format of the file that is decoded."""
+        return ".wav" if self.pipes else (Path(self.inside) if self.inside else self.path).suffix
 
     @property
     def whole(self) -> "Location":

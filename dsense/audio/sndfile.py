@@ -4,8 +4,7 @@ import os
 import re
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
-from io import FileIO
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
@@ -14,9 +13,8 @@ from numpy.typing import NDArray
 
 from dsense.audio.encodings import Encoding
 from dsense.audio.lengths import mp3_states_length
+from dsense.audio.sources import Source
 from dsense.errors import AudioError
-from dsense.fs.content import guarded, open_remote
-from dsense.fs.paths import is_remote
 
 SAMPLES_AT_ONCE = 1 << 16
 _CHUNKED = ("WAV", "WAVEX", "RF64", "AIFF")
@@ -114,18 +112,14 @@ class Decoder(soundfile.SoundFile):
         return not is_padding
 
 
-def open_bytes(path: Path) -> AbstractContextManager[IO[bytes]]:
-    return guarded(open_remote(path)) if is_remote(path) else FileIO(path)
-
-
 @contextmanager
-def decoding(path: Path, raw: IO[bytes]) -> Iterator[Decoder]:
+def decoding(path: Source, raw: IO[bytes]) -> Iterator[Decoder]:
     """`raw` is from `open_bytes`. Raise `UnknownFormatError` if libsndfile does not know it."""
     is_vorbis_order = (start := raw.read(64)).startswith(b"OggS") and _IN_VORBIS_ORDER.search(start)
     raw.seek(0)
     try:
         # Pass a copy, because libsndfile 1.2.0 closes the descriptor when it fails.
-        decoder = Decoder(raw if is_remote(path) else os.dup(raw.fileno()), "r")
+        decoder = Decoder(os.dup(raw.fileno()) if isinstance(path, Path) else raw, "r")
         decoder.raw = raw
     except soundfile.LibsndfileError:
         decoder = _by_name(path)
@@ -140,11 +134,11 @@ def decoding(path: Path, raw: IO[bytes]) -> Iterator[Decoder]:
         ) from None
 
 
-def _by_name(path: Path) -> Decoder:
+def _by_name(path: Source) -> Decoder:
     """Some formats have no header, and are known by their suffix."""
     # soundfile raises TypeError for a .raw file, whose layout it wants to be told.
     with suppress(soundfile.LibsndfileError, TypeError):
-        if not is_remote(path):
+        if isinstance(path, Path):
             # soundfile cannot encode a POSIX file name that is not valid Unicode.
             return Decoder(str(path) if sys.platform == "win32" else os.fsencode(path))
     raise UnknownFormatError(f"{path}: in a format that libsndfile does not know.")

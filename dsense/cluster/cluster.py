@@ -18,16 +18,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypedDict
 
 from dsense import build
-from dsense.errors import DsenseError
+from dsense.errors import DsenseError, attempt
 from dsense.fs.paths import remove_tree, scratch_folder
 from dsense.settings import unknown
-from dsense.tasks.workers import (
-    Item,
-    Partitions,
-    Result,
-    Workers,
-    attempt,
-)
+from dsense.tasks.workers import Item, Partitions, Result, Workers
 
 if TYPE_CHECKING:
     from distributed import Client

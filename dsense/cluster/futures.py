@@ -14,8 +14,8 @@ from dask.utils import funcname, parse_timedelta
 from distributed import Client, Future, KilledWorker, get_worker
 
 from dsense import build
-from dsense.errors import DsenseError
-from dsense.tasks.workers import Item, Result, WorkerDiedError, attempt
+from dsense.errors import DsenseError, attempt
+from dsense.tasks.workers import Item, Result, WorkerDiedError
 
 _TASKS_AHEAD_PER_THREAD = 3
 

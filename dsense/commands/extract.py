@@ -24,6 +24,7 @@ def extract(
     pipeline: PathLike | Pipeline | None = None,
     keep_waveforms: bool = False,
     verify: bool = False,
+    where: str | None = None,
     overwrite: bool = False,
     allow_commands: bool = False,
     dry_run: bool = False,
@@ -35,12 +36,13 @@ def extract(
     missing, damaged or out of date is computed. Paired data always keeps its waveforms;
     `keep_waveforms` keeps them for the rest. `verify` also reads the files that seem untouched.
     `overwrite` allows dropping masks that this pipeline cannot remake. `dry_run` only estimates.
+    The masks of recordings that do not meet the condition `where` are kept, but not trained on.
     """
     path, options = as_path(store), {"keep_waveforms": keep_waveforms, "overwrite": overwrite}
     if pipeline is None and (found := describe(path)) and found.pipeline:
         pipeline = found.own_pipeline(path)
     model = Model(Pipeline.load(pipeline or DEFAULT_PIPELINE))
-    corpus = read_input(as_path(input), model.pipeline, allow_commands)
+    corpus = read_input(as_path(input), model.pipeline, allow_commands, where=where)
     model.pipeline.check()
     check_destination(path, model.pipeline.stft)
 

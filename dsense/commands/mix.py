@@ -16,9 +16,11 @@ from dsense.corpus.base import SIDES, Corpus
 from dsense.corpus.folders import left_out
 from dsense.corpus.inputs import read_corpus
 from dsense.corpus.pair_folders import MANIFEST_NAME
+from dsense.corpus.selection import selected
 from dsense.errors import AudioError, DsenseError, Failure
+from dsense.fs.drafts import Draft, Plan, drafted
 from dsense.fs.paths import PathLike, as_path, is_within
-from dsense.fs.record import Draft, OutputFolder, Plan, drafted
+from dsense.fs.record import OutputFolder
 from dsense.fs.tables import csv_text
 from dsense.jobs.session import Session
 from dsense.outcome import Outcome, tally
@@ -47,6 +49,7 @@ def mix(
     crossed: bool = False,
     augment: bool = False,
     seed: int = 0,
+    where: str | None = None,
     overwrite: bool = False,
     allow_commands: bool = False,
     **cluster_options: Unpack[ClusterOptions],
@@ -59,7 +62,8 @@ def mix(
     every type of noise at every SNR.
 
     `synthetic` adds "white", "pink" or "speech-shaped" noise to the recorded ones. `rooms` are
-    impulse responses, one of which each pair's speech goes through, on both sides.
+    impulse responses, one of which each pair's speech goes through, on both sides. `where` is a
+    condition that selects among the speech.
     """
     if snrs_db is None:
         snrs_db = augmentation.SNRS_DB if augment else PAPER_SNRS_DB
@@ -83,7 +87,8 @@ def mix(
         side: Literal["clean", "either"] = (
             "either" if number else "clean"
         )  # only speech must be clean
-        corpora.append(read_corpus(source, side=side, skip=skip, allow_commands=allow_commands))
+        corpus = read_corpus(source, side=side, skip=skip, allow_commands=allow_commands)
+        corpora.append(corpus if number else selected(corpus, where))
         notes += corpora[-1].notes
         notes += left_out(source, earlier if skip else [], "earlier output", "This job made them.")
         folder.inputs += corpora[-1].files()

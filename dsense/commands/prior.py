@@ -21,6 +21,7 @@ def prior(
     components: int = 256,
     passes: int = 30,
     seed: int = 0,
+    where: str | None = None,
     overwrite: bool = False,
     allow_commands: bool = False,
     **cluster_options: Unpack[ClusterOptions],
@@ -29,7 +30,7 @@ def prior(
     if components < 1 or passes < 1 or seed < 0:
         raise DsenseError("Components and passes must be 1 or more, and the seed 0 or more.")
     source, path, stft = as_path(speech), as_path(out), Stft()
-    corpus = read_corpus(source, side="clean", allow_commands=allow_commands)
+    corpus = read_corpus(source, side="clean", allow_commands=allow_commands, where=where)
     folder = OutputFolder(path.parent, "prior", source, overwrite=overwrite)
     folder.inputs += corpus.files()
     folder.require_free([path.name])

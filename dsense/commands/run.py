@@ -39,6 +39,7 @@ def run(
     train: PathLike,
     test: PathLike,
     speech: PathLike | None = None,
+    where: str | None = None,
     overwrite: bool = False,
     allow_commands: bool = False,
     **options: Unpack[ScoreOptions],
@@ -48,11 +49,14 @@ def run(
     `out` gets train.zarr, test.zarr, model/, enhanced/, scores.csv, summary.json and report.html.
     Each of the pipeline's variants is scored too, and leaves its model in variants/. Its figures
     go in figures/. `speech` is clean speech for a synthesis that reconstructs, in place of the
-    training set's. The options for scoring are those of `score`.
+    training set's. `where` is a condition that selects in both sets. The options for scoring are
+    those of `score`.
     """
     named = pipeline.name if isinstance(pipeline, Pipeline) else pipeline
     pipeline, root = Pipeline.load(pipeline), as_path(out).absolute()
-    training, testing = (read_input(as_path(x), pipeline, allow_commands) for x in (train, test))
+    training, testing = (
+        read_input(as_path(x), pipeline, allow_commands, where=where) for x in (train, test)
+    )
     training.require_pairs()
     testing.require_pairs()
     pipeline.check()
@@ -128,7 +132,7 @@ def run(
         reliance, costs = measure_reliance(session, model, blocks), read_costs(tested.store.path)
         details = RunDetails(pipeline.tables(), costs, adds, reliance, study)
         paths = {"--train": train, "--test": test, "--speech": speech}
-        words = ["run", named, root]
+        words = ["run", named, root, *(["--where", where] if where else [])]
         return evaluation.report(outcome, words, paths, allow_commands, model, details)
 
 

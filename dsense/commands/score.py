@@ -10,9 +10,11 @@ from typing import Literal, Unpack
 from dsense.audio.files import AudioFile
 from dsense.audio.locations import Location
 from dsense.corpus.base import SIDES, Corpus, Recording
-from dsense.corpus.folders import AudioFolder, left_out
+from dsense.corpus.folders import left_out
 from dsense.corpus.inputs import read_corpus
+from dsense.corpus.outputs import Outputs
 from dsense.corpus.pair_folders import paired
+from dsense.corpus.selection import selected
 from dsense.enhancers.folder import require_counterpart
 from dsense.errors import AudioError, DsenseError
 from dsense.evaluation.scorer import Scorer
@@ -31,6 +33,7 @@ def score(
     reference: PathLike | None = None,
     input: PathLike | None = None,
     out: PathLike | None = None,
+    where: str | None = None,
     overwrite: bool = False,
     allow_commands: bool = False,
     **options: Unpack[ScoreOptions],
@@ -38,13 +41,14 @@ def score(
     """Score each folder of `enhanced` as a system, beside the unprocessed `input`.
 
     `reference` is clean audio, or paired data, which includes the input. The folder `out` gets
-    scores.csv, summary.json and report.html, and saves the scores for the next run. The other
-    options are those of the command: `metrics`, `asr`, `asr_command`, `language`, `by`, `require`
-    and `clips`. The outcome's `systems` has the mean scores, such as `systems["noisy"]["sdr"]`.
+    scores.csv, summary.json and report.html, and saves the scores for the next run. `where`
+    selects recordings by the columns of `reference` and `input`. The other options are those of
+    the command: `metrics`, `asr`, `asr_command`, `language`, `by`, `require` and `clips`. The
+    outcome's `systems` has the mean scores, such as `systems["noisy"]["sdr"]`.
     """
     given = [enhanced] if isinstance(enhanced, str | os.PathLike) else enhanced
     folders = _folders(list(dict.fromkeys(map(as_path, given))))
-    corpus = _corpus(reference, input, folders, allow_commands)
+    corpus = selected(_corpus(reference, input, folders, allow_commands), where)
     has_input = bool(input or reference) and any(x.noisy != x.clean for x in corpus.recordings)
     systems = _named(folders, corpus if has_input else None)
     folder = None if out is None else OutputFolder(as_path(out), "score", overwrite=overwrite)
@@ -76,19 +80,19 @@ def score(
             note = "To compare with the unprocessed audio, give it with --input."
             outcome = replace(outcome, notes=[*outcome.notes, note])
         paths = {"--reference": reference, "--input": input, "--out": out}
-        words = ["score", *(x.root for x in folders)]
+        words = ["score", *(x.root for x in folders), *(["--where", where] if where else [])]
         return evaluation.report(outcome, words, paths, allow_commands)
 
 
-def _folders(paths: Sequence[Path]) -> list[AudioFolder]:
+def _folders(paths: Sequence[Path]) -> list[Outputs]:
     if not paths:
         raise DsenseError("Give at least one folder to score.")
     folders = []
     for path in paths:
         if not path.exists():
             raise DsenseError(f"{path}: no such file or folder. Correct the path.")
-        folders.append(AudioFolder(path.absolute()))
-        if not folders[-1].files:
+        folders.append(Outputs(path.absolute()))
+        if not folders[-1].audio:
             why = " ".join([*(x.cause for x in folders[-1].rejected), *folders[-1].notes])
             raise DsenseError(
                 f"{path}: no audio found in this folder or its subfolders. {why}".strip()
@@ -99,13 +103,13 @@ def _folders(paths: Sequence[Path]) -> list[AudioFolder]:
 def _corpus(
     reference: PathLike | None,
     input: PathLike | None,
-    folders: Sequence[AudioFolder],
+    folders: Sequence[Outputs],
     allow_commands: bool,
 ) -> Corpus:
     def read(given: PathLike, side: Literal["noisy", "clean"]) -> Corpus:
         source = as_path(given)
         within = (x for x in folders if is_within(x.root, source) and x.root.name not in SIDES)
-        outputs = {path.resolve() for each in within for path in each.files.values()}
+        outputs = {x.path.resolve() for each in within for x in each.audio.values()}
         skip = (lambda path: path.resolve() in outputs) if outputs else None
         return read_corpus(source, side=side, skip=skip, allow_commands=allow_commands)
 
@@ -122,14 +126,14 @@ def _corpus(
     return clean if input is None else paired(read(input, "noisy"), clean)
 
 
-def _in_any_of(folders: Sequence[AudioFolder]) -> Corpus:
+def _in_any_of(folders: Sequence[Outputs]) -> Corpus:
     """Single files are one recording, whatever their names."""
-    listed = [each for each in folders if not each.root.is_file()] or folders[:1]
-    files = {id: path for each in listed for id, path in each.files.items()}
-    return Corpus(listed[0].root, [Recording(id, Location(path)) for id, path in files.items()])
+    listed = [each for each in folders if not each.is_one_file] or folders[:1]
+    audio = {id: location for each in listed for id, location in each.audio.items()}
+    return Corpus(listed[0].root, [Recording(*each) for each in audio.items()])
 
 
-def _named(folders: Sequence[AudioFolder], unprocessed: Corpus | None) -> dict[str, AudioFolder]:
+def _named(folders: Sequence[Outputs], unprocessed: Corpus | None) -> dict[str, Outputs]:
     """Name each system after its folder, or by its whole path if that is ambiguous.
 
     If there is no `unprocessed` audio, a folder named "noisy" is taken as the input.
@@ -138,7 +142,7 @@ def _named(folders: Sequence[AudioFolder], unprocessed: Corpus | None) -> dict[s
     inputs = {each.noisy.path.resolve() for each in recordings if each.noisy != each.clean}
     names, systems = [each.root.resolve().name for each in folders], {}
     for name, folder in zip(names, folders, strict=True):
-        if inputs and inputs <= {file.resolve() for file in folder.files.values()}:
+        if inputs and inputs <= {each.path.resolve() for each in folder.audio.values()}:
             continue  # the input is scored anyway
         is_clear = name and names.count(name) == 1 and not (inputs and name == NOISY)
         systems[name if is_clear else str(folder.root)] = folder
@@ -146,7 +150,7 @@ def _named(folders: Sequence[AudioFolder], unprocessed: Corpus | None) -> dict[s
 
 
 def _locations(
-    scorer: Scorer, corpus: Corpus, systems: Mapping[str, AudioFolder], has_input: bool
+    scorer: Scorer, corpus: Corpus, systems: Mapping[str, Outputs], has_input: bool
 ) -> dict[str, dict[str, Location]]:
     """The files by id and system. The reference or input comes first, and the rest must match."""
     locations: dict[str, dict[str, Location]] = {}
@@ -163,9 +167,9 @@ def _locations(
             own[NOISY] = recording.noisy
         for name, folder in systems.items():
             try:
-                one_to_one = folder.root.is_file() and len(corpus.recordings) == 1
-                own[name] = Location(
-                    folder.root if one_to_one else folder.counterpart(recording.id)
+                one_to_one = folder.is_one_file and len(corpus.recordings) == 1
+                own[name] = (
+                    Location(folder.root) if one_to_one else folder.counterpart(recording.id)
                 )
             except AudioError as error:
                 scorer.give_up(recording.id, [name], error)
@@ -173,13 +177,15 @@ def _locations(
 
 
 def _search_notes(
-    corpus: Corpus, folders: Sequence[AudioFolder], locations: Mapping[str, Mapping[str, Location]]
+    corpus: Corpus, folders: Sequence[Outputs], locations: Mapping[str, Mapping[str, Location]]
 ) -> list[str]:
     """What the searches left out, and the files that match no reference or input."""
-    used = {each.path.resolve() for own in locations.values() for each in own.values()}
+    used = {(x.path.resolve(), x.inside) for own in locations.values() for x in own.values()}
+    dropped = {each.id for each in corpus.dropped}
     notes, why = list(corpus.notes), f"They have no partner in {corpus.source}."
     for each in folders:
-        spare = [id for id, path in each.files.items() if path.resolve() not in used]
+        spare = [id for id, x in each.audio.items() if (x.path.resolve(), x.inside) not in used]
+        spare = [id for id in spare if id not in dropped]
         notes += [*each.notes, *left_out(each.root, spare, "file", why)]
     return list(dict.fromkeys(notes))
 

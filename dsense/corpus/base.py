@@ -11,6 +11,7 @@ from dsense.audio.encodings import AUDIO_SUFFIXES
 from dsense.audio.locations import Location
 from dsense.corpus.folders import AudioFolder
 from dsense.corpus.manifests import JsonFile
+from dsense.corpus.shards.base import Shard
 from dsense.errors import DsenseError, Failure
 from dsense.fs.tables import read_text
 
@@ -48,8 +49,8 @@ class Enhanced(NamedTuple):
         return self.n_samples / self.rate_hz
 
 
-Companion = Location | Enhanced | Callable[[], str]
-"""The content of a file that goes with an output: other audio, the output itself, or some text."""
+Companion = Location | Enhanced | Path | Callable[[], str]
+"""A file that goes with an output: other audio, the output itself, a file to copy, or text."""
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,8 @@ class Corpus:
     rewriter: "CorpusFormat | None" = None  # writes the outputs' manifest; set by `read_corpus`
     refused: list[Recording] = field(default_factory=list)  # rejected for their shell commands
     notes: list[str] = field(default_factory=list)  # such as what a search left out
+    dropped: list[Recording] = field(default_factory=list)  # by `--where`
+    shards: list[Shard] = field(default_factory=list)  # if the source is made of shards
 
     @cached_property
     def has_clean(self) -> bool:
@@ -71,8 +74,11 @@ class Corpus:
 
     def files(self) -> list[Path]:
         """Every file that belongs to the corpus, and so must never be overwritten."""
-        sides = (side for each in self.recordings for side in (each.noisy, each.clean) if side)
-        return [self.source, *(path for side in sides for path in side.files), *self.other_files]
+        recordings = self.recordings + self.dropped
+        sides = (side for each in recordings for side in (each.noisy, each.clean) if side)
+        files = dict.fromkeys(path for side in sides for path in side.files)
+        packed = (path for shard in self.shards for path in shard.files)
+        return [self.source, *files, *packed, *self.other_files]
 
     def require_pairs(self) -> None:
         """Raise an error unless some recordings have clean speech."""

@@ -12,14 +12,14 @@ from dsense.audio.encodings import AUDIO_SUFFIXES
 from dsense.corpus.file_kinds import LINK_SUFFIX, is_document, may_hold_audio
 from dsense.errors import AudioError, DsenseError, Failure
 from dsense.fs.paths import files_below, is_remote, size_in, stamps
-from dsense.fs.record import STATE, outputs_made_from
+from dsense.fs.record import STATE, STATES, outputs_made_from
 from dsense.outcome import counted
 
 ALIGNED = ".aligned"
 """The folder in OUT for the labels and references that were cut to match a segment."""
 
 # Programs make these, so nobody expects their content to be input.
-_OF_PROGRAMS = (STATE, ALIGNED, "._", ".git", ".cache", ".ipynb_", "__MACOSX", "lost+found")
+_OF_PROGRAMS = (*STATES, ALIGNED, "._", ".git", ".cache", ".ipynb_", "__MACOSX", "lost+found")
 _MOST_NAMED = 3
 
 
@@ -29,14 +29,14 @@ class AudioFolder:
     The search leaves out hidden files, the files to `skip`, and the subfolders in `without`. It
     also leaves out the `outputs` that dsense made from this folder, because otherwise each job
     would enhance the previous job's outputs. `notes` says what the user may miss, and `rejected`
-    has the places that could not be searched.
+    has the places that could not be searched. `others` names the files that are not audio.
     """
 
     def __init__(
         self, root: Path, skip: Callable[[Path], bool] | None = None, without: Collection[str] = ()
     ) -> None:
-        self.root, self.rejected, self.notes = root, list[Failure](), list[str]()
-        self._records, self.outputs = set[str](), set[str]()
+        self.root, self.rejected, self._notes = root, list[Failure](), list[str]()
+        self._records, self.outputs, self.others = set[str](), set[str](), list[str]()
         is_file = root.is_file()
         base, names = (root.parent, [root.name]) if is_file else (root, self._search(without))
         paths = ((name, base / name) for name in names)
@@ -48,6 +48,19 @@ class AudioFolder:
             self._by_stem[composed(_stem(name))].append(path)
         self.ids_by_name = ids_of(sorted(self._by_name))
         self.files = {id: self._by_name[name] for name, id in self.ids_by_name.items()}
+
+    @property
+    def notes(self) -> list[str]:
+        return self.notes_without(())
+
+    def notes_without(self, used: Iterable[Path]) -> list[str]:
+        """The notes, if some of the `others` are `used` after all."""
+        known = set(used)
+        odd = [x for x in self.others if (y := self.root / x) not in known and may_hold_audio(y)]
+        why = (
+            "They may hold audio. Unpack or convert them, or give shards as an INPUT of their own."
+        )
+        return self._notes + left_out(self.root, odd, "other file", why)
 
     def counterpart(self, recording_id: str) -> Path:
         """The file here that matches a recording of another folder or of a manifest."""
@@ -72,7 +85,7 @@ class AudioFolder:
             except PermissionError:
                 self._records.remove(folder)
                 place = self.root / folder
-                self.notes.append(f"{place}: its {STATE} cannot be read, so all its audio counts.")
+                self._notes.append(f"{place}: its {STATE} cannot be read, so all its audio counts.")
             else:
                 made.update(posixpath.join(folder, name) for name in names)
         return made
@@ -88,20 +101,20 @@ class AudioFolder:
                 continue
             if depth is None:
                 (audio if has_audio_suffix(name) else others).append(name)
-            elif parts[depth] == STATE:
+            elif parts[depth] in STATES:
                 self._records.add("/".join(parts[:depth]))
             elif not parts[depth].startswith(_OF_PROGRAMS) and (
                 parts[depth + 1 :] or has_audio_suffix(name)
             ):
                 hidden.add("/".join(parts[: depth + 1]))
-        self.outputs = self.made_from(root).intersection(audio)
-        odd = [name for name in others if may_hold_audio(root / name)]
+        made = self.made_from(root)
+        self.outputs = made.intersection(audio)
+        self.others = [name for name in others if name not in made]
         for names, noun, why in (
             (self.outputs, "earlier output", "dsense made them from this folder."),
             (hidden, "hidden name", "To include one, remove the dot from the start of its name."),
-            (odd, "other file", "They may hold audio. Unpack them, or convert them to WAV."),
         ):
-            self.notes += left_out(root, names, noun, why)
+            self._notes += left_out(root, names, noun, why)
         second_names = _second_names(root, audio)
         return [name for name in audio if name not in self.outputs and name not in second_names]
 

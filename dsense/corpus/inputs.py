@@ -8,6 +8,8 @@ from typing import Literal
 from dsense.audio.encodings import AUDIO_SUFFIXES
 from dsense.corpus import CORPUS_FORMATS
 from dsense.corpus.base import Corpus, CorpusFormat, CorpusSource
+from dsense.corpus.selection import selected
+from dsense.corpus.sharded import with_records
 from dsense.errors import DsenseError, Failure
 
 
@@ -18,14 +20,18 @@ def read_corpus(
     skip: Callable[[Path], bool] | None = None,
     allow_commands: bool = False,
     is_enhanced: bool = False,
+    where: str | None = None,
+    lists_records: bool = True,
 ) -> Corpus:
-    """List the recordings of an audio file, a folder or a manifest. No audio is opened.
+    """List the recordings of an audio file, a folder, a manifest or shards. No audio is opened.
 
     With `side="clean"`, audio that is not in pairs counts as clean, and as its own noisy side.
     "either" is the same, but also accepts a table that has only a noisy column.
     `skip` is true for the files to leave out of a folder. Entries that are shell commands are
     rejected unless `allow_commands` is true. With `is_enhanced`, a folder of pairs also gives the
-    audio that lies beside noisy/ and clean/.
+    audio that lies beside noisy/ and clean/. `where` is a condition that recordings must meet.
+
+    Without `lists_records`, an INPUT of shards gives only `Corpus.shards`, and none is opened.
     """
     source = source.absolute()
     if not source.exists():
@@ -37,6 +43,9 @@ def read_corpus(
         rewriter=format if format.manifest_names else None,
         notes=[*format.source.notes, *corpus.notes],
     )
+    if corpus.shards and not lists_records:
+        return corpus
+    corpus = with_records(corpus) if corpus.shards else corpus
     if side != "noisy" and not corpus.has_clean and not corpus.unpaired:
         corpus = replace(corpus, recordings=[replace(x, clean=x.noisy) for x in corpus.recordings])
     corpus = corpus if allow_commands else _without_commands(corpus)
@@ -48,7 +57,7 @@ def read_corpus(
     # Under the id of a good recording, a bad entry would make that recording fail too.
     ids = {each.id for each in corpus.recordings}
     rejected = [replace(x, id=f"{x.id} (again)") if x.id in ids else x for x in corpus.rejected]
-    return replace(corpus, rejected=rejected)
+    return selected(replace(corpus, rejected=rejected), where)
 
 
 def _format_of(source: CorpusSource) -> CorpusFormat:

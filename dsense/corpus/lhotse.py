@@ -1,7 +1,7 @@
 """lhotse's manifests of recordings, and of cuts of single recordings."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,9 @@ from dsense.corpus.manifests import (
     seconds_in,
 )
 from dsense.fs.paths import is_url
+
+SUPERVISED = ("text", "speaker", "language", "gender")
+"""The labels that lhotse keeps in a supervision."""
 
 _KEYS = ("sources", "recording", "tracks", "supervisions", "features")
 _SPEED_CHANGES = ("Speed", "Tempo")
@@ -182,12 +185,17 @@ def _cut_channels(cut: Entry) -> list[int]:
 
 
 def _columns(cut: Entry) -> dict[str, str]:
+    return json_columns(cut.get("custom") or {}, ["id"]) | cut_labels(cut, ["speaker", "language"])
+
+
+def cut_labels(cut: Entry, shared: Sequence[str] = SUPERVISED[1:]) -> dict[str, str]:
+    """The text of a cut's supervisions, and those of the `shared` labels on which all agree."""
     supervisions = sorted(cut.get("supervisions") or [], key=lambda x: float(x.get("start", 0)))
     found = {"text": " ".join(each["text"] for each in supervisions if each.get("text"))}
-    for key in ("speaker", "language"):
+    for key in shared:
         if len(named := {str(each.get(key) or "") for each in supervisions}) == 1:
             found[key] = named.pop()
-    return json_columns(cut.get("custom") or {}, ["id"]) | {key: x for key, x in found.items() if x}
+    return {key: label for key, label in found.items() if label}
 
 
 def _anchored(value: Any, base: Path) -> Any:

@@ -22,6 +22,7 @@ from dsense.corpus.manifests import (
     stated_seconds,
     unique,
 )
+from dsense.corpus.shards.finding import split_reference
 from dsense.errors import DsenseError, Failure
 from dsense.fs.tables import Table, csv_text
 
@@ -70,7 +71,7 @@ class Spreadsheet(CorpusFormat):
         # With ./ in front, a spreadsheet does not take the name for a formula.
         new["noisy"] = output.name if output.name[0].isalnum() else f"./{output.name}"
         if (clean := recording.clean) and not clean.pipes:
-            new["clean"] = str(clean.path)
+            new["clean"] = clean.name
         # The output is a whole file, but the clean side is still a segment.
         for name, reset in ("offset", "0"), (CHANNELS, ""):
             if cells.get(name):
@@ -137,7 +138,8 @@ def _location(table: Table, cells: Mapping[str, str], side: str) -> Location:
     chosen = None if span == Span() else span
     if cells[side].endswith("|"):
         return Location(table.path, chosen, (cells[side].removesuffix("|").strip(),))
-    return Location(locate(cells[side], table.path.parent), chosen)
+    path, inside = split_reference(cells[side])
+    return Location(locate(path, table.path.parent), chosen, inside=inside)
 
 
 def failures_text(corpus: Corpus, failures: Iterable[Failure]) -> str:
@@ -147,14 +149,17 @@ def failures_text(corpus: Corpus, failures: Iterable[Failure]) -> str:
     for failure in failures:
         causes.setdefault(failure.id, []).append(failure.cause)
     rows = [
-        {"id": id, "noisy": "", CAUSE: " ".join(found), **_cells(recordings.get(id))}
+        {"id": id, "noisy": "", CAUSE: " ".join(found), **cells_of(recordings.get(id))}
         for id, found in causes.items()
     ]
     return csv_text([], rows)
 
 
-def _cells(recording: Recording | None) -> dict[str, object]:
-    """The table cells that describe a recording. A row cannot name a file for each channel."""
+def cells_of(recording: Recording | None) -> dict[str, object]:
+    """The cells, all but `id`, that name a recording in a manifest, and its columns.
+
+    There are none for a recording with a file for each channel, which a row cannot name.
+    """
     if recording is None or len(recording.noisy.pipes) > 1:
         return {}
     span, clean = recording.noisy.span or Span(), recording.clean
@@ -171,7 +176,7 @@ def _cells(recording: Recording | None) -> dict[str, object]:
 
 
 def _cell(location: Location) -> str:
-    return f"{location.pipes[0]}|" if location.pipes else str(location.path)
+    return f"{location.pipes[0]}|" if location.pipes else location.name
 
 
 def as_retry(corpus: Corpus) -> Corpus:

@@ -6,21 +6,20 @@ replaces or deletes only what that same job wrote, and what nobody has changed s
 
 import os
 import posixpath
-import uuid
 from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import cache, cached_property, partial
 from pathlib import Path
-from typing import NamedTuple, TypeVar
 
-from dsense.errors import DsenseError, is_fatal
-from dsense.fs.content import digest, encoded, file_digest, sync, written_whole
-from dsense.fs.journal import Journal
+from dsense.errors import DsenseError, attempt
+from dsense.fs.content import digest, encoded, file_digest, sync
+from dsense.fs.drafts import Draft, Entry, Plan, drafted
+from dsense.fs.identity import identity, is_gone, spellings
+from dsense.fs.journal import Journal, Line
 from dsense.fs.locks import exclusive, job_folder, require_held
 from dsense.fs.paths import (
     is_remote,
-    is_url,
     is_within,
     move,
     remove,
@@ -29,58 +28,9 @@ from dsense.fs.paths import (
     stamps,
 )
 
-T = TypeVar("T")
-STATE = ".dsense"
+STATE, SHAR_STATE = STATES = ".dsense", "cuts.dsense"
+"""The folder of the record. lhotse takes any name in a Shar folder for a field, but not cuts.*."""
 _REQUESTS_AT_ONCE = 16
-
-
-class Entry(NamedTuple):
-    """A file in the record. `stamp` and `digest` describe its content.
-
-    `origin` is the path of the file or manifest that it was made from, the digest of that audio,
-    and the audio's own path and segment. `job` is a verb and the digests of its INPUT's paths. The
-    first release recorded no job. `shared_with` has the paths of the other files or manifests whose
-    jobs found it up to date.
-    """
-
-    key: str
-    stamp: str
-    digest: str
-    origin: Sequence[str] = ()
-    job: Sequence[str] = ()
-    shared_with: Sequence[str] = ()
-
-
-class Plan(NamedTuple):
-    """The `key` and the `origin` that a file will have."""
-
-    key: str = ""
-    origin: Sequence[str] = ()
-
-
-class Draft(NamedTuple):
-    """A finished file that is not yet in its place."""
-
-    path: Path
-    entry: Entry
-
-
-def drafted(scratch: Path, plan: Plan, write: Callable[[Path], T]) -> tuple[Draft, T]:
-    """Have `write` fill a local file, which becomes a draft in the folder `scratch`."""
-    path = scratch / uuid.uuid4().hex
-    with (written_whole if is_remote(path) else _written_in_place)(path) as unfinished:
-        result, content = write(unfinished), file_digest(unfinished)
-    return Draft(path, Entry(plan.key, stamp(path), content, plan.origin)), result
-
-
-@contextmanager
-def _written_in_place(path: Path) -> Iterator[Path]:
-    """Nobody knows a draft's name until it is finished, so it needs no second name."""
-    try:
-        yield path
-    except BaseException:
-        remove(path)
-        raise
 
 
 class OutputFolder:
@@ -101,10 +51,13 @@ class OutputFolder:
         *,
         only_file: str | None = None,
         overwrite: bool = False,
+        holds_shar: bool = False,
     ) -> None:
         self.root, self.overwrite, self.inputs = root.absolute(), overwrite, list[Path]()
         paths = [digest(x, only_file) if only_file else x for x in spellings(input, self.root)]
         self.state, self.job = self.root / STATE, [verb, *paths]
+        if _uses_shar_state(self.root, holds_shar):
+            self.state = self.root / SHAR_STATE
         self._path = cache(self.root.joinpath)  # making a path costs more than its `stat`
         self.id = digest(self.job[:2])
         self.scratch = self.state / "jobs" / self.id
@@ -122,6 +75,16 @@ class OutputFolder:
                 yield
             finally:
                 self._is_writing = False
+
+    @cached_property
+    def contents(self) -> Journal:
+        """For work whose files are known only once it is done: what came of it, by name and key."""
+        return Journal(self.state / "contents.jsonl")
+
+    def remember(self, lines: Sequence[Line]) -> None:
+        """Add to `contents`. Call it while `writing`."""
+        with self._alone():
+            self.contents.add(lines)
 
     def entry(self, name: str) -> Entry | None:
         """The latest one, whatever has become of the file."""
@@ -145,7 +108,7 @@ class OutputFolder:
             if os.path.islink(self._path(name)):  # noqa: PTH114 (never raises)
                 raise self._refusal(name, "this is a broken link, which dsense did not make")
         for name in present:
-            if _identity(path := self._path(name)) in self._protected:
+            if identity(path := self._path(name)) in self._protected:
                 raise DsenseError(
                     f"{path}: this is an input, and inputs are never overwritten. "
                     f"Choose another output folder."
@@ -246,7 +209,7 @@ class OutputFolder:
         with self._alone():
             for name, its_stamp in self._stamps(names).items():
                 path, entry = self.root / name, self._match(name, its_stamp, read=True)
-                is_safe = is_within(path, self.root) and _identity(path) not in self._protected
+                is_safe = is_within(path, self.root) and identity(path) not in self._protected
                 if is_safe and self._may_replace(entry, ()):
                     remove(path)
                     removed.append(name)
@@ -254,12 +217,13 @@ class OutputFolder:
 
     @cached_property
     def _protected(self) -> set[object]:
-        return set(map(_identity, self.inputs)) - {None}
+        return set(map(identity, self.inputs)) - {None}
 
     def _open_journal(self, is_only_job: bool) -> None:
         self._journal.refresh()
         if is_only_job:
             self._journal.compact()
+            self.contents.compact()
 
     @contextmanager
     def _alone(self) -> Iterator[None]:
@@ -338,18 +302,17 @@ class OutputFolder:
         )
 
     def _for_each(self, action: Callable[[str], None], names: list[str]) -> dict[str, Exception]:
-        def attempt(name: str) -> Exception | None:
-            try:
-                action(name)
-            except Exception as error:
-                if is_fatal(error):
-                    raise
-                return error
-            return None
-
         with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as threads:
-            errors = list((threads.map if is_remote(self.root) else map)(attempt, names))
+            each = threads.map if is_remote(self.root) else map
+            errors = list(each(partial(attempt, action), names))
         return {name: error for name, error in zip(names, errors, strict=True) if error}
+
+
+def _uses_shar_state(root: Path, holds_shar: bool) -> bool:
+    """A folder keeps the record that it has, so that it never has two."""
+    with suppress(PermissionError):
+        return not (root / STATE).exists() if holds_shar else (root / SHAR_STATE).exists()
+    return False
 
 
 def outputs_made_from(source: Path, root: Path) -> list[str]:
@@ -363,34 +326,3 @@ def outputs_made_from(source: Path, root: Path) -> list[str]:
     # Outputs that were moved into the place of their inputs are now the inputs.
     origins = {name: entry.origin[0] for name in names if (entry := record.entry(name))}
     return [name for name, path in origins.items() if path != prefix + name and not is_gone(path)]
-
-
-def is_gone(source: str) -> bool:
-    """Whether nothing is left at a recorded path. A URL never counts as gone."""
-    return not (is_url(source) or os.path.lexists(source))
-
-
-def spellings(input: Path | None, root: Path) -> list[str]:
-    """Digests of the ways to write an INPUT's path. Digests, because people share their models.
-
-    A job stays the same if a link to its INPUT changes, or if INPUT and OUT move together.
-    """
-    if input is None:
-        return []
-    paths = [str(input.resolve())]
-    if not (is_remote(input) or is_remote(root)):
-        paths.append(os.path.abspath(input))  # noqa: PTH100 (links must stay)
-        with suppress(ValueError):  # on another drive
-            paths.append(os.path.relpath(input, root))
-    return list(dict.fromkeys(map(digest, paths)))
-
-
-def _identity(path: Path) -> object:
-    """The same for every name of a file, links included."""
-    if is_remote(path):
-        return str(path)
-    try:
-        status = os.stat(path)  # noqa: PTH116 (several times faster)
-    except (OSError, ValueError):
-        return None
-    return status.st_dev, status.st_ino

@@ -20,7 +20,7 @@ from dsense.errors import DsenseError, Failure
 # What Excel and Notepad save. Among more encodings, the guess is often wrong for a short file.
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _MOST_CHAOS = 1.0  # Russian or Japanese scores higher when it is read as Windows-1252
-_GZIP_START = b"\x1f\x8b"
+GZIP_START = b"\x1f\x8b"
 _SEPARATORS = ",;\t|"
 _TITLE_LINES = 50
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
@@ -70,7 +70,7 @@ def read_text(path: Path, notes: list[str] | None = None) -> str:
     """
     try:
         content = path.read_bytes()
-        content = gzip.decompress(content) if content.startswith(_GZIP_START) else content
+        content = gzip.decompress(content) if content.startswith(GZIP_START) else content
     except (OSError, EOFError, zlib.error) as error:
         raise DsenseError(f"{path}: cannot be read ({error}).") from None
     fix = "save it as UTF-8. In a spreadsheet, choose 'CSV UTF-8'."
@@ -86,6 +86,14 @@ def read_text(path: Path, notes: list[str] | None = None) -> str:
     if text.encoding == "cp1252" and notes is not None:
         notes.append(f"Read {path} as Windows-1252. If its accented letters come out wrong, {fix}")
     return io.StringIO(str(text), newline=None).read()
+
+
+def read_lines(path: Path) -> Iterator[bytes]:
+    """The lines that are not blank, of a large file that may be gzipped."""
+    with path.open("rb") as file:
+        is_gzipped = file.read(len(GZIP_START)) == GZIP_START
+        file.seek(0)
+        yield from filter(bytes.strip, gzip.GzipFile(fileobj=file) if is_gzipped else file)
 
 
 def file_content(name: str, text: str, errors: str = "surrogateescape") -> bytes:

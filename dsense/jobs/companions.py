@@ -1,6 +1,7 @@
 """Writing the files that a new manifest needs besides the enhanced audio."""
 
 import os
+import shutil
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
@@ -13,11 +14,12 @@ from dsense.audio.locations import Location
 from dsense.corpus.base import Companion, Enhanced
 from dsense.errors import DsenseError, Failure, is_fatal
 from dsense.fs.content import digest
-from dsense.fs.paths import is_remote
-from dsense.fs.record import Draft, OutputFolder, Plan, drafted
+from dsense.fs.drafts import Draft, Plan, drafted
+from dsense.fs.paths import is_remote, stamp
+from dsense.fs.record import OutputFolder
 from dsense.jobs.session import Session
 
-_Content = AudioFile | Enhanced | str
+_Content = AudioFile | Enhanced | Path | str
 
 
 def write_companions(
@@ -67,7 +69,9 @@ def _loaded(session: Session, companion: Companion, output_digest: str) -> tuple
         return (audio := session.audio(companion)), audio.digest
     if isinstance(companion, Enhanced):
         return companion, output_digest
-    return (text := companion()), digest(text)
+    if callable(companion):
+        return (text := companion()), digest(text)
+    return companion, digest(stamp(companion))
 
 
 def _draft(task: tuple[str, _Content, Plan], scratch: Path) -> Draft:
@@ -84,6 +88,9 @@ def _write(content: _Content, path: Path) -> None:
                 os.link(content.path, path)
                 return
         path.write_bytes((content.root / content.name).read_bytes())
+    elif not isinstance(content, AudioFile):
+        with content.open("rb") as original, path.open("wb") as copy:
+            shutil.copyfileobj(original, copy)
     else:
         subtype = "PCM_16" if content.encoding.bits in (8, 16) else "FLOAT"
         encoding = Encoding(content.rate_hz, content.n_channels, "WAV", subtype)

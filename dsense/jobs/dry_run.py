@@ -30,7 +30,7 @@ def estimate(
     sizes = {x.id: _size(x.noisy, size_in(found.get(x.noisy.path, ""))) for x in recordings}
     kinds = defaultdict[tuple[str, str], list[Recording]](list)
     for each in recordings:
-        kinds[sizes[each.id][0], each.noisy.path.suffix.lower()].append(each)
+        kinds[sizes[each.id][0], each.noisy.suffix.lower()].append(each)
     by_id, each_kind = {each.id: each for each in recordings}, max(_SAMPLE_SIZE // len(kinds), 2)
     drawn = {
         kind: _spread({each.id: sizes[each.id][1] for each in group}, each_kind)
@@ -86,7 +86,7 @@ def _size(location: Location, n_bytes: int) -> tuple[str, float]:
     """The best guide to its duration that needs no decoding, and that guide's unit."""
     if location.span and location.span.seconds and location.span.start_seconds is not None:
         return "seconds", location.span.seconds
-    if location.pipes or (location.span and location.span.start_seconds):
+    if location.pipes or location.inside or (location.span and location.span.start_seconds):
         return "recordings", 1
     return "bytes", n_bytes
 

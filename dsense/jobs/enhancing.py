@@ -1,11 +1,9 @@
 """Enhancing a corpus into an output folder: what is due, making it, and reporting on it."""
 
-import functools
-import os
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -17,8 +15,10 @@ from dsense.corpus.folders import ALIGNED, bare_id
 from dsense.corpus.spreadsheet import FAILURES_NAME, as_retry, failures_text
 from dsense.errors import DsenseError, Failure
 from dsense.fs.content import digest
-from dsense.fs.paths import is_remote, remove
-from dsense.fs.record import Entry, OutputFolder, Plan, is_gone
+from dsense.fs.drafts import Entry, Plan
+from dsense.fs.identity import is_gone, resolver
+from dsense.fs.paths import remove
+from dsense.fs.record import OutputFolder
 from dsense.inference.add_back import AddBack
 from dsense.inference.members import ChannelBlock, channel_blocks, crosses_bands
 from dsense.jobs.companions import write_companions
@@ -67,7 +67,7 @@ class Enhancement:
         session.require_visible(folder.state / "lock")
         session.probe((each.noisy for each in self.corpus.recordings), folder)
         files = member_files(session, self.corpus, model.pipeline, folder)
-        resolved = _resolver()
+        resolved = resolver()
         planned, plans, recipe = dict(self.names), {}, digest(model.recipe())
         for recording in (each for each in self.corpus.recordings if each.id in planned):
             try:
@@ -82,7 +82,8 @@ class Enhancement:
                 made.append("bands")  # outputs whose key lacks this lost a member's top band
             key = digest(_VERSION, recipe, audio.digest, audio.format_key, made, add_back.key)
             path, span = resolved(recording.noisy.path), recording.noisy.span
-            place = "" if recording.noisy.pipes else f"{path} {span or ''}"
+            inside = recording.noisy.inside and f"#{recording.noisy.inside}"
+            place = "" if recording.noisy.pipes else f"{path}{inside} {span or ''}"
             origin = self._manifest_path or path, audio.digest, place
             self._audio[id], self.names[id], plans[name] = audio, name, Plan(key, origin)
         refuse_collisions(folder.root, self.names, self._manifests)
@@ -302,19 +303,6 @@ class Enhancement:
                 f"Kept {counted(len(orphans), 'output')} whose input is gone: {_some(orphans)}. "
                 f"--prune deletes such outputs, unless they were changed."
             )
-
-
-def _resolver() -> Callable[[Path], str]:
-    """A quicker `Path.resolve` for many files, which follows the links to each folder once."""
-    real = functools.cache(os.path.realpath)
-
-    def resolved(path: Path) -> str:
-        if is_remote(path) or path.is_symlink():
-            return str(path.resolve())
-        folder, name = os.path.split(path)
-        return f"{real(folder).rstrip('/')}/{name}"
-
-    return resolved
 
 
 def _possible_ids(name: str) -> list[str]:

@@ -131,8 +131,8 @@ def fill_store(
 def unlisted_notes(store: Store) -> list[str]:
     count = sum(not each.listed for each in store.blocks)
     note = (
-        f"{counted(count, 'block')} in {store.path} had gone or become unusable by the last "
-        f"extraction. They are kept, but not trained on."
+        f"{counted(count, 'block')} in {store.path} had gone, become unusable or been dropped by "
+        f"--where at the last extraction. They are kept, but not trained on."
     )
     return [note] if count else []
 
@@ -165,7 +165,7 @@ def _plan(
     for recording in (each for each in corpus.recordings if each.clean or not corpus.has_clean):
         try:
             if (id := recording.id) != id.encode(errors="replace").decode():
-                raise AudioError(f"{recording.noisy.path}: its name is not UTF-8. Rename it.")
+                raise AudioError(f"{recording.noisy.name}: its name is not UTF-8. Rename it.")
             noisy = session.audio(recording.noisy)
             if clean := session.audio(recording.clean) if recording.clean else None:
                 noisy.require_match(clean)

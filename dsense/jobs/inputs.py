@@ -25,17 +25,31 @@ _CALIBRATION_FILES = 12
 
 
 def read_input(
-    source: Path, pipeline: Pipeline, allow_commands: bool, out: Path | None = None
+    source: Path,
+    pipeline: Pipeline,
+    allow_commands: bool,
+    out: Path | None = None,
+    *,
+    where: str | None = None,
+    lists_records: bool = True,
 ) -> Corpus:
     """List INPUT, without any member's folder or output folder that lies within it.
 
-    The files that are left out, and all the members' files, count among the corpus's files.
+    The files that are left out, and all the members' files, count among the corpus's files. `where`
+    and `lists_records` are as for `read_corpus`.
     """
     folders = _member_folders(pipeline, source.absolute()).values()
     within = (x for x in folders if is_within(x.root, source) and x.root.name != "noisy")
     made = {path.resolve() for each in within for path in each.files.values()}
     skip = (lambda path: path.resolve() in made) if made else None
-    corpus = read_corpus(source, skip=skip, allow_commands=allow_commands, is_enhanced=bool(out))
+    corpus = read_corpus(
+        source,
+        skip=skip,
+        allow_commands=allow_commands,
+        is_enhanced=bool(out),
+        where=where,
+        lists_records=lists_records,
+    )
     kept, others = corpus.recordings, [path for each in folders for path in each.files.values()]
     notes = [*corpus.notes, *(failure.cause for each in folders for failure in each.rejected)]
     notes += left_out(source, [path.name for path in made], "file", "They are a member's outputs.")

@@ -42,9 +42,10 @@ def output_names(corpus: Corpus, root: Path) -> tuple[dict[str, str], list[Failu
 
 def output_name(recording: Recording, audio: AudioFile | None) -> str:
     """Decoded `audio` can show that the input's suffix does not fit the output's format."""
-    suffix = ".wav" if recording.noisy.pipes else recording.noisy.path.suffix
+    suffix = recording.noisy.suffix
+    is_unstated = recording.noisy.inside and suffix.lower() not in AUDIO_SUFFIXES
     copy, needed = audio.encoding.for_copy(audio.n_samples) if audio else (None, None)
-    if needed or suffix.lower() in _CONVERTED_SUFFIXES:
+    if needed or is_unstated or suffix.lower() in _CONVERTED_SUFFIXES:
         own = f".{copy.format.lower()}" if copy else ".flac"
         suffix = needed or (
             suffix if suffix.lower() == own else own if own in AUDIO_SUFFIXES else ".wav"

@@ -13,7 +13,7 @@ from dsense.audio.blocks import join
 from dsense.audio.files import AudioFile
 from dsense.audio.writing import write
 from dsense.fs.content import read_arrays, written_whole
-from dsense.fs.record import Draft, Plan, drafted
+from dsense.fs.drafts import Draft, Plan, drafted
 from dsense.inference.add_back import AddBack
 from dsense.inference.cache import StoredBlock
 from dsense.inference.members import ChannelBlock

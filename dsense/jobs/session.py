@@ -1,15 +1,19 @@
 """What the steps of one command share: its workers, and the audio that it has decoded."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Protocol, Unpack
+from typing import Any, Protocol, Unpack
 
 from dsense.audio.files import PROBE_VERSION, AudioFile, probe
 from dsense.audio.locations import Location, Span, durations_differ
 from dsense.audio.pipes import join_pipes
 from dsense.cluster.cluster import Cluster, ClusterOptions
 from dsense.corpus.base import Recording
+from dsense.corpus.shards.base import Shard
+from dsense.corpus.shards.finding import named_records, shard_at
 from dsense.fs.journal import Journal
+from dsense.fs.packed import PackedFile
 from dsense.fs.paths import stamps
 from dsense.outcome import counted
 from dsense.tasks.workers import ITEMS_PER_TASK
@@ -62,19 +66,22 @@ class Session(Cluster):
         """Decode each one on the workers, unless `home` remembers it and it is untouched since."""
         wanted = dict.fromkeys(locations)
         wholes = dict.fromkeys(each.whole for each in wanted)
-        touched = stamps((each.path for each in wholes if not each.pipes), with_ctime=True)
+        touched = stamps({each.path: None for each in wholes if not each.pipes}, with_ctime=True)
         if touched:
             self.require_visible(next(iter(touched)))
+        shards = {x: shard for x in {x.path for x in wholes if x.inside} if (shard := shard_at(x))}
+        touched |= {path: shard.stamp() for path, shard in shards.items() if shard.others}
         journal, unknown = Journal(home.state / "inputs.jsonl") if home else None, {}
         for each in wholes | wanted:
             if journal and not each.pipes and each.path in touched:
-                name = f"{each.path} {each.span or ''}"
+                name = f"{each.name} {each.span or ''}"
                 key = f"{touched[each.path]} {PROBE_VERSION}"
                 if known := journal.find(name, key):
-                    self._found.setdefault(each, AudioFile.from_json(each.path, known))
+                    self._found.setdefault(each, _from_json(each, shards, known))
                 else:
                     unknown[each] = name, key
         try:
+            self._find_packed([x for x in wholes if x.inside and x not in self._found], shards)
             self._find("Checking files", probe, {x: x.path for x in wholes if not x.pipes})
             if piped := {x: x for x in wholes if x.pipes and x not in self._found}:
                 scratch = self.scratch(home.scratch if home else None)
@@ -83,10 +90,24 @@ class Session(Cluster):
             self._find("Checking segments", _excerpt, segments)
         finally:  # so that an interrupted run does not decode them all again
             found = ((known_as, self._found.get(each)) for each, known_as in unknown.items())
-            lines = [[*known_as, *x.as_json()] for known_as, x in found if isinstance(x, AudioFile)]
+            lines = [[*known_as, *_as_json(x)] for known_as, x in found if isinstance(x, AudioFile)]
             if journal and lines:
                 journal.compact()
                 journal.add(lines)
+
+    def _find_packed(self, locations: Sequence[Location], shards: Mapping[Path, Shard]) -> None:
+        """One task for each shard finds where its files lie. Then any worker can decode them."""
+        names, files = defaultdict[Shard, list[str]](list), dict[Location, PackedFile]()
+        for each in locations:
+            names[shards[each.path]].append(each.inside)
+        for (shard, wanted), found in self.map_tasks("Listing shards", _packed, names.items()):
+            for name in wanted:
+                file = found if isinstance(found, Exception) else found[name]
+                if isinstance(file, Exception):
+                    self._found[Location(shard.path, inside=name)] = file
+                else:
+                    files[Location(shard.path, inside=name)] = file
+        self._find("Checking records", probe, {x: files[x] for x in locations if x in files})
 
     def _items_per_task(self, n_items: int) -> int:
         """More in a large job, because a task costs as much as several tiny files."""
@@ -105,6 +126,27 @@ class Session(Cluster):
 
 def _decode(pair: tuple[Location, object], function: Callable, *shared: object) -> AudioFile:
     return function(pair[1], *shared)
+
+
+def _packed(task: tuple[Shard, list[str]]) -> dict[str, PackedFile | Exception]:
+    found = named_records(*task)
+    return {name: x if isinstance(x, Exception) else x[0].sounds[x[1]] for name, x in found}
+
+
+def _as_json(audio: AudioFile) -> list[Any]:
+    """For a packed file, the last value says where it lies."""
+    if not isinstance(audio.path, PackedFile):
+        return audio.as_json()
+    path, *rest = vars(audio.path).values()
+    return [*audio.as_json(), [path.name, *rest]]
+
+
+def _from_json(location: Location, shards: Mapping[Path, Shard], values: list[Any]) -> AudioFile:
+    if not location.inside:
+        return AudioFile.from_json(location.path, values)
+    name, *rest = values[-1]
+    file = shards[location.path].file_type(location.path.parent / name, *rest)
+    return AudioFile.from_json(file, values[:-1])
 
 
 def _excerpt(segment: tuple[AudioFile | Exception, Span]) -> AudioFile:

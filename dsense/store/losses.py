@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from dsense.errors import Failure, StoreError
+from dsense.fs.identity import spellings
 from dsense.fs.journal import Journal
-from dsense.fs.record import spellings
 from dsense.inference.cache import BlockInfo, Layer
 from dsense.store.catalogue import Store
 from dsense.store.layout import Recipes

@@ -3,13 +3,12 @@
 Training and evaluation are written against `Workers`. The `cluster` package implements it on Dask.
 """
 
-import logging
 import pickle
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Protocol, Self, TypeVar
 
-from dsense.errors import DsenseError, Failure, is_fatal
+from dsense.errors import DsenseError, Failure, attempt
 from dsense.tasks.progress import Progress
 
 Item = TypeVar("Item")
@@ -140,18 +139,6 @@ def batched(items: Iterable[Item], size: Callable[[Item], float], limit: float) 
         batches[-1].append(item)
         total += size(item)
     return batches
-
-
-def attempt(function: Callable[..., Result], item: object, *shared: object) -> Result | Exception:
-    """Raises only what would stop every other item too."""
-    try:
-        return function(item, *shared)
-    except Exception as error:
-        if is_fatal(error):
-            raise
-        if not isinstance(error, DsenseError | OSError):  # a bug, perhaps in a user's plug-in
-            logging.getLogger("dsense").exception("A task failed:")
-        return error
 
 
 def succeeded(results: Iterable[tuple[Item, Result | Exception]]) -> Iterator[tuple[Item, Result]]:

@@ -23,7 +23,8 @@ from helpers import (
 )
 
 import dsense
-from dsense.fs.record import OutputFolder, Plan, drafted
+from dsense.fs.drafts import Plan, drafted
+from dsense.fs.record import OutputFolder
 
 ONE, OTHER = ({"enhancer": name, "progress": False} for name in ("logmmse", "mmse"))
 MEAN = '[enhancers.logmmse]\n[enhancers.mmse]\n[stacker]\nmethod = "{}"\n'

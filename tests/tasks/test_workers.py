@@ -1,5 +1,4 @@
-from dsense.errors import AudioError
-from dsense.tasks.workers import attempt
+from dsense.errors import AudioError, attempt
 
 
 def test_an_unexpected_error_logs_its_traceback_and_a_bad_file_does_not(caplog):

@@ -1,0 +1,94 @@
+"""`--where`: keeping the recordings whose columns meet a condition, and counting the rest."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from dsense.corpus.base import Corpus, Recording
+from dsense.corpus.conditions import Condition, ConditionError
+from dsense.errors import DsenseError
+from dsense.fs.tables import number_in
+from dsense.outcome import counted
+
+_SECONDS_COLUMNS = ("seconds", "duration", "duration_seconds", "duration_s")
+
+
+@dataclass(frozen=True)
+class Amount:
+    """Some recordings, and the `seconds` of the `n_timed` whose duration is stated."""
+
+    n_files: int = 0
+    n_timed: int = 0
+    seconds: float = 0.0
+
+    @classmethod
+    def of(cls, recordings: Iterable[Recording]) -> "Amount":
+        stated = list(map(_stated_seconds, recordings))
+        timed = [each for each in stated if each is not None]
+        return cls(len(stated), len(timed), sum(timed))
+
+    def __add__(self, other: "Amount") -> "Amount":
+        return Amount(*map(sum, zip(vars(self).values(), vars(other).values(), strict=True)))
+
+    def __str__(self) -> str:
+        files, hours = counted(self.n_files, "file"), self.seconds / 3600
+        if not self.n_timed:
+            return files
+        bound = "at least " if self.n_timed < self.n_files else ""
+        return f"{files} ({bound}{hours:{',.1f' if hours >= 1 else '.2g'}} hours)"
+
+    @property
+    def facts(self) -> dict[str, float | None]:
+        """For the outcome of a command that dropped these."""
+        is_known = self.n_timed or not self.n_files
+        hours = self.seconds / 3600 if is_known else None
+        return {"dropped_files": self.n_files, "dropped_hours": hours}
+
+
+def selected(corpus: Corpus, where: str | None) -> Corpus:
+    """Move the recordings that do not meet the condition to `dropped`, and say so in a note."""
+    if where is None:
+        return corpus
+    condition, kept, dropped = Condition.parse(where), list[Recording](), list[Recording]()
+    condition.check_columns({name: None for each in corpus.recordings for name in row_of(each)})
+    for each in corpus.recordings:
+        (kept if meets(each, condition) else dropped).append(each)
+    if not kept:
+        raise nothing_selected(corpus.source, where)
+    ids = {each.id for each in dropped}
+    return replace(
+        corpus,
+        recordings=kept,
+        dropped=dropped,
+        unpaired=[each for each in corpus.unpaired if each.id not in ids],
+        notes=[*corpus.notes, selection_note(corpus.source, Amount.of(kept), Amount.of(dropped))],
+    )
+
+
+def meets(recording: Recording, condition: Condition) -> bool:
+    try:
+        return condition.holds(row_of(recording))
+    except ConditionError as error:
+        raise ConditionError(f"{error} The recording is {recording.id}.") from None
+
+
+def row_of(recording: Recording) -> dict[str, str]:
+    """What a condition can name. Every kind of manifest gives its durations as `seconds` too."""
+    seconds = _stated_seconds(recording)
+    timing = {} if seconds is None else dict.fromkeys(("seconds", "duration"), str(seconds))
+    return {**timing, **recording.columns, "id": recording.id}
+
+
+def selection_note(source: Path, kept: Amount, dropped: Amount) -> str:
+    return f"--where kept {kept} of {source}, and dropped {dropped}."
+
+
+def nothing_selected(source: Path, where: str) -> DsenseError:
+    return DsenseError(f"{source}: no recording meets the condition {where!r}. Loosen it.")
+
+
+def _stated_seconds(recording: Recording) -> float | None:
+    cells = (number_in(recording.columns.get(x, ""), loosely=True) for x in _SECONDS_COLUMNS)
+    span = recording.noisy.span
+    stated = (span.seconds if span else None, *cells, recording.stated_seconds)
+    return next((each for each in stated if each is not None and 0 <= each < 1e9), None)

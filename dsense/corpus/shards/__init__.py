@@ -1,0 +1,1 @@
+"""Shards: files that each hold many records, as in WebDataset, Hugging Face and lhotse."""
