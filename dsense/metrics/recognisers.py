@@ -95,7 +95,7 @@ class HuggingFace(Recogniser):
         Some scripts take several tokens for each letter, so 30 s of their speech does not fit.
         """
         recognise, options = _pipeline(self.name, self.revision), dict[str, Any]()
-        length = _LoopGuard(len(samples) / RATE_HZ)
+        length = LoopGuard(len(samples) / RATE_HZ)
         most = getattr(recognise.model.config, "max_target_positions", _USUAL_POSITIONS)
         most -= _PROMPT_TOKENS
         if recognise.model.can_generate():
@@ -114,7 +114,7 @@ class HuggingFace(Recogniser):
         return " ".join(self.transcribe(x, language).strip() for x in np.split(samples, [cut]))
 
 
-class _LoopGuard:
+class LoopGuard:
     """A stopping criterion for Transformers, which also notes the number of tokens.
 
     In noise, Whisper may repeat a phrase until its decoder is full, and one such file would decide

@@ -43,7 +43,7 @@ class WordErrors(Metric):
     def measure(self, audio: MetricInput) -> list[Values]:
         if not (said := words_of(audio.transcript, self.language)):
             raise UndefinedError("there is no transcript, or it has no words")
-        edits = {each: _edits(said, words_of(each, self.language)) for each in self._texts(audio)}
+        edits = {each: count_edits(said, words_of(each, self.language)) for each in self._texts(audio)}
         heard = min(edits, key=edits.__getitem__)
         errors, words = edits[heard], len(said)
         return [{"wer": errors / words, "word_errors": errors, "words": words, "heard": heard}]
@@ -76,7 +76,7 @@ class WordErrors(Metric):
         return [texts.get(at, "") for at in range(len(signals))]
 
 
-def _edits(said: list[str], heard: list[str]) -> int:
+def count_edits(said: list[str], heard: list[str]) -> int:
     import jiwer
 
     edits = jiwer.process_words(" ".join(said), " ".join(heard))

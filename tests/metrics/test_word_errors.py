@@ -10,7 +10,7 @@ from helpers import DEMO_SPEECH, RATE, causes, read, rows_of, sentence, with_noi
 import dsense
 from dsense.metrics.base import MetricInput
 from dsense.metrics.languages import language_of, nearest_language
-from dsense.metrics.recognisers import HuggingFace, Recogniser, _LoopGuard, _pipeline
+from dsense.metrics.recognisers import HuggingFace, Recogniser, LoopGuard, _pipeline
 from dsense.metrics.word_errors import WordErrors
 
 PROGRAM = """
@@ -239,4 +239,4 @@ def test_whisper_hears_clean_speech_and_not_buried_speech(tmp_path, on):
 def test_decoding_stops_only_in_a_loop_that_is_too_long_for_the_audio(
     torch, tokens, seconds, stops
 ):
-    assert _LoopGuard(seconds)(torch.tensor([tokens]), None).tolist() == [stops]
+    assert LoopGuard(seconds)(torch.tensor([tokens]), None).tolist() == [stops]
