@@ -42,8 +42,12 @@ class BatchRecogniser:
 
     def __init__(self, name: str, folder: Path) -> None:
         is_whisper = "whisper" in name
-        kind = transformers.AutoModelForSpeechSeq2Seq if is_whisper else transformers.AutoModelForCTC
-        self.model = kind.from_pretrained(name, dtype=torch.bfloat16, attn_implementation="products")
+        kind = (
+            transformers.AutoModelForSpeechSeq2Seq if is_whisper else transformers.AutoModelForCTC
+        )
+        self.model = kind.from_pretrained(
+            name, dtype=torch.bfloat16, attn_implementation="products"
+        )
         self.processor = transformers.AutoProcessor.from_pretrained(name)
         self.decode = self._whisper if is_whisper else self._ctc
         self.cache = str(folder / name.replace("/", "-"))
@@ -66,7 +70,9 @@ class BatchRecogniser:
         return made[self.model.main_input_name].bfloat16()
 
     def _ctc(self, batch):
-        return [self.processor.decode(self.model(self._input(x)).logits[0].argmax(-1)) for x in batch]
+        return [
+            self.processor.decode(self.model(self._input(x)).logits[0].argmax(-1)) for x in batch
+        ]
 
     def _whisper(self, batch):
         """Greedy search. Unlike `generate`, it drops each recording from the batch as it ends."""
@@ -88,7 +94,9 @@ class BatchRecogniser:
             if at + 1 == len(PROMPT):
                 logits[:, config.begin_suppress_tokens] = -torch.inf
             tokens = torch.hstack([tokens, logits.float().argmax(-1, keepdim=True)])
-            ends = torch.cat([guards[x](own[None], None) for x, own in zip(rows, tokens, strict=True)])
+            ends = torch.cat(
+                [guards[x](own[None], None) for x, own in zip(rows, tokens, strict=True)]
+            )
             ends |= (tokens[:, -1] == config.eos_token_id) | (at + 1 == MOST_TOKENS)
             for row, own in zip(rows[ends], tokens[ends], strict=True):
                 texts[row] = self.processor.decode(own, skip_special_tokens=True)

@@ -10,7 +10,7 @@ import numpy as np
 from dsense.errors import DsenseError, Failure
 from dsense.evaluation.scoreboard import Lead, Scoreboard, ScoreTable
 from dsense.metrics import Column, find_column
-from dsense.outcome import NOISY, STACKER
+from dsense.outcome import NOISY, STACKER, counted
 from dsense.stats.groups import Group, grouped
 
 
@@ -19,6 +19,7 @@ class Findings:
 
     Its `rivals` are the `members` of an ensemble or, if that is None, the other candidates.
     `labels` has, for each manifest column to group by, the label of each recording of the board.
+    `worse` has, for each column, the recordings that the judged system made worse than the input.
     """
 
     def __init__(
@@ -30,11 +31,14 @@ class Findings:
     ) -> None:
         self.board, self.table, self.has_members = board, board.table(), members is not None
         self.main_column = next(iter(board.columns), "")
+        self.key_columns = [key for key in board.columns if key in (self.main_column, "wer")]
         ranked = board.ranked(self.main_column, candidates) if board.columns else []
         self.judged = ranked[0] if ranked else ""
         self.rivals = [x for x in (candidates if members is None else members) if x != self.judged]
         self.over_input = self._leads({NOISY} - {self.judged})
         self.over_rivals = self._leads(self.rivals)
+        worsened = {key: board.worsened(key, self.judged) for key in board.columns}
+        self.worse = {key: found for key, found in worsened.items() if found is not None}
         self.groups: dict[str, list[tuple[Group, ScoreTable]]] = {
             column: [
                 (group, board.table(group.indices))
@@ -62,24 +66,11 @@ class Findings:
                 f"In {column.heading}, {name} scores {mean}. There is nothing to compare it with."
             )
         sentences = [f"In {column.title}, {name} is {'. It is '.join(clauses)}."]
-        for key, lead in self.over_input.items():
-            if key != self.main_column and lead.gain < 0:
-                harm = _clause(columns[key], lead, "the input")
-                sentences.append(f"But in {columns[key].title} it is {harm}.")
+        sentences += filter(None, [self._other_harms(), self._count_of_worse()])
         if lost := self.board.n_left_out:
             used = len(self.board.ids)
             sentences.append(f"Only {used:,} of the {used + lost:,} recordings could be compared.")
         return " ".join(sentences)
-
-    def gains_by_recording(self) -> dict[str, float]:
-        """The judged system's gain on each recording, by id. With no input, its signed score."""
-        if not self.judged:
-            return {}
-        own, base = (self.board.by_recording(self.main_column, x) for x in (self.judged, NOISY))
-        return {
-            id: self.board.columns[self.main_column].sign * (x - base.get(id, 0))
-            for id, x in own.items()
-        }
 
     def facts(self) -> dict[str, Any]:
         """The findings as JSON values, for summary.json."""
@@ -89,12 +80,35 @@ class Findings:
             "metric_columns": {key: vars(column) for key, column in self.board.columns.items()},
             "resampled": {unit: len(np.unique(labels))},
             "over_best_rival": {key: lead._asdict() for key, lead in self.over_rivals.items()},
+            "worse": {key: [x._asdict() for x in found] for key, found in self.worse.items()},
             "groups": {
                 column: {group.label: table for group, table in groups}
                 for column, groups in self.groups.items()
             },
         }
         return facts | (margin(self.table, self.rivals) if self.has_members else {})
+
+    def _other_harms(self) -> str:
+        """A sentence on the other columns in which the input was better, if there are any."""
+        harms = [
+            f"in {column.title}, by {column.amount(lead.gain)} ({_certainty(column, lead)})"
+            for key, lead in self.over_input.items()
+            for column in [self.board.columns[key]]
+            if key != self.main_column and _direction(column, lead) < 0
+        ]
+        column = self.board.columns[self.main_column]
+        leads = (x.get(self.main_column) for x in (self.over_input, self.over_rivals))
+        said = {_direction(column, lead) for lead in leads if lead}
+        opening = "But it is" if said == {1} else "It is also" if said == {-1} else "It is"
+        return f"{opening} worse than the input {', and '.join(harms)}." if harms else ""
+
+    def _count_of_worse(self) -> str:
+        line, counts = self.table[self.judged], []
+        for key in filter(self.worse.__contains__, self.key_columns):
+            total = counted(int(line.get(f"{key}_files", line["files"])), "recording")
+            count = f"{len(self.worse[key]):,}" if self.worse[key] else "none"
+            counts.append(f"In {self.board.columns[key].title}, {count} of {total} got worse.")
+        return " ".join(counts)
 
     def _leads(self, rivals: Collection[str]) -> dict[str, Lead]:
         leads = {key: self.board.lead(key, self.judged, rivals) for key in self.board.columns}
@@ -110,19 +124,26 @@ def margin(systems: Mapping[str, Mapping[str, float]], members: Sequence[str]) -
     return {"best_member": best, "sdr_over_best_member": round(sdrs[STACKER] - sdrs[best], 3)}
 
 
+def _direction(column: Column, lead: Lead) -> int:
+    """1 for better, -1 for worse, and 0 if the tables would show no difference."""
+    return int(np.sign(float(column.text(lead.gain))))
+
+
 def _clause(column: Column, lead: Lead, whom: str) -> str:
-    size = abs(lead.gain)
-    if not (size or lead.ci):
+    if not (lead.gain or lead.ci):
         return f"no different from {whom}"
-    amount = column.text(size) + {"": "", "%": " points"}.get(column.unit, f" {column.unit}")
+    if not (direction := _direction(column, lead)):
+        return f"level with {whom} ({_certainty(column, lead)})"
+    word = "better" if direction > 0 else "worse"
+    return f"{column.amount(lead.gain)} {word} than {whom} ({_certainty(column, lead)})"
+
+
+def _certainty(column: Column, lead: Lead) -> str:
     if lead.ci is None:
-        certainty = "measured on only one recording"
-    else:
-        certainty = f"95% interval {column.text(size - lead.ci)} to {column.text(size + lead.ci)}"
-        certainty += ", so this may be chance" if lead.ci >= size else ""
-    if not size:
-        return f"level with {whom} ({certainty})"
-    return f"{amount} {'better' if lead.gain > 0 else 'worse'} than {whom} ({certainty})"
+        return "measured on only one recording"
+    size = abs(lead.gain)
+    interval = f"95% interval {column.text(size - lead.ci)} to {column.text(size + lead.ci)}"
+    return f"{interval}, so this may be chance" if lead.ci >= size else interval
 
 
 @dataclass(frozen=True)
@@ -170,6 +191,11 @@ class Requirement:
         column, key = self.column, self.key + "_gain" * self.is_gain
         if key in means and (1 if self.is_gain else column.sign) * (means[key] - self.bound) >= 0:
             return None
-        what = f"{system}'s {f'{column.gain_word} in ' * self.is_gain}{column.heading}"
-        found = f"is {column.scale * means[key]:.4g}" if key in means else "could not be measured"
-        return Failure(f"--require {self.text}", f"{what} {found}.")
+        if key not in means:
+            found = "could not be measured"
+        elif self.is_gain:
+            size = f"{column.scale * abs(means[key]):.4g} {column.change_unit}".strip()
+            found = f"is {size} {'worse' if means[key] < 0 else 'better'} than the input's"
+        else:
+            found = f"is {column.scale * means[key]:.4g}"
+        return Failure(f"--require {self.text}", f"{system}'s {column.heading} {found}.")

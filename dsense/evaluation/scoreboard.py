@@ -13,7 +13,8 @@ from dsense.outcome import NOISY
 from dsense.stats.intervals import half_widths
 
 ScoreTable = dict[str, dict[str, float]]
-"""For each system: "files", each column's mean, and any "<column>_gain" and "<column>_gain_ci"."""
+"""For each system: "files" and each column's mean. If the input was scored, also "<column>_gain",
+"<column>_gain_ci" and "<column>_worse", which counts the recordings that got worse."""
 
 
 @dataclass(slots=True)
@@ -39,6 +40,14 @@ class Lead(NamedTuple):
     rival: str
     gain: float
     ci: float | None
+
+
+class Worsened(NamedTuple):
+    """A recording that got worse, with the scores of the input and of the output."""
+
+    id: str
+    before: float
+    after: float
 
 
 class _Measured(NamedTuple):
@@ -89,6 +98,7 @@ class Scoreboard:
             if NOISY in systems:
                 found[f"{name}_gain"], widths = self._gains(name, NOISY, used)
                 found |= {} if widths is None else {f"{name}_gain_ci": widths}
+                found[f"{name}_worse"] = np.count_nonzero(self._harms(name, used), axis=1)
             if len(used) < len(chosen):
                 found[f"{name}_files"] = np.full(len(systems), len(used))
             for at, system in enumerate(systems):
@@ -117,10 +127,25 @@ class Scoreboard:
         own = values[systems.index(system)] if system in systems else ()
         return {id: float(x) for id, x, its in zip(self.ids, own, weights, strict=False) if its}
 
+    def worsened(self, column: str, system: str) -> list[Worsened] | None:
+        """The recordings that `system` made worse, the most harmed first, or None if unknown."""
+        systems, values, weights = self._measured[column]
+        if system == NOISY or not {NOISY, system} <= {*systems}:
+            return None
+        used, base, own = weights.nonzero()[0], systems.index(NOISY), systems.index(system)
+        harms = self._harms(column, used)[own]
+        found = used[np.argsort(-harms, kind="stable")[: np.count_nonzero(harms)]]
+        return [Worsened(self.ids[at], *values[[base, own], at].tolist()) for at in found]
+
     def resampled(self, chosen: NDArray | None = None) -> tuple[str, NDArray]:
         """What the bootstrap resamples, such as "speaker", and each (recording,) unit's number."""
         kinds = [(unit, x if chosen is None else x[chosen]) for unit, x in self._units.items()]
         return next((each for each in kinds if len(np.unique(each[1])) > 1), kinds[-1])
+
+    def _harms(self, column: str, used: NDArray) -> NDArray:
+        """(system, recording), against the input."""
+        systems, values, _ = self._measured[column]
+        return self.columns[column].harm(values[systems.index(NOISY), used], values[:, used])
 
     def _gains(self, column: str, base: str, used: NDArray) -> tuple[NDArray, NDArray | None]:
         """The (system,) gains over `base`, and the half-widths of their intervals."""

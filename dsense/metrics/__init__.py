@@ -37,7 +37,7 @@ BUILT_IN_COLUMNS = {k: x for kind in METRICS.built_in.values() for k, x in kind.
 _ALL = "all"
 _NEED_NOISE = ("sir", "sar", "si_sir", "si_sar")
 # The tables use these keys for other things.
-_RESERVED = re.compile("all|system|id|missing|adds|files|.*_(gain|gain_ci|files)")
+_RESERVED = re.compile("all|system|id|missing|worse_in|adds|files|.*_(gain|gain_ci|files|worse)")
 
 
 def find_column(name: str) -> tuple[type[Metric], str]:

@@ -32,9 +32,13 @@ class Column:
     A column `replaces` another if some recordings get it in place of that one. The two have
     separate means, and a requirement on the other column applies to both.
 
+    A recording *got worse* if its score is worse than the input's by more than `tolerance`. For
+    this, all scores that are better than `ceiling` count as equal, since no one can hear the
+    difference between them.
+
     >>> column = Column("word error rate", "%", digits=1, sign=-1)
-    >>> column.heading, column.text(0.125)
-    ('word error rate (%)', '12.5')
+    >>> column.heading, column.text(0.125), column.change_text(-0.046, 0.02)
+    ('word error rate (%)', '12.5', '+4.6 ± 2.0')
     """
 
     title: str
@@ -43,15 +47,17 @@ class Column:
     sign: int = 1
     weight: str = ""
     replaces: str = ""
+    tolerance: float = 0.0
+    ceiling: float | None = None
 
     @property
     def heading(self) -> str:
         return f"{self.title} ({self.unit})" if self.unit else self.title
 
     @property
-    def gain_word(self) -> str:
-        """What a change for the better is called."""
-        return "gain" if self.sign > 0 else "reduction"
+    def change_unit(self) -> str:
+        """The unit of a difference between two values."""
+        return "points" if self.unit == "%" else self.unit
 
     @property
     def scale(self) -> int:
@@ -60,11 +66,24 @@ class Column:
     def text(self, value: float, sign: str = "") -> str:
         return f"{self.scale * value:{sign}z.{self.digits}f}"
 
-    def gain_text(self, gain: float | None, ci: float | None) -> str:
-        """Format a gain with the half-width of its confidence interval. Either may be unknown."""
+    def amount(self, difference: float) -> str:
+        """The size of a difference, with its unit."""
+        return f"{self.text(abs(difference))} {self.change_unit}".strip()
+
+    def change_text(self, gain: float | None, ci: float | None) -> str:
+        """Format a gain as the change in the value, with the half-width of its interval.
+
+        So more errors get a plus sign. Either number may be unknown.
+        """
         if gain is None:
             return ""
-        return self.text(gain, "+") + ("" if ci is None else f" ± {self.text(ci)}")
+        return self.text(self.sign * gain, "+") + ("" if ci is None else f" ± {self.text(ci)}")
+
+    def harm(self, before: NDArray, after: NDArray) -> NDArray:
+        """How much worse each of `after` is than `before`, or 0 if it did not get worse."""
+        best = np.inf if self.ceiling is None else self.sign * self.ceiling
+        fall = np.minimum(self.sign * before, best) - np.minimum(self.sign * after, best)
+        return np.where(fall > self.tolerance, fall, 0)
 
 
 @dataclass(frozen=True)

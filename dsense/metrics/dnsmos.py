@@ -37,9 +37,9 @@ _OVERALL = (-0.06766283, 1.11546468, 0.04602535)
 class Dnsmos(StretchMetric):
     version: ClassVar[int] = 2
     columns: ClassVar = {
-        "dnsmos": Column("DNSMOS"),
-        "dnsmos_sig": Column("DNSMOS speech"),
-        "dnsmos_bak": Column("DNSMOS background"),
+        "dnsmos": Column("DNSMOS", tolerance=0.1),
+        "dnsmos_sig": Column("DNSMOS speech", tolerance=0.1),
+        "dnsmos_bak": Column("DNSMOS background", tolerance=0.1),
     }
     needs_clean: ClassVar[bool] = False
     package: ClassVar[str] = "speechmos"

@@ -15,7 +15,7 @@ _NOTICED_SHARE = 0.01  # of the reference's energy; gaps that hold less than thi
 
 
 class _WideBand(StretchMetric):
-    columns: ClassVar = {"pesq": Column("PESQ")}
+    columns: ClassVar = {"pesq": Column("PESQ", tolerance=0.1)}
     mode: ClassVar[str] = "wb"
     rate_hz: ClassVar[int] = 16_000
     muted: ClassVar = (_LOWEST,)
@@ -47,7 +47,7 @@ class _WideBand(StretchMetric):
 
 
 class _NarrowBand(_WideBand):
-    columns: ClassVar = {"pesq_nb": Column("narrow-band PESQ", replaces="pesq")}
+    columns: ClassVar = {"pesq_nb": Column("narrow-band PESQ", replaces="pesq", tolerance=0.1)}
     mode: ClassVar[str] = "nb"
     rate_hz: ClassVar[int] = 8_000
 

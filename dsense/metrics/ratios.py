@@ -17,9 +17,9 @@ class Ratios(Metric):
 
     version: ClassVar[int] = 2
     columns: ClassVar = {
-        "sdr": Column("SDR", "dB"),
-        "si_sdr": Column("SI-SDR", "dB"),
-        "seg_snr": Column("segmental SNR", "dB"),
+        "sdr": Column("SDR", "dB", tolerance=0.1, ceiling=30),
+        "si_sdr": Column("SI-SDR", "dB", tolerance=0.1, ceiling=30),
+        "seg_snr": Column("segmental SNR", "dB", tolerance=0.1, ceiling=30),
     }
 
     def measure(self, audio: MetricInput) -> list[Values]:

@@ -25,7 +25,10 @@ _BAND_EDGES = np.rint(150 * 2 ** ((np.arange(16) - 0.5) / 3) * _FFT / _RATE_HZ).
 
 class Stoi(StretchMetric):
     version: ClassVar[int] = 2
-    columns: ClassVar = {"stoi": Column("STOI", digits=3), "estoi": Column("ESTOI", digits=3)}
+    columns: ClassVar = {
+        "stoi": Column("STOI", digits=3, tolerance=0.01),
+        "estoi": Column("ESTOI", digits=3, tolerance=0.01),
+    }
     muted: ClassVar = (0, 0)
 
     def of_stretch(self, signals: NDArray, rate_hz: int) -> NDArray:

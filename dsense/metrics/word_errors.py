@@ -43,7 +43,9 @@ class WordErrors(Metric):
     def measure(self, audio: MetricInput) -> list[Values]:
         if not (said := words_of(audio.transcript, self.language)):
             raise UndefinedError("there is no transcript, or it has no words")
-        edits = {each: count_edits(said, words_of(each, self.language)) for each in self._texts(audio)}
+        edits = {
+            each: count_edits(said, words_of(each, self.language)) for each in self._texts(audio)
+        }
         heard = min(edits, key=edits.__getitem__)
         errors, words = edits[heard], len(said)
         return [{"wer": errors / words, "word_errors": errors, "words": words, "heard": heard}]

@@ -1,6 +1,7 @@
 """The report's plots of scores and of members."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -25,10 +26,14 @@ from dsense.stats.groups import Group
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 MOST_GROUPS, _MOST_SYSTEMS = 30, 40
 _COLOURS = (BLUE, ORANGE, GREEN, "#9467bd", "#c44e52", "#8c6d31", "#d67bb8", "#1aa6b7")
 _BANDS = 20
+_LEGEND_LETTERS = 56  # on one line, counting 8 for each marker
+_WIDTH_INCHES = 5  # the text is readable on a phone, and two plots fit side by side on a desktop
+_RED = "#b3261e"
 
 Groups = Sequence[tuple[Group, ScoreTable]]
 
@@ -38,7 +43,7 @@ def box_plot(findings: Findings) -> Drawing:
     column, board = findings.board.columns[findings.main_column], findings.board
     values = {x: list(board.by_recording(findings.main_column, x).values()) for x in board.systems}
     shown = dict([each for each in values.items() if each[1]][:_MOST_SYSTEMS])
-    figure = new_figure(9, 0.9 + 0.3 * len(shown))
+    figure = new_figure(_WIDTH_INCHES, 0.9 + 0.3 * len(shown))
     axes = figure.subplots()
     boxes = axes.boxplot(
         [column.scale * np.array(each) for each in shown.values()],
@@ -58,36 +63,56 @@ def box_plot(findings: Findings) -> Drawing:
     return Drawing(image_bytes(figure), caption)
 
 
-def by_group(findings: Findings, name: str, groups: Groups) -> Drawing:
-    """Plot the main metric and any word error rate, for each group of the manifest column `name`.
+def scatter(findings: Findings, key: str) -> Drawing:
+    """Plot each recording's score after enhancement against its score before."""
+    column, worse = findings.board.columns[key], {each.id for each in findings.worse[key]}
+    before, after = (findings.board.by_recording(key, x) for x in (NOISY, findings.judged))
+    points = column.scale * np.array([[*before.values()], [*after.values()]])
+    is_worse = np.array([id in worse for id in after])
+    axes = (figure := new_figure(_WIDTH_INCHES, 3.4)).subplots()
+    axes.plot(*points[:, ~is_worse], "o", color=BLUE, markersize=4, alpha=0.6, markeredgewidth=0)
+    axes.plot(*points[:, is_worse], "x", color=_RED, markersize=5)
+    axes.axline((points.min(), points.min()), slope=1, color=GREY, linewidth=0.8)
+    label_axes(axes, f"Input: {column.heading}", f"Output: {column.heading}")
+    caption = "Each mark is one recording. A red cross got worse. On the line, nothing changed."
+    return Drawing(image_bytes(figure), caption)
 
-    Groups that are numbers get curves. Otherwise each group gets a row of dots.
-    """
-    columns, main = findings.board.columns, findings.main_column
-    keys = [key for key in columns if key in (main, "wer")]
-    systems = [findings.judged, *findings.board.ranked(main, sorted(findings.rivals))]
+
+def by_group(findings: Findings, name: str, groups: Groups) -> list[Drawing]:
+    """Plot the main metric and any word error rate, for each group of the column `name`."""
+    return [_by_group(findings, name, groups, key) for key in findings.key_columns]
+
+
+def _by_group(findings: Findings, name: str, groups: Groups, key: str) -> Drawing:
+    """Groups that are numbers get curves. Otherwise each group gets a row of dots."""
+    column, has_input = findings.board.columns[key], NOISY in findings.table
+    rivals = findings.board.ranked(findings.main_column, sorted(findings.rivals))
+    systems = [findings.judged, *rivals][: len(_COLOURS)]
     numeric = [each for each in groups if each[0].mean is not None]
-    is_scale, has_input = len(numeric) > 1, NOISY in findings.table
-    figure = new_figure(9, 3.4 if is_scale else 1.4 + 0.22 * len(groups))
-    panels = figure.subplots(1, len(keys), sharey=not is_scale, squeeze=False)[0]
-    shown = numeric if is_scale else groups
-    for axes, key in zip(panels, keys, strict=True):
-        column, key = columns[key], key + "_gain" * has_input
-        title = f"{column.gain_word.title()} in {column.heading}" if has_input else column.heading
-        means = {x: column.scale * _values(shown, x, key) for x in systems}
-        widths = column.scale * _values(shown, systems[0], f"{key}_ci")
-        interval = means[systems[0]] - widths, means[systems[0]] + widths
-        if has_input:
-            (axes.axhline if is_scale else axes.axvline)(0, color=GREY, linewidth=0.8)
-        if is_scale:
-            _curves(axes, np.array([group.mean for group, _ in shown]), means, *interval)
-            label_axes(axes, safe_label(name), title)
-        else:
-            _dots(axes, [group.label for group, _ in shown], means, *interval)
-            label_axes(axes, title, "")
-    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside right upper", frameon=False)
-    caption = "The gain over the input, with 95% intervals." if has_input else "Mean scores."
-    if is_scale and len(numeric) < len(groups):
+    shown = numeric if (is_scale := len(numeric) > 1) else groups
+    height = (3 if is_scale else 1 + 0.22 * len(groups)) + 0.1 * len(systems)
+    axes = (figure := new_figure(_WIDTH_INCHES, height)).subplots()
+    title, caption, factor = column.heading, "Mean scores.", column.scale
+    if has_input:
+        key, factor = f"{key}_gain", column.sign * column.scale
+        title = f"Change in {replace(column, unit=column.change_unit).heading}"
+        caption = f"The change from the input, with 95% intervals for {findings.judged}."
+        (axes.axhline if is_scale else axes.axvline)(0, color=GREY, linewidth=0.8)
+    means = {x: factor * _values(shown, x, key) for x in systems}
+    widths = column.scale * _values(shown, findings.judged, f"{key}_ci")
+    interval = means[findings.judged] - widths, means[findings.judged] + widths
+    if is_scale:
+        _curves(axes, np.array([group.mean for group, _ in shown]), means, *interval)
+        label_axes(axes, safe_label(name), title)
+    else:
+        _dots(axes, [group.label for group, _ in shown], means, *interval)
+        label_axes(axes, title, "")
+    if rivals:
+        _legend_below(figure)
+    caption += f" {'Higher' if column.sign > 0 else 'Lower'} is better."
+    if has_input and np.isnan(widths).any():
+        caption += " A group of one recording has no interval, and is the least certain."
+    if len(shown) < len(groups):
         caption += " Groups that are not numbers appear only in the table."
     return Drawing(image_bytes(figure), caption)
 
@@ -97,7 +122,7 @@ def reliance(measured: Reliance) -> Drawing:
     hz = measured.frequencies_hz
     starts = np.unique(np.searchsorted(hz, np.geomspace(100, hz[-1], _BANDS + 1)[:-1]))
     centres = np.add.reduceat(hz, starts) / np.diff(starts, append=len(hz))
-    whole, figure = np.add.reduceat(measured.whole, starts) + 1e-30, new_figure(9, 3.4)
+    whole, figure = np.add.reduceat(measured.whole, starts) + 1e-30, new_figure(_WIDTH_INCHES, 3.8)
     axes = figure.subplots()
     for member, errors in measured.without.items():
         rise_db = 10 * np.log10((np.add.reduceat(errors, starts) + 1e-30) / whole)
@@ -107,12 +132,18 @@ def reliance(measured: Reliance) -> Drawing:
     axes.minorticks_off()
     axes.axhline(0, color=GREY, linewidth=0.8)
     label_axes(axes, "Frequency (Hz)", "Extra error without the member (dB)")
-    figure.legend(loc="outside right upper", frameon=False)
+    _legend_below(figure)
     caption = (
         "How much the stacker's error grows when one member is left out, measured on up to two "
         "minutes of the test set. Near 0 dB, the stacker does not need that member."
     )
     return Drawing(image_bytes(figure), caption)
+
+
+def _legend_below(figure: "Figure") -> None:
+    labels = figure.axes[0].get_legend_handles_labels()[1]
+    n_columns = _LEGEND_LETTERS // (max(map(len, labels), default=0) + 8)
+    figure.legend(loc="outside lower center", ncols=max(n_columns, 1), frameon=False)
 
 
 def _values(groups: Groups, system: str, key: str) -> NDArray:
@@ -124,9 +155,7 @@ def _curves(axes: "Axes", x: NDArray, means: Mapping[str, NDArray], *interval: N
         [line] = axes.plot(x, values, "o-", color=colour, label=safe_label(system), markersize=3)
         if colour == BLUE:
             line.set(linewidth=2.5, markersize=6, zorder=3)
-    axes.margins(y=0.2)
-    axes.set_ylim(axes.get_ylim())  # a tiny group's interval would squash the rest
-    axes.fill_between(x, interval[0], interval[1], color=BLUE, alpha=0.15, lw=0)
+    axes.vlines(x, interval[0], interval[1], BLUE, alpha=0.35, linewidth=3)
 
 
 def _dots(axes: "Axes", names: list[str], means: Mapping[str, NDArray], *interval: NDArray) -> None:
@@ -134,7 +163,6 @@ def _dots(axes: "Axes", names: list[str], means: Mapping[str, NDArray], *interva
     for (system, values), colour in zip(means.items(), _COLOURS, strict=False):
         size = 50 if colour == BLUE else 14
         axes.scatter(values, rows, size, colour, label=safe_label(system), zorder=3)
-    axes.margins(x=0.2)
     axes.set_yticks(rows, list(map(safe_label, names)))
-    axes.set(xlim=axes.get_xlim(), ylim=(len(names) - 0.5, -0.5))
+    axes.set_ylim(len(names) - 0.5, -0.5)
     axes.hlines(rows, interval[0], interval[1], BLUE, alpha=0.35, linewidth=3)

@@ -1,7 +1,9 @@
 """Writing a report: scores.csv, summary.json, figures/, and one HTML page that opens offline."""
 
 import base64
+import itertools
 import json
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -102,9 +104,13 @@ def _page(report: Report, mask_figures: Sequence[Drawing]) -> str:
         columns=findings.board.columns,
         resampled=counted(len(set(labels)), unit),
         box_plot=findings.main_column and charts.box_plot(findings),
+        scatter_plots=[
+            charts.scatter(findings, x) for x in findings.key_columns if x in findings.worse
+        ],
         groupings=[(name, x, charts.by_group(findings, name, x)) for name, x in largest.items()],
         sharing_warning=report.sharing_warning,
         reliance=run and run.reliance and charts.reliance(run.reliance),
+        clip_numbers={each.excerpt.id: number for number, each in enumerate(report.clips)},
         mask_figures=mask_figures,
         most_listed=_MOST_LISTED,
         counted=counted,
@@ -146,7 +152,11 @@ def _scores_csv(report: Report, corpus: Corpus) -> str:
     )
     measured = dict.fromkeys(name for each in scores for name in each.values)
     keys = [key for metric in report.metrics for key in metric.columns if key in measured]
-    own = dict.fromkeys(["system", "id", *keys, *measured, "missing"])
+    own = dict.fromkeys(["system", "id", *keys, *measured, "missing", "worse_in"])
+    board, worse_in = report.findings.board, defaultdict[tuple[str, str], list[str]](list)
+    for key, system in itertools.product(board.columns, board.systems):
+        for worsened in board.worsened(key, system) or ():
+            worse_in[system, worsened.id].append(key)
     manifest = {each.id: each.columns for each in corpus.recordings}
     rows = [
         {
@@ -155,6 +165,7 @@ def _scores_csv(report: Report, corpus: Corpus) -> str:
             "system": each.system,
             "id": each.id,
             "missing": " ".join(each.missing),
+            "worse_in": " ".join(worse_in.get((each.system, each.id), ())),
         }
         for each in scores
     ]

@@ -1,11 +1,15 @@
 """Showing the outcome of a command as lines of text."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from dsense.outcome import NOISY, Outcome, counted
 
-_TOO_LONG = ("groups", "over_best_rival", "metrics", "metric_columns")  # --json has them
+if TYPE_CHECKING:
+    from dsense.metrics import Column
+
+_TOO_LONG = ("groups", "worse", "over_best_rival", "metrics", "metric_columns")  # --json has them
+_MOST_WORSE = 5
 
 
 def result_lines(outcome: Outcome, *, with_facts: bool) -> Iterator[str]:
@@ -20,31 +24,48 @@ def result_lines(outcome: Outcome, *, with_facts: bool) -> Iterator[str]:
         judged, groups = outcome.facts["judged"], outcome.facts["groups"].get(column, {})
         if rows := {label: each[judged] for label, each in groups.items() if judged in each}:
             yield from _tables(outcome, rows, f"{judged} by {column}")
-    yield from filter(None, [outcome.verdict, *outcome.notes])
+    yield from filter(None, [outcome.verdict, *_worse_lines(outcome), *outcome.notes])
 
 
-def _tables(
-    outcome: Outcome, rows: Mapping[str, Mapping[str, float]], corner: str
-) -> Iterator[str]:
-    """A table of the means and, if the input was scored, a table of the gains over it."""
+def _columns(outcome: Outcome) -> dict[str, "Column"]:
     from dsense.metrics import BUILT_IN_COLUMNS, Column  # slow to import
 
     # The outcome describes its own columns, so a plug-in need not be installed to show them.
-    columns = BUILT_IN_COLUMNS | {
+    return BUILT_IN_COLUMNS | {
         **{key: Column(**x) for key, x in outcome.facts.get("metric_columns", {}).items()},
         "adds": Column("adds", "dB"),
         "seconds_per_hour": Column("seconds per audio hour", digits=1),
         "files": Column("files", digits=0),
     }
+
+
+def _worse_lines(outcome: Outcome) -> Iterator[str]:
+    """The most harmed recordings, for each column that has any."""
+    for key, found in outcome.facts.get("worse", {}).items():
+        if not found:
+            continue
+        column, more = _columns(outcome)[key], len(found) - _MOST_WORSE
+        named = (
+            f"{each['id']} ({column.text(each['before'])} to {column.text(each['after'])})"
+            for each in found[:_MOST_WORSE]
+        )
+        rest = f", and {more:,} more that --json lists" if more > 0 else ""
+        yield f"Got worse in {column.heading}: {', '.join(named)}{rest}."
+
+
+def _tables(
+    outcome: Outcome, rows: Mapping[str, Mapping[str, float]], corner: str
+) -> Iterator[str]:
+    """A table of the means and, if the input was scored, a table of the changes from it."""
     known = {key for row in rows.values() for key in row}
-    shown = {key: column for key, column in columns.items() if key in known}
+    shown = {key: column for key, column in _columns(outcome).items() if key in known}
     gained = {f"{key}_gain": column for key, column in shown.items() if f"{key}_gain" in known}
     means = [[corner, *(column.heading for column in shown.values())]]
-    gains = [["better than input by", *(column.heading for column in gained.values())]]
+    gains = [["change from input", *(column.heading for column in gained.values())]]
     for name, row in rows.items():
         means.append([name, *(x.text(row[k]) if k in row else "" for k, x in shown.items())])
         if gained and name != NOISY:
-            cells = (x.gain_text(row.get(k), row.get(f"{k}_ci")) for k, x in gained.items())
+            cells = (x.change_text(row.get(k), row.get(f"{k}_ci")) for k, x in gained.items())
             gains.append([name, *cells])
     for table in [means, gains] if len(gains) > 1 else [means]:
         first, *widths = (max(map(len, column)) for column in zip(*table, strict=True))

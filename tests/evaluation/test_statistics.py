@@ -1,13 +1,19 @@
 """Means, intervals, groups and thresholds, on made-up scores."""
 
+import re
+
 import numpy as np
 import pytest
 from scipy import stats
 
 from dsense.errors import DsenseError
+from dsense.evaluation.excerpts import choose_recordings
 from dsense.evaluation.findings import Findings, Requirement
 from dsense.evaluation.scoreboard import Origin, Score, Scoreboard
 from dsense.metrics import BUILT_IN_COLUMNS
+from dsense.outcome import Outcome
+from dsense.report import charts
+from dsense.report.terminal import result_lines
 from dsense.stats.groups import grouped
 from dsense.stats.intervals import half_widths
 
@@ -65,7 +71,7 @@ def test_word_errors_are_summed_and_the_verdict_owns_up_to_more_of_them():
     assert findings.table["a"]["wer_gain"] == pytest.approx(-0.15)
     assert findings.verdict.startswith("In SDR, a is 10.00 dB better than the input (95% interval")
     assert "4.67 dB better than the next best system, b" in findings.verdict
-    assert "But in word error rate it is 15.0 points worse than the input" in findings.verdict
+    assert "But it is worse than the input in word error rate, by 15.0 points" in findings.verdict
 
 
 def test_a_tie_is_not_called_worse():
@@ -117,3 +123,57 @@ def test_a_requirement_is_at_least_so_good(text, passes):
 def test_a_requirement_that_could_be_misread_is_refused(text):
     with pytest.raises(DsenseError, match="--require"):
         Requirement.parse(text)
+
+
+def test_only_a_loss_that_could_be_heard_counts_as_worse():
+    before, after = [100, 10, 10, 100, 10, 31], [45, 9.95, 2, 25, 12, 29]
+    board = board_of({"noisy": sdrs(before), "a": sdrs(after)})
+    assert board.worsened("sdr", "a") == [("0002", 10, 2), ("0003", 100, 25), ("0005", 31, 29)]
+    assert board.table(np.arange(3))["a"]["sdr_worse"] == 1
+    assert not Findings(board_of({"a": sdrs(after)}), ["a"], None, {}).worse
+
+
+def test_the_worst_clips_are_poor_outputs_and_not_clean_inputs():
+    pairs = {"clean": (3.4, 3.38), "babble": (1.1, 1.7), "harmed": (3.2, 2.6)}
+    kinds = ["clean", "clean", "babble", "babble", "harmed", *["usual"] * 6]
+    sides = zip(*(pairs.get(each, (2.0, 2.9)) for each in kinds), strict=True)
+    scores = [[{"dnsmos": x} for x in side] for side in sides]
+    findings = Findings(board_of({"noisy": scores[0], "a": scores[1]}), ["a"], None, {})
+    chosen = [(kinds[int(id)], why) for id, why in choose_recordings(findings, 5).items()]
+    assert chosen == [("harmed", "worse"), *[("babble", "worst"), ("usual", "typical")] * 2]
+    assert len(choose_recordings(findings, 40)) == len(kinds)
+
+
+@pytest.mark.parametrize(
+    ("sdr", "rival", "opening"),
+    [
+        (9, 7, "But it is worse"),
+        (1, 3, "It is also worse"),
+        (7, 9, "It is worse"),
+        (3, 1, "It is worse"),
+    ],
+)
+def test_but_follows_only_good_news(sdr, rival, opening):
+    def rows(sdr, stoi, pesq):
+        return [{"sdr": sdr + n, "stoi": stoi, "pesq": pesq} for n in range(3)]
+
+    board = board_of({"noisy": rows(5, 0.9, 3), "a": rows(sdr, 0.8, 2), "b": rows(rival, 1, 4)})
+    verdict = Findings(board, ["a"], ["b"], {}).verdict
+    assert f". {opening} than the input in STOI, by 0.100" in verdict and "in PESQ, by 1" in verdict
+    assert verdict.count("But") == opening.count("But")
+
+
+def test_more_word_errors_show_as_a_rise_and_plots_hold_their_intervals(monkeypatch):
+    rates = {"noisy": [0.1] * 4, "a": [0.2, 0.2, 0.0, 0.184]}
+    board = board_of({name: [{"wer": x} for x in own] for name, own in rates.items()})
+    findings = Findings(board, ["a"], None, {"snr": "1122", "kind": "xxyy"})
+    lines = result_lines(Outcome(message="", systems=findings.table), with_facts=False)
+    assert any(re.match(r"a +\+4.6 ±", line) for line in lines)
+    cause = Requirement.parse("wer").failure("a", findings.table["a"]).cause
+    assert "4.6 points worse than the input" in cause
+    monkeypatch.setattr(charts, "image_bytes", lambda figure: figure.axes[0])
+    width = 100 * findings.groups["snr"][1][1]["a"]["wer_gain_ci"]
+    [curves], [dots] = (charts.by_group(findings, *each) for each in findings.groups.items())
+    assert curves.png.lines[-1].get_ydata() == pytest.approx([10, -0.8])
+    for low, high in curves.png.get_ylim(), dots.png.get_xlim():
+        assert low < -0.8 - width < -100 and -0.8 + width < high

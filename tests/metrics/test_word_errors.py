@@ -10,7 +10,7 @@ from helpers import DEMO_SPEECH, RATE, causes, read, rows_of, sentence, with_noi
 import dsense
 from dsense.metrics.base import MetricInput
 from dsense.metrics.languages import language_of, nearest_language
-from dsense.metrics.recognisers import HuggingFace, Recogniser, LoopGuard, _pipeline
+from dsense.metrics.recognisers import HuggingFace, LoopGuard, Recogniser, _pipeline
 from dsense.metrics.word_errors import WordErrors
 
 PROGRAM = """

@@ -1,7 +1,9 @@
 """The report, as a browser with no network shows it, and the plot of one block."""
 
 import base64
+import csv
 import io
+import json
 import re
 import shutil
 
@@ -48,7 +50,8 @@ def test_a_runs_page_leads_with_the_verdict_and_plays(demo, open_page):
     assert page.locator("p").first.inner_text() == demo.verdict
     assert f"{demo.facts['sdr_over_best_member']:.2f} dB better than its best" in demo.verdict
     assert page.locator("h2").all_inner_texts() == [
-        *("By snr_db", "By noise_type", "The worst clips", "Typical clips"),
+        *("Which recordings got worse", "By snr_db", "By noise_type"),
+        *("Clips that got worse", "The worst clips", "Typical clips"),
         *("The members", "To reproduce this"),
     ]
     assert f"{demo.systems['stacker']['stoi']:.3f}" in page.locator(".subject").inner_text()
@@ -61,7 +64,12 @@ def test_a_runs_page_leads_with_the_verdict_and_plays(demo, open_page):
     page.locator("h1").click()
     page.evaluate("document.querySelector('audio').play()")
     page.wait_for_function("() => document.querySelector('audio').currentTime > 0.1")
-    assert open_page(demo.output, 400).evaluate("document.documentElement.scrollWidth") <= 400
+    phone = open_page(demo.output, 360)
+    assert phone.evaluate("document.documentElement.scrollWidth") <= 360
+    edges = (
+        "[...document.querySelectorAll('#systems td')].map(x => x.getBoundingClientRect().right)"
+    )
+    assert 200 < max(phone.evaluate(edges)) <= 360
 
 
 @pytest.mark.slow
@@ -99,6 +107,28 @@ def test_the_worst_clip_comes_first_and_plays_where_it_went_wrong(tmp_path, on):
     assert snr_db(own * 0.9 / np.abs(own).max(), np.array(sounds[:3])) > 60
     dsense.score(tmp_path / "cleaned", clips=0, **options)
     assert not sounds_in(tmp_path / "out")
+
+
+def test_every_output_names_the_files_that_got_worse(tmp_path, on):
+    for name, (before, after) in {"a": (10, 7), "b": (0, 9), "c": (20, 5), "d": (70, 45)}.items():
+        write(tmp_path / f"pairs/clean/{name}.wav", clean := sentence(0) / 4)
+        write(tmp_path / f"pairs/noisy/{name}.wav", with_noise(clean, before))
+        write(tmp_path / f"cleaned/{name}.wav", with_noise(clean, after))
+    options = {"reference": tmp_path / "pairs", "out": tmp_path / "out", "metrics": "sdr", **on}
+    outcome = dsense.score(tmp_path / "cleaned", **options)
+    assert "In SDR, 2 of 4 recordings got worse." in outcome.verdict
+    printed = "\n".join(result_lines(outcome, with_facts=False))
+    assert re.search(r"in SDR \(dB\): c \(20.\d+ to 5.\d+\), a \(10.\d+ to 7.\d+\)\.", printed)
+    summary = json.loads((tmp_path / "out/summary.json").read_text())
+    assert [each["id"] for each in summary["facts"]["worse"]["sdr"]] == ["c", "a"]
+    assert summary["systems"]["cleaned"]["sdr_worse"] == 2
+    with (tmp_path / "out/scores.csv").open(encoding="utf-8-sig") as file:
+        marked = [(x["system"], x["id"]) for x in csv.DictReader(file) if "si_sdr" in x["worse_in"]]
+    assert marked == [("cleaned", "a"), ("cleaned", "c")]
+    page = (tmp_path / "out/report.html").read_text("utf-8")
+    links = re.findall(r'href="#(clip-\d+)">(\w)<', page)[:2]
+    assert [id for _, id in links] == ["c", "a"]
+    assert all(f'id="{anchor}">\n<h3>{id}<' in page for anchor, id in links)
 
 
 def test_a_page_with_clips_says_so_at_its_top_and_in_the_last_line(tmp_path, on):
