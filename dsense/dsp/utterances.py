@@ -11,12 +11,30 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from dsense.dsp.resampling import fix_length
 from dsense.dsp.weighted_power import WeightedPower
 
 SHORTEST_SECONDS, LONGEST_SECONDS = 2, 30
 
 _FRAMES_PER_SECOND = 100
-_SILENCE = 1e-12
+_SILENCE_DB = -120
+
+# Finding speech. Lengths are in frames.
+_SYLLABLE = 9
+_FLOOR_WINDOW = 501
+_OVER_FLOOR_DB = 6
+_MOST_REMOVED_DB = 15
+_UNTOUCHED_DB = 2
+_UNTOUCHED_RANGE_DB = 35
+_RANGE_DB = 70
+_MARGIN = 25
+
+# Choosing the bounds.
+_PAUSE_WINDOWS = (5, 21)
+_VOICE_WINDOW = 101
+_DECADE_DB = 20
+_BOUND_COST = 0.001
+_KEEPING_COST = 0.001
 
 
 class Utterance(NamedTuple):
@@ -45,55 +63,92 @@ def find_utterances(enhanced: SpeechLevels, noisy: SpeechLevels) -> list[Utteran
 
     A recording under 2 s is one short utterance. A recording without speech has none.
     """
-    from scipy.ndimage import maximum_filter1d  # slow to import
+    from scipy.ndimage import distance_transform_cdt  # slow to import
 
     if not enhanced.n_samples:
         return []
-    kept = enhanced.powers()
-    heard = np.resize(noisy.powers(), len(kept))
-    level = _level_db(kept, 9)
-    is_speech = (level - _level_db(heard, 9) > -15) & (level > max(level.max() - 60, -100))
+    powers = enhanced.powers()
+    is_speech = _is_speech(powers, fix_length(noisy.powers(), len(powers)))
     if not is_speech.any():
         return []
-    if enhanced.n_samples <= (SHORTEST_SECONDS + 0.02) * enhanced.rate_hz:
+    # A frame more, because the last one may be short.
+    shortest = SHORTEST_SECONDS * _FRAMES_PER_SECOND + 1
+    if len(powers) <= shortest:
         return [Utterance(0, enhanced.n_samples)]
-    needed = maximum_filter1d(is_speech, 51)
-    depth = maximum_filter1d(level, 301) - _level_db(kept, 21)
-    costs = np.r_[0, 10 ** ((30 - depth[1:]) / 20) * needed[1:], 0]
-    bounds = enhanced.first_sample(np.array(_cheapest_cover(needed, costs)))
-    return [Utterance(*each) for each in np.minimum(bounds, enhanced.n_samples).tolist()]
+    past_margin = np.maximum(distance_transform_cdt(~is_speech) - _MARGIN, 0)
+    needed = past_margin == 0
+    # A bound lies between two frames. It is safe at an end, or beside a frame that is not needed.
+    risks = np.r_[0, _risks(powers)[1:] * (needed[1:] & needed[:-1]), 0]
+    longest = LONGEST_SECONDS * _FRAMES_PER_SECOND
+    spans = _cheapest_cover(
+        needed, _KEEPING_COST * past_margin, _BOUND_COST + risks, shortest, longest
+    )
+    bounds = np.minimum(enhanced.first_sample(np.array(spans)), enhanced.n_samples)
+    return [Utterance(*each) for each in bounds.tolist()]
 
 
 def _speech_weighting(hz: NDArray) -> NDArray:
+    """A Butterworth high-pass, against rumble and hum."""
     s = 1j * hz / 150
     return s**2 / (s**2 + np.sqrt(2) * s + 1)
 
 
 def _level_db(powers: NDArray, n_frames: int) -> NDArray:
+    """The (frame,) level over the `n_frames` around each frame."""
     from scipy.ndimage import convolve1d
 
-    return 10 * np.log10(convolve1d(powers, np.ones(n_frames) / n_frames) + _SILENCE)
+    mean = convolve1d(powers, np.full(n_frames, 1 / n_frames))
+    return 10 * np.log10(mean + 10 ** (_SILENCE_DB / 10))
 
 
-def _cheapest_cover(needed: NDArray, costs: NDArray) -> list[tuple[int, int]]:
-    shortest = SHORTEST_SECONDS * _FRAMES_PER_SECOND + 1
-    longest = LONGEST_SECONDS * _FRAMES_PER_SECOND
-    best, starts = np.zeros(len(costs)), np.full(len(costs), -1)
-    open_: deque[tuple[float, int]] = deque()
-    for stop in range(1, len(costs)):
-        best[stop] = np.inf if needed[stop - 1] else best[stop - 1] - 0.1
-        if (start := stop - shortest) >= 0:
-            cost = best[start] + costs[start]
-            while open_ and open_[-1][0] >= cost:
-                open_.pop()
-            open_.append((cost, start))
-            if open_[0][1] < stop - longest:
-                open_.popleft()
-            if (cost := open_[0][0] + costs[stop] + 0.1) < best[stop]:
-                best[stop], starts[stop] = cost, open_[0][1]
+def _is_speech(enhanced: NDArray, noisy: NDArray) -> NDArray:
+    from scipy.ndimage import minimum_filter1d
+
+    level = _level_db(enhanced, _SYLLABLE)
+    removed = _level_db(noisy, _SYLLABLE) - level
+    stands_out = level > minimum_filter1d(level, _FLOOR_WINDOW) + _OVER_FLOOR_DB
+    is_held = (removed < _UNTOUCHED_DB) & (level > level.max() - _UNTOUCHED_RANGE_DB)
+    is_audible = level > max(level.max() - _RANGE_DB, _SILENCE_DB + 10)
+    return is_audible & (is_held | stands_out & (removed < _MOST_REMOVED_DB))
+
+
+def _risks(powers: NDArray) -> NDArray:
+    from scipy.ndimage import maximum_filter1d
+
+    voice = maximum_filter1d(_level_db(powers, _SYLLABLE), _VOICE_WINDOW)
+    level = np.mean([_level_db(powers, each) for each in _PAUSE_WINDOWS], axis=0)
+    return 10 ** ((level - voice) / _DECADE_DB)
+
+
+def _cheapest_cover(
+    needed: NDArray, keeping: NDArray, cutting: NDArray, shortest: int, longest: int
+) -> list[tuple[int, int]]:
+    """The (start, stop) spans of `shortest` to `longest` frames that cover the `needed` frames.
+
+    A span costs the sum of `keeping` (frame,) inside it, and `cutting` (frame + 1,) at both ends.
+    This is dynamic programming, in a time that is proportional to the number of frames.
+    """
+    kept = np.r_[0, np.cumsum(keeping)]
+    opening, closing = cutting - kept, cutting + kept
+    best = np.zeros(len(cutting))  # the least cost of all before each bound
+    starts = np.full(len(cutting), -1)  # of the span that then ends there, if there is one
+    options: deque[tuple[float, int]] = deque()  # starts within reach, the cheapest first
+    for stop in range(1, len(cutting)):
+        best[stop] = np.inf if needed[stop - 1] else best[stop - 1]
+        if (start := stop - shortest) < 0:
+            continue
+        cost = best[start] + opening[start]
+        while options and options[-1][0] >= cost:
+            options.pop()
+        options.append((cost, start))
+        if options[0][1] < stop - longest:
+            options.popleft()
+        cost, start = options[0]
+        if cost + closing[stop] < best[stop]:
+            best[stop], starts[stop] = cost + closing[stop], start
     spans, stop = [], len(needed)
     while stop:
-        if starts[stop] >= 0:
-            spans.append((starts[stop], stop))
-        stop = starts[stop] if starts[stop] >= 0 else stop - 1
+        if (start := int(starts[stop])) >= 0:
+            spans.append((start, stop))
+        stop = start if start >= 0 else stop - 1
     return spans[::-1]

@@ -29,10 +29,11 @@ class WeightedPower:
     def add(self, block: NDArray) -> None:
         """Take the next (sample, channel) block. The channels' powers are summed."""
         n_ringing = self._ringing.shape[1]
-        n_fft = 1 << (4 * n_ringing).bit_length()
+        n_fft = 1 << (8 * n_ringing).bit_length()
+        step = n_fft - 2 * n_ringing  # the filter also rings a little ahead, and that is dropped
         response = _response(self._weighting, self.rate_hz, n_fft)
-        for start in range(0, len(block), n_fft - n_ringing):
-            piece = block[start : start + n_fft - n_ringing].T.astype(np.float64)
+        for start in range(0, len(block), step):
+            piece = block[start : start + step].T.astype(np.float64)
             filtered = np.fft.irfft(np.fft.rfft(piece, n_fft) * response)
             filtered[:, :n_ringing] += self._ringing
             length = piece.shape[1]
