@@ -54,7 +54,7 @@ class LoudnessMeter:
     """
 
     def __init__(self, rate_hz: int) -> None:
-        self._power = WeightedPower(rate_hz, _STEPS_PER_SECOND, _k_weighting)
+        self._power = _KWeightedPower(rate_hz)
         self._peak = 0.0
         self._recent = np.zeros((1, _PEAK_TAPS - 1), np.float32)
 
@@ -67,8 +67,7 @@ class LoudnessMeter:
 
     def add(self, block: NDArray) -> None:
         """Take the next float (sample, channel) block, with a full scale of 1 and no overlap."""
-        weights = _CHANNEL_WEIGHTS.get(block.shape[1])
-        self._power.add(block * np.sqrt(weights, dtype=np.float32) if weights else block)
+        self._power.add(block)
         for start in range(0, len(block), _SAMPLES_AT_ONCE):
             piece = block[start : start + _SAMPLES_AT_ONCE].T
             recent = np.broadcast_to(self._recent, (len(piece), _PEAK_TAPS - 1))
@@ -78,7 +77,7 @@ class LoudnessMeter:
 
     def lufs(self) -> float:
         """The integrated loudness, or -inf for silence. A clip under 400 ms is one short window."""
-        return _gated_lufs(self._windows())
+        return gated_lufs(self._power.windows())
 
     def true_peak_db(self) -> float:
         """The highest level of the waveform, between the samples too, in dBTP."""
@@ -91,36 +90,52 @@ class LoudnessMeter:
 
         A lossy codec raises peaks, so it gets a lower ceiling. Silence is never made louder.
         """
-        windows, gain_db = self._windows(), 0.0
-        if math.isfinite(_gated_lufs(windows)):
+        windows, gain_db = self._power.windows(), 0.0
+        if math.isfinite(gated_lufs(windows)):
             # A gain moves quiet windows across the absolute gate, which changes the loudness.
             for _ in range(4):
-                reached = _gated_lufs(windows * 10 ** (gain_db / 10))
+                reached = gated_lufs(windows * 10 ** (gain_db / 10))
                 gain_db += target_lufs - reached if math.isfinite(reached) else 0
         room_db = (LOSSY_CEILING_DBTP if is_lossy else CEILING_DBTP) - self.true_peak_db()
         factor = 10 ** (min(gain_db, room_db) / 20)
-        return Gain(factor, _gated_lufs(windows * factor**2), gain_db > room_db)
+        return Gain(factor, gated_lufs(windows * factor**2), gain_db > room_db)
 
-    def _windows(self) -> NDArray:
+
+def loudness_windows(samples: NDArray, rate_hz: int) -> NDArray:
+    """Map (sample, channel) to (window,) for `gated_lufs`. Blocks' windows may be concatenated."""
+    power = _KWeightedPower(rate_hz)
+    power.add(samples)
+    return power.windows()
+
+
+def gated_lufs(windows: NDArray) -> float:
+    """The integrated loudness of (window,) mean squares, or -inf for silence."""
+    heard = windows[windows > 10 ** ((SILENCE_LUFS - _OFFSET_DB) / 10)]
+    if not len(heard):
+        return -math.inf
+    return _OFFSET_DB + 10 * math.log10(heard[heard > _RELATIVE_GATE * heard.mean()].mean())
+
+
+class _KWeightedPower(WeightedPower):
+    def __init__(self, rate_hz: int) -> None:
+        super().__init__(rate_hz, _STEPS_PER_SECOND, _k_weighting)
+
+    def add(self, block: NDArray) -> None:
+        weights = _CHANNEL_WEIGHTS.get(block.shape[1])
+        super().add(block * np.sqrt(weights, dtype=np.float32) if weights else block)
+
+    def windows(self) -> NDArray:
         """The (window,) mean squares over 400 ms, 100 ms apart. Only whole windows count."""
-        powers, n_samples = self._power.powers(), self._power.n_samples
-        n_whole = n_samples * _STEPS_PER_SECOND // self._power.rate_hz
+        n_whole = self.n_samples * _STEPS_PER_SECOND // self.rate_hz
         if n_whole >= _STEPS_PER_WINDOW:
-            return sliding_window_view(powers[:n_whole], _STEPS_PER_WINDOW).mean(axis=1)
-        return np.array([powers @ self._power.frame_lengths() / max(n_samples, 1)])
+            return sliding_window_view(self.powers()[:n_whole], _STEPS_PER_WINDOW).mean(axis=1)
+        return np.array([self.powers() @ self.frame_lengths() / max(self.n_samples, 1)])
 
 
 def _k_weighting(hz: NDArray) -> NDArray:
     """The standard gives filters for 48 kHz, and asks for the same response at other rates."""
     z = np.exp(2j * np.pi * np.minimum(hz, 24_000) / 48_000)
     return np.prod([np.polyval(b, z) / np.polyval(a, z) for b, a in _K_WEIGHTING], axis=0)
-
-
-def _gated_lufs(windows: NDArray) -> float:
-    heard = windows[windows > 10 ** ((SILENCE_LUFS - _OFFSET_DB) / 10)]
-    if not len(heard):
-        return -math.inf
-    return _OFFSET_DB + 10 * math.log10(heard[heard > _RELATIVE_GATE * heard.mean()].mean())
 
 
 def _true_peak(samples: NDArray) -> float:

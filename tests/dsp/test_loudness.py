@@ -11,7 +11,7 @@ import soxr
 from helpers import RATE, sentence, with_noise
 from pyloudnorm import Meter
 
-from dsense.dsp.loudness import LoudnessMeter
+from dsense.dsp.loudness import LoudnessMeter, gated_lufs, loudness_windows
 
 
 def tone(level_db, seconds, rate=48_000, hz=997, phase=0.0):
@@ -65,6 +65,12 @@ def test_the_blocks_sizes_do_not_matter():
     whole, split = (LoudnessMeter.of(x, 11_025) for x in ([samples], np.split(samples, cuts)))
     assert split.lufs() == pytest.approx(whole.lufs(), abs=1e-3)
     assert split.true_peak_db() == pytest.approx(whole.true_peak_db(), abs=1e-3)
+
+
+def test_blocks_can_be_measured_apart():
+    samples = np.tile(speech(8_000), (6, 1))
+    windows = [loudness_windows(each, 8_000) for each in np.array_split(samples, 2)]
+    assert gated_lufs(np.concatenate(windows)) == pytest.approx(lufs(samples, 8_000), abs=0.1)
 
 
 def test_memory_does_not_hold_the_audio():
