@@ -163,6 +163,23 @@ _command(
         "max_attenuation_db",
         type=float,
     ),
+    _option("--split", "Cut recordings of over 30 s into utterances of 2 to 30 s, at pauses."),
+    _option("--rate HZ", "Sample rate of the output. Default: the input's.", "rate_hz", type=int),
+    _option(
+        "--format flac|wav|opus",
+        "Format of the output. Default: the input's, or FLAC if that is lossy.",
+    ),
+    _option(
+        "--loudness LUFS",
+        "Bring each output to this loudness, such as -23, as far as it can go without clipping. "
+        "Default: the level stays.",
+        "loudness_lufs",
+        type=float,
+    ),
+    _option(
+        "--shards tar|parquet|shar",
+        "Write shards of this kind: WebDataset, Hugging Face or lhotse. Default: the input's kind.",
+    ),
     _option("--prune", "Delete this job's earlier outputs if their input files are gone."),
     _DRY_RUN,
     _WHERE,

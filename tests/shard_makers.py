@@ -2,8 +2,12 @@
 
 import io
 import json
+import sys
 import tarfile
+import types
 
+import numpy as np
+import pytest
 import soundfile
 from helpers import RATE, sentence, with_noise
 
@@ -76,7 +80,6 @@ def write_parquet(path, numbers, row_group_size=2, **more):
 def write_shar(folder, numbers, shard_size=2):
     """By lhotse itself, with a clean side, an array and a field of its own for the SNR."""
     import lhotse
-    import numpy as np
 
     cuts = []
     for n in numbers:
@@ -91,3 +94,27 @@ def write_shar(folder, numbers, shard_size=2):
     fields = {"recording": "wav", "clean": "flac", "voice": "numpy", "snr_db": "jsonl"}
     lhotse.CutSet.from_cuts(cuts).to_shar(folder, fields, shard_size)
     return folder
+
+
+def read_tar(path):
+    with tarfile.open(path) as tar:
+        return {each.name: tar.extractfile(each).read() for each in tar}
+
+
+def long_talk(seconds=33):
+    """Sentences with pauses between them, and a little noise."""
+    pause, pieces = np.zeros(RATE, np.float32), []
+    while sum(map(len, pieces)) < seconds * RATE:
+        pieces += [sentence(len(pieces)) / 2, pause]
+    return with_noise(np.concatenate(pieces), 25)
+
+
+def load_dataset(folder):
+    """By `datasets`, offline. It imports a codec for audio, but needs none for a path."""
+    datasets = pytest.importorskip("datasets")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(datasets.config, "HF_HUB_OFFLINE", True)
+        patch.setitem(sys.modules, "torchcodec.encoders", types.SimpleNamespace(AudioEncoder=None))
+        found = datasets.load_dataset(str(folder), split="train", cache_dir=f"{folder}-cache")
+    assert isinstance(found.features["audio"], datasets.Audio)
+    return found

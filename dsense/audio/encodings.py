@@ -4,6 +4,8 @@ from dataclasses import dataclass, replace
 
 import soundfile
 
+from dsense.errors import AudioError
+
 LOSSLESS_SUFFIXES = {
     *(".wav", ".wave", ".bwf", ".w64", ".rf64", ".aif", ".aifc", ".aiff", ".au", ".snd", ".caf"),
     *(".flac", ".sph", ".nist", ".wv", ".tta"),
@@ -18,6 +20,9 @@ AUDIO_SUFFIXES = LOSSLESS_SUFFIXES | {
 FLOAT_SUBTYPES = ("FLOAT", "DOUBLE")
 FFMPEG_FORMATS = {"M4A": ("ipod", "alac"), "WV": ("wv", "wavpack"), "TTA": ("tta", "tta")}
 """The lossless formats that only FFmpeg writes, with its names for their container and codec."""
+
+OUTPUT_FORMATS = ("flac", "wav", "opus")
+OPUS_RATES_HZ = (8_000, 12_000, 16_000, 24_000, 48_000)
 
 _EXACT_SUBTYPES = ("PCM", "ALAC", "ULAW", "ALAW", *FLOAT_SUBTYPES)
 _MOST_FLAC_CHANNELS = 8
@@ -44,6 +49,32 @@ class Encoding:
     def is_exact(self) -> bool:
         """Whether the samples can be written again as they are, with no further loss."""
         return self.subtype.startswith(_EXACT_SUBTYPES)
+
+    @property
+    def suffix(self) -> str:
+        """The usual one for a file in this encoding."""
+        own = f".{self.subtype if self.subtype == 'OPUS' else self.format}".lower()
+        return own if own in AUDIO_SUFFIXES else ".wav"
+
+    def in_format(self, name: str, n_samples: int) -> "Encoding":
+        """The nearest encoding in one of the `OUTPUT_FORMATS`.
+
+        >>> studio = Encoding(44_100, 2, "AIFF", "FLOAT")
+        >>> studio.in_format("flac", 1).subtype, studio.in_format("opus", 1).rate_hz
+        ('PCM_24', 48000)
+        """
+        most = {"flac": _MOST_FLAC_CHANNELS, "opus": 2}.get(name, self.channels)
+        if self.channels > most:
+            raise AudioError(f"has {self.channels} channels, and {name} takes {most}. Use wav.")
+        if name == "opus":
+            rate_hz = next((x for x in OPUS_RATES_HZ if x >= self.rate_hz), OPUS_RATES_HZ[-1])
+            return Encoding(rate_hz, self.channels, "OGG", "OPUS")
+        is_deep = (self.bits or 0) > 16 or self.subtype in FLOAT_SUBTYPES
+        subtype = "PCM_24" if is_deep else "PCM_16"
+        if name == "wav" and self.subtype in ("PCM_32", *FLOAT_SUBTYPES):
+            subtype = self.subtype
+        format = "WAVEX" if (name, self.format) == ("wav", "WAVEX") else name.upper()
+        return Encoding(self.rate_hz, self.channels, format, subtype).for_copy(n_samples)[0]
 
     def for_copy(self, n_samples: int) -> tuple["Encoding", str | None]:
         """The encoding of a lossless copy, and its new suffix. None means that the suffix stays.

@@ -77,6 +77,18 @@ class AudioFile:
             tags = tags.of_channels(self._other_channels)
         return tags if self.segment_start is None else tags.of_segment(self.segment_start)
 
+    def text_tags(self) -> Tags:
+        """Those of its tags that hold in any format, at any rate, and for any part of it."""
+        tags = Tags()
+        if self.tags_digest:
+            # Some old formats are known only to libsndfile.
+            with _reading(self.path), open_bytes(self.path) as file, suppress(AudioError):
+                tags = ffmpeg.read_tags(self.path, file)[0].of_segment(0)
+        tags = Tags(
+            [x for x in tags.text if x[0].lower() != "time_reference"], (), tags.channel_mask
+        )
+        return tags.of_channels(self._other_channels) if self._other_channels else tags
+
     def as_json(self) -> list[Any]:
         """Every field but the path, as `from_json` takes them."""
         _, stamp, encoding, *rest = (getattr(self, each.name) for each in fields(self))

@@ -17,7 +17,7 @@ from dsense.audio.tags import Tags
 from dsense.dsp.levels import quantise
 from dsense.fs.content import guarded
 
-_WAV_TAGS = ("title", "artist", "album", "date", "genre", "comment", "copyright")
+_COMMON_TAGS = ("title", "artist", "album", "date", "genre", "comment", "copyright")
 
 
 def write(
@@ -49,8 +49,8 @@ def write(
         guarded(path.open("w+b")) as raw,
         soundfile.SoundFile(raw, "w", *layout, encoding.format) as file,
     ):
-        for name, value in tags.text if encoding.format in ("WAV", "WAVEX", "RF64") else ():
-            if name.lower() in _WAV_TAGS and value:
+        for name, value in tags.text if encoding.format in ("WAV", "WAVEX", "RF64", "OGG") else ():
+            if name.lower() in _COMMON_TAGS and value:
                 setattr(file, name.lower(), value)
         for samples in quantised():
             file.write(samples)

@@ -1,13 +1,12 @@
 """`run`: extract, train, enhance, score and report, by the same jobs as those verbs."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import replace
-from pathlib import Path
 from typing import Unpack
 
 from dsense.audio.locations import Location
-from dsense.errors import DsenseError, StoreError
+from dsense.errors import DsenseError
 from dsense.evaluation.mask_study import check_example, study_masks
 from dsense.evaluation.reliance import measure_reliance
 from dsense.evaluation.system_outputs import StoredOutputs
@@ -16,6 +15,7 @@ from dsense.fs.paths import PathLike, as_path
 from dsense.fs.record import OutputFolder
 from dsense.inference.add_back import AddBack
 from dsense.inference.cache import StoredBlock
+from dsense.jobs.adopting import adopt_tested
 from dsense.jobs.enhancing import Enhancement
 from dsense.jobs.extracting import Extraction, fill_store
 from dsense.jobs.inputs import read_input
@@ -26,7 +26,6 @@ from dsense.model import Model
 from dsense.outcome import NOISY, ORACLE, RATIO_ORACLE, STACKER, Outcome, counted
 from dsense.pipeline import Pipeline
 from dsense.report.page import STUDY_FILES, RunDetails
-from dsense.store.catalogue import Store
 from dsense.store.costs import read_costs
 from dsense.store.description import check_destination
 from dsense.training.clean_speech import CleanSpeech
@@ -95,7 +94,7 @@ def run(
         model = jobs[STACKER].model()
 
         held.enter_context(audio.writing())
-        _adopt_first_release(audio, root / "test.zarr")
+        adopt_tested(audio, root / "test.zarr")
         enhancement.plan(session, model, AddBack())
         tested = fill_store(
             session, testing, root / "test.zarr", model, enhancement, overwrite=True
@@ -134,17 +133,6 @@ def run(
         paths = {"--train": train, "--test": test, "--speech": speech}
         words = ["run", named, root, *(["--where", where] if where else [])]
         return evaluation.report(outcome, words, paths, allow_commands, model, details)
-
-
-def _adopt_first_release(audio: OutputFolder, store: Path) -> None:
-    """That release recorded no jobs, but the test store tells which outputs are those of `run`."""
-    if not (olds := audio.names(lambda entry: entry.origin and not entry.job)):
-        return
-    with suppress(StoreError):
-        tested = {each.noisy_digest for each in Store(store).blocks if each.listed}
-        origins = {name: entry.origin[:2] for name in olds if (entry := audio.entry(name))}
-        sources = {path for path, its_audio in origins.values() if its_audio in tested}
-        audio.adopt(name for name, (path, _) in origins.items() if path in sources)
 
 
 def _system_outputs(

@@ -1,7 +1,7 @@
 """A corpus, and the interface of the formats that it can be read from."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -155,6 +155,8 @@ class CorpusFormat(ABC):
     """The files that `write_manifest` makes. Set this in `read`, so that dsense reserves them."""
     stale_names: Sequence[str] = ()
     """Files of this job's earlier runs that would contradict the manifest. dsense removes them."""
+    tied_to_rate: Collection[str] = ()
+    """The ids whose entries would be wrong at another sample rate. `--rate` makes them fail."""
 
     def __init__(self, source: CorpusSource) -> None:
         self.source, self.path = source, source.path

@@ -43,6 +43,8 @@ class Lhotse(CorpusFormat):
         self._found, rejected = manifests.parse_entries(self.path, self._file.entries, self._parse)
         whole = {position for position, each in self._found.items() if not each.noisy.span}
         recordings, repeated = manifests.unique(self.path, self._found, may_repeat=whole)
+        entries = ((x.id, self._file.entries[position]) for position, x in self._found.items())
+        self.tied_to_rate = {id for id, x in entries if x.get("recording", x).get("transforms")}
         return Corpus(
             self.path, recordings, self._file.damaged + rejected + repeated, [], self._others
         )

@@ -6,11 +6,10 @@ from pathlib import Path
 
 from dsense.corpus.base import Corpus, Recording
 from dsense.corpus.conditions import Condition, ConditionError
+from dsense.corpus.parts import DURATION_COLUMNS
 from dsense.errors import DsenseError
 from dsense.fs.tables import number_in
 from dsense.outcome import counted
-
-_SECONDS_COLUMNS = ("seconds", "duration", "duration_seconds", "duration_s")
 
 
 @dataclass(frozen=True)
@@ -88,7 +87,7 @@ def nothing_selected(source: Path, where: str) -> DsenseError:
 
 
 def _stated_seconds(recording: Recording) -> float | None:
-    cells = (number_in(recording.columns.get(x, ""), loosely=True) for x in _SECONDS_COLUMNS)
+    cells = (number_in(recording.columns.get(x, ""), loosely=True) for x in DURATION_COLUMNS)
     span = recording.noisy.span
     stated = (span.seconds if span else None, *cells, recording.stated_seconds)
     return next((each for each in stated if each is not None and 0 <= each < 1e9), None)

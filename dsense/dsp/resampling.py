@@ -1,5 +1,7 @@
 """Changing the sample rate or the length of a signal, with no change to its timing."""
 
+from collections.abc import Iterable, Iterator
+
 import numpy as np
 import soxr
 from numpy.typing import NDArray
@@ -25,6 +27,24 @@ def resample(samples: NDArray, from_hz: int, to_hz: int, n_samples: int | None =
         padded = np.pad(samples, (0, -(-2 * from_hz // to_hz)))
         samples = soxr.resample(padded, from_hz, to_hz)
     return fix_length(samples, n_samples)
+
+
+def resampled_pieces(
+    pieces: Iterable[NDArray], n_channels: int, from_hz: int, to_hz: int
+) -> Iterator[NDArray]:
+    """As `resample`, for consecutive float32 (sample, channel) pieces."""
+    if from_hz == to_hz:
+        yield from pieces
+        return
+    stream, n_taken, n_given = soxr.ResampleStream(from_hz, to_hz, n_channels), 0, 0
+    for piece in pieces:
+        made = stream.resample_chunk(np.ascontiguousarray(piece, np.float32))
+        n_taken, n_given = n_taken + len(piece), n_given + len(made)
+        yield made
+    padding = np.zeros((-(-2 * from_hz // to_hz), n_channels), np.float32)
+    yield stream.resample_chunk(padding, last=True)[
+        : resampled_length(n_taken, from_hz, to_hz) - n_given
+    ]
 
 
 def intact_band(n_bins: int, rate_hz: int, through_hz: float) -> NDArray:

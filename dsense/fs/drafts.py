@@ -42,6 +42,10 @@ class Draft(NamedTuple):
     path: Path
     entry: Entry
 
+    def unkeyed(self) -> "Draft":
+        """For a file that lacks something. With no key, the next run makes it again."""
+        return self._replace(entry=self.entry._replace(key=""))
+
 
 def drafted(scratch: Path, plan: Plan, write: Callable[[Path], T]) -> tuple[Draft, T]:
     """Have `write` fill a local file, which becomes a draft in the folder `scratch`."""

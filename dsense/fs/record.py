@@ -107,14 +107,18 @@ class OutputFolder:
         for name in () if self.overwrite or is_remote(self.root) else set(names) - present.keys():
             if os.path.islink(self._path(name)):  # noqa: PTH114 (never raises)
                 raise self._refusal(name, "this is a broken link, which dsense did not make")
-        for name in present:
-            if identity(path := self._path(name)) in self._protected:
+        self.refuse_inputs(present)
+        for name in () if self.overwrite else present:
+            if not self.entry(name):
+                raise self._refusal(name, "dsense did not write this file")
+
+    def refuse_inputs(self, names: Iterable[str]) -> None:
+        for path in map(self._path, names):
+            if identity(path) in self._protected:
                 raise DsenseError(
                     f"{path}: this is an input, and inputs are never overwritten. "
                     f"Choose another output folder."
                 )
-            if not (self.overwrite or self.entry(name)):
-                raise self._refusal(name, "dsense did not write this file")
 
     def require_free(self, names: Collection[str], origin: Sequence[str] = ()) -> None:
         """Refuse, before any work, files that this job could not replace."""

@@ -83,7 +83,7 @@ def fill_store(
         corpus.require_pairs()  # with no members, there is nothing else to keep
     with Store.writing(path, pipeline.stft) as store:
         session.require_visible(store.path / LOCK)
-        infos, audio, failures = _plan(session, corpus, model, store)
+        infos, audio, failures = _plan(session, corpus, model, store, outputs)
         is_retry = is_own_list or bool(outputs and outputs.is_retry)
         if only_add:
             refuse_lost_pairs(store, infos, is_retry=is_retry)
@@ -155,12 +155,14 @@ def _layers(recipes: Recipes, *, paired: bool, waveforms: bool) -> list[Layer]:
 
 
 def _plan(
-    session: Session, corpus: Corpus, model: Model, store: Store
+    session: Session, corpus: Corpus, model: Model, store: Store, outputs: Enhancement | None
 ) -> tuple[list[BlockInfo], dict[str, ChannelBlock], list[Failure]]:
     """The blocks of the usable recordings, their audio by label, and why the others are not."""
     failures, rate_hz = [*corpus.rejected, *corpus.unpaired], model.pipeline.stft.sample_rate_hz
     session.probe((x for each in corpus.recordings for x in (each.noisy, each.clean) if x), store)
-    files = member_files(session, corpus, model.pipeline, store)
+    files = (
+        outputs.member_files if outputs else member_files(session, corpus, model.pipeline, store)
+    )
     infos, audio = dict[str, BlockInfo](), {}
     for recording in (each for each in corpus.recordings if each.clean or not corpus.has_clean):
         try:

@@ -58,9 +58,13 @@ def read_input(
         kept, others = [each for each in kept if each.id not in inside], [*others, *inside.values()]
         why = "They are inside the output folder. To enhance them, choose another one."
         notes += left_out(source, inside, "recording", why)
-        if not kept:
+        if inside and not kept:
             raise DsenseError(f"{out}: holds all the input. Choose another output folder.")
     return replace(corpus, recordings=kept, other_files=corpus.other_files + others, notes=notes)
+
+
+def has_folder_members(pipeline: Pipeline) -> bool:
+    return any(isinstance(each, Folder) for each in pipeline.enhancers.values())
 
 
 def member_files(

@@ -1,4 +1,4 @@
-"""A worker's part of `enhance`: the runner's blocks of one recording, into a draft file."""
+"""A worker's part of `enhance`: the runner's blocks of one recording, into draft files."""
 
 import uuid
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 
 from dsense.audio.blocks import join
 from dsense.audio.files import AudioFile
-from dsense.audio.writing import write
 from dsense.fs.content import read_arrays, written_whole
 from dsense.fs.drafts import Draft, Plan, drafted
 from dsense.inference.add_back import AddBack
@@ -19,7 +18,20 @@ from dsense.inference.cache import StoredBlock
 from dsense.inference.members import ChannelBlock
 from dsense.inference.runner import Warnings, enhance_block
 from dsense.inference.signals import Signals
+from dsense.jobs.export import Export, Written
+from dsense.jobs.naming import part_name
 from dsense.model import Model
+
+VERSION = 1
+"""Raise it whenever the same model makes another output of the same audio."""
+
+
+class Cut(NamedTuple):
+    """The output file `name`, which holds the input's samples from `start` to `stop`."""
+
+    name: str
+    start: int
+    stop: int
 
 
 class Part(NamedTuple):
@@ -32,7 +44,7 @@ class Part(NamedTuple):
 
 @dataclass(frozen=True)
 class Task:
-    """The output `name` to make, as a draft in `scratch`.
+    """The output `name` to make, or its parts, as drafts in `scratch`.
 
     `stored` has what a store holds, by block and channel. `parts` replace the `blocks` once other
     tasks have enhanced them.
@@ -44,6 +56,7 @@ class Task:
     name: str
     plan: Plan
     add_back: AddBack
+    export: Export
     scratch: Path
     stored: Mapping[tuple[int, int], StoredBlock] = field(default_factory=dict)
     parts: Sequence[Part] = ()
@@ -61,19 +74,32 @@ class Task:
 
 
 class Rendered(NamedTuple):
-    draft: Draft
-    clipped_samples: int
+    drafts: dict[Cut, Draft]
+    written: list[Written]
     warnings: Warnings
 
 
 def render(task: Task, model: Model) -> Rendered:
     parts = ((read_arrays(each.path)["samples"], each.warnings) for each in task.parts)
-    return write_draft(task, parts if task.parts else _enhanced(task, model))
+    return write_drafts(task, parts if task.parts else _enhanced(task, model))
 
 
-def write_draft(task: Task, blocks: Iterable[tuple[NDArray, Warnings]]) -> Rendered:
-    """Join the results of `enhance_block`, and write them in the input's format."""
-    warnings = Warnings()
+def write_drafts(task: Task, blocks: Iterable[tuple[NDArray, Warnings]]) -> Rendered:
+    """Write the results of `enhance_block`."""
+    drafts, written, warnings = {}, [], Warnings()
+    outputs = task.export.outputs(task.audio, joined(blocks, task.audio.rate_hz, warnings))
+    for number, (start, stop, write) in enumerate(outputs, 1):
+        name = part_name(task.name, number) if task.export.cuts(task.audio) else task.name
+        draft, how = drafted(task.scratch, task.plan, write)
+        drafts[Cut(name, start, stop)] = draft.unkeyed() if warnings.failures else draft
+        written.append(how)
+    return Rendered(drafts, written, warnings)
+
+
+def joined(
+    blocks: Iterable[tuple[NDArray, Warnings]], rate_hz: int, warnings: Warnings
+) -> Iterator[NDArray]:
+    """The results of `enhance_block` as consecutive pieces. `warnings` gathers theirs."""
 
     def samples() -> Iterator[NDArray]:
         for block, own in blocks:
@@ -81,15 +107,7 @@ def write_draft(task: Task, blocks: Iterable[tuple[NDArray, Warnings]]) -> Rende
             yield block
             del block  # before the next is made
 
-    encoding, _ = task.audio.encoding.for_copy(task.audio.n_samples)
-    draft, clipped = drafted(
-        task.scratch,
-        task.plan,
-        lambda path: write(path, encoding, join(samples(), encoding.rate_hz), task.audio.tags()),
-    )
-    if warnings.failures:  # with no key, the next run tries the missing members again
-        draft = draft._replace(entry=draft.entry._replace(key=""))
-    return Rendered(draft, clipped, warnings)
+    return join(samples(), rate_hz)
 
 
 def render_part(task: Task, model: Model) -> Part:

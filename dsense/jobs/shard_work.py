@@ -18,7 +18,7 @@ from dsense.inference.members import ChannelBlock
 from dsense.inference.runner import enhance_block
 from dsense.inference.signals import Signals
 from dsense.jobs.enhancing import Enhancement
-from dsense.jobs.rendering import Rendered, Task, write_draft
+from dsense.jobs.rendering import Rendered, Task, write_drafts
 from dsense.jobs.session import Session
 from dsense.model import Model
 from dsense.store.catalogue import Store
@@ -154,7 +154,7 @@ def _extract(
             # The whole recording is here, so the stacker's mask and its output take one pass.
             channels = (itertools.islice(filled, output.audio.n_channels) for _ in output.blocks)
             with suppress(DsenseError):  # it stays due, and then fails with its cause
-                rendered[id] = write_draft(
+                rendered[id] = write_drafts(
                     output, (enhance_block(x, output.add_back) for x in channels)
                 )
         for _ in filled:

@@ -14,6 +14,9 @@ from dsense.fs.content import encoded
 from dsense.fs.packed import PackedFile
 from dsense.fs.paths import stamps
 
+KEY_LABELS = ("__key__", "id", "key")
+"""The labels that may hold a record's id, the likeliest first."""
+
 # By its name, how likely a field is to be the audio to enhance. The likeliest come first.
 _RANKS = [
     re.compile(r"(.*_)?(noisy|mix|mixed|mixture|input|degraded)(_.*)?"),

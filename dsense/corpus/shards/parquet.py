@@ -18,7 +18,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
-from dsense.corpus.shards.base import Ids, Record, Shard, audio_suffix, by_rank, renamed
+from dsense.corpus.shards.base import KEY_LABELS, Ids, Record, Shard, audio_suffix, by_rank, renamed
 from dsense.errors import AudioError, DsenseError, Failure
 from dsense.fs.packed import PackedFile, open_unchanged, packing_stamp
 
@@ -27,7 +27,6 @@ HUGGING_FACE = b"huggingface"
 """The key in a schema's metadata under which `datasets` describes the columns."""
 
 _AUDIO_NAME = re.compile(r"audio|wav|flac|mp3|ogg|opus|speech|noisy|clean|mix", re.IGNORECASE)
-_KEY_COLUMNS = ("__key__", "id", "key")
 _ROWS_AT_ONCE, _BYTES_AT_ONCE, _BYTES_KEPT = 64, 4 << 20, 32 << 20
 
 
@@ -104,7 +103,7 @@ class ParquetShard(Shard):
             for name, path in paths.items()
         )
         name = posixpath.basename(paths[first := next(iter(cells))])
-        keys = (original.labels.get(column) for column in _KEY_COLUMNS)
+        keys = (original.labels.get(column) for column in KEY_LABELS)
         key = next((str(x) for x in keys if isinstance(x, str | int) and x != ""), "")
         id = ids.new(key or posixpath.splitext(name)[0] or f"{self.stem}-{row:06}")
         if places[first] is None:
