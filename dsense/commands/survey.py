@@ -4,10 +4,10 @@ import shlex
 from typing import Unpack
 
 from dsense.cluster.cluster import ClusterOptions
-from dsense.commands.enhance import _in_process_if_small
 from dsense.errors import DsenseError
 from dsense.fs.paths import PathLike, as_path
 from dsense.fs.record import OutputFolder
+from dsense.jobs.in_process import in_process_if_small
 from dsense.jobs.inputs import read_input
 from dsense.jobs.session import Session
 from dsense.jobs.surveying import TABLE, Survey
@@ -38,7 +38,7 @@ def survey(
     with (
         Session(**cluster_options) as session,
         job.folder.writing(),
-        _in_process_if_small(session, job, model),
+        in_process_if_small(session, corpus, job.folder, model),
     ):
         job.measure(session)
         return job.finish(session, clips, command)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from dsense.audio.blocks import Block, blocks_of
 from dsense.audio.files import AudioFile
 from dsense.corpus.base import Corpus, Recording
-from dsense.corpus.spreadsheet import FAILURES_NAME, _cells, failures_text
+from dsense.corpus.spreadsheet import FAILURES_NAME, cells_of, failures_text
 from dsense.errors import Failure
 from dsense.evaluation import triage
 from dsense.evaluation.excerpts import Excerpt, Sound
@@ -149,7 +149,7 @@ def _excerpt(task: tuple[str, AudioFile], model: Model) -> Excerpt:
 
 def _table(recordings: list[Recording], surveyed: Mapping[str, Measures]) -> str:
     """The text of survey.csv. An input's column that is named as a measure gets a prefix."""
-    rows = [{"id": each.id, **_cells(each)} for each in recordings]
+    rows = [{"id": each.id, **cells_of(each)} for each in recordings]
     taken, renamed = {name for row in rows for name in row}, {}
     for name in taken.intersection(Measures._fields):
         renamed[name] = name
