@@ -3,11 +3,9 @@
 from typing import Unpack
 
 from dsense.cluster.cluster import ClusterOptions
-from dsense.errors import DsenseError
 from dsense.fs.paths import PathLike, as_path
 from dsense.jobs.session import Session
 from dsense.jobs.training import Training, given_speech
-from dsense.model import pipeline_name
 from dsense.outcome import Outcome
 from dsense.pipeline import Pipeline
 from dsense.store.catalogue import Store
@@ -33,11 +31,7 @@ def train(
     opened, root = Store(as_path(store)), as_path(model)
     chosen = chosen or opened.description.own_pipeline(opened.path)
     job = Training(opened.path, root, chosen, overwrite=overwrite)
-    if (its_pipeline := pipeline_name(root)) not in (None, chosen.name) and not overwrite:
-        raise DsenseError(
-            f"{root}: holds a model of the pipeline {its_pipeline}, which would be lost. Choose "
-            f"another folder, or pass --overwrite."
-        )
+    job.folder.require_same_pipeline()
     with Session(**cluster_options) as session:
         session.require_visible(opened.path)
         return job.run(session, opened, given_speech(session, speech, [chosen], allow_commands))

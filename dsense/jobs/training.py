@@ -1,7 +1,6 @@
 """Training a pipeline's stacker on a store, into a model's folder."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,58 +11,27 @@ from dsense.corpus.inputs import read_corpus
 from dsense.dsp.stft import Stft
 from dsense.errors import DsenseError, Failure, StoreError
 from dsense.evaluation.findings import margin
-from dsense.fs.content import MODEL_DESCRIPTION, digest
-from dsense.fs.paths import PathLike, as_path, is_path, remove, require_writable
-from dsense.fs.record import OutputFolder
+from dsense.fs.content import digest
+from dsense.fs.paths import PathLike, as_path, remove
 from dsense.jobs.extracting import unlisted_notes
+from dsense.jobs.model_folder import ModelFolder
 from dsense.jobs.session import Session
-from dsense.model import Model, bundled, pipeline_name, saved_files
+from dsense.model import Model
 from dsense.outcome import Outcome, counted
 from dsense.pipeline import Pipeline
-from dsense.stackers.base import Parent
 from dsense.store.catalogue import Store
 from dsense.store.costs import read_costs
 from dsense.training.clean_speech import CleanSpeech
-from dsense.training.data import CheckpointFile, Examples, StoredData
+from dsense.training.data import CheckpointFile, Examples, StoredData, as_parent
+from dsense.training.validation import finding
 
 
 class Training:
-    """One job that trains `pipeline` on the store at `store`, into the folder `root`.
-
-    Making it refuses a pipeline that cannot train, and a folder that holds something else.
-    """
+    """One job that trains `pipeline` on the store at `store`, into the folder `root`."""
 
     def __init__(self, store: Path, root: Path, pipeline: Pipeline, *, overwrite: bool) -> None:
-        self.pipeline, self.folder = (
-            pipeline,
-            OutputFolder(root, "train", store, overwrite=overwrite),
-        )
-        for name, member in pipeline.enhancers.items():
-            paths = (path.resolve() for _, path in member if is_path(path))
-            if any(root.resolve() in (path, path.parent) for path in paths):
-                raise DsenseError(
-                    f"{root}: holds the member {name}, which training would replace. "
-                    f"Choose another folder."
-                )
-        others = (x for x in root.glob("*") if not (x.name[0] == "." or self.folder.entry(x.name)))
-        if root.is_file() or (not (root / MODEL_DESCRIPTION).exists() and any(others)):
-            raise DsenseError(f"{root}: exists and is not a model. Choose a new or empty folder.")
-        require_writable(root)
-        if not overwrite and (root / MODEL_DESCRIPTION).exists() and pipeline_name(root) is None:
-            raise DsenseError(
-                f"{root / MODEL_DESCRIPTION}: damaged, or not written by dsense. To train a new "
-                f"model here, pass --overwrite."
-            )
-        pipeline.stacker.check()
-        try:
-            parent = pipeline.stacker.parent
-            self._parent = parent and Model.load(
-                bundled(parent) if isinstance(parent, str) else parent
-            )
-        except DsenseError as error:
-            raise DsenseError(
-                f"The pipeline {pipeline.name} starts from {parent}: {error}"
-            ) from None
+        self.pipeline = pipeline
+        self.folder = ModelFolder(root, "train", store, pipeline, overwrite=overwrite)
 
     def model(self) -> Model:
         """The trained one, ready to run."""
@@ -85,58 +53,40 @@ class Training:
             failures = [*failures, *speech.failures]
         notes = speech.notes if speech else ()
         with folder.writing():
-            saved, has_record = saved_files(folder.root)
-            if not has_record:  # the first release did not say which store a model came from
-                folder.adopt(name for name in saved if not folder.entry(name))
-            with suppress(DsenseError):
-                if (model := Model.load(folder.root)).training.get("key") == key:
-                    folder.adopt(saved)
-                    outcome = _outcome(f"{folder.root} is up to date.", model, failures)
-                    return replace(outcome, output=folder.root, reused=count, notes=notes)
-            folder.require_free([MODEL_DESCRIPTION])
+            if model := folder.up_to_date(key):
+                outcome = outcome_of(f"{folder.root} is up to date.", model, failures)
+                return replace(outcome, output=folder.root, reused=count, notes=notes)
             model, facts = Model(pipeline), dict[str, Any]()
             if speech and synthesis:
                 fitted = speech.fit(session, synthesis.components, synthesis.passes, synthesis.seed)
                 model, facts["speech_frames"] = replace(model, speech=fitted.gmm), fitted.n_frames
             checkpoint = CheckpointFile(folder.root, key)
-            data = StoredData(session, model, examples, self._as_parent(), checkpoint)
+            data = StoredData(session, model, examples, as_parent(folder.parent), checkpoint)
             fit = pipeline.stacker.fit(data)
             seconds = sum(x.info.n_samples for x in examples.blocks) / pipeline.stft.sample_rate_hz
             facts |= {"rows": count, "hours": round(seconds / 3600, 3), "held_out": {}}
             if compare and (unbiased := data.arrays_to_compare(fit)) is not None:
                 data.step("Comparing on held-out speech")
-                systems, held = data.validation.compare(unbiased), examples.held
-                for name, cost in read_costs(store.path).items():
-                    if name in pipeline.enhancers and name in systems:
-                        systems[name]["seconds_per_hour"] = cost
-                facts |= {
-                    "held_out": {**held.counts, "rows": sum(held.is_held)},
-                    "systems": systems,
-                }
+                if comparison := data.validation.compare(unbiased, fit.start):
+                    facts |= {"systems": comparison.systems(), "gain": comparison.gain()}
+                    for name, cost in read_costs(store.path).items():
+                        if name in pipeline.enhancers:
+                            facts["systems"][name]["seconds_per_hour"] = cost
+                facts["held_out"] = {**examples.held.counts, "rows": sum(examples.held.is_held)}
             session.progress.end()
             model = replace(model, arrays=fit.arrays, training={**facts, **fit.facts, "key": key})
-            for name, content in (files := model.files()).items():
-                folder.write(name, content)
-            folder.remove(folder.names(folder.is_own, without=files))
+            folder.save(model)
             remove(checkpoint.path)
         used = data.n_used
-        outcome = _outcome(f"Trained {folder.root} on {counted(used, 'block')}.", model, failures)
+        outcome = outcome_of(f"Trained {folder.root} on {counted(used, 'block')}.", model, failures)
         notes = [*notes, *unlisted_notes(store), *fit.notes]
         return replace(outcome, output=folder.root, done=count, notes=notes)
 
     def _key(self, examples: Examples) -> str:
-        pipeline, parent = self.pipeline, self._parent.recipe() if self._parent else None
+        pipeline, parent = self.pipeline, self.folder.parent and self.folder.parent.recipe()
         checksums = [list(each.checksums.values()) for each in examples.blocks]
         settings = [pipeline.name, pipeline.tables()["stacker"], list(pipeline.recipes().items())]
         return digest(settings, pipeline.stacker.version, checksums, examples.held.is_held, parent)
-
-    def _as_parent(self) -> Parent | None:
-        if not self._parent:
-            return None
-        its = self._parent.pipeline
-        return Parent(
-            its.name, its.stacker, its.stft, list(its.enhancers), self._parent.arrays or {}
-        )
 
 
 def examples_of(store: Store, pipeline: Pipeline) -> Examples:
@@ -183,7 +133,9 @@ def clean_speech(session: Session, corpus: Corpus, stft: Stft, components: int) 
     return replace(speech, notes=corpus.notes)
 
 
-def _outcome(message: str, model: Model, failures: Sequence[Failure]) -> Outcome:
+def outcome_of(message: str, model: Model, failures: Sequence[Failure]) -> Outcome:
+    """What training a model came to. Its first line says what was gained, then `message`."""
+    message = f"{finding(model.training)} {message}".lstrip()
     facts, verdict = dict(model.training), ""
     systems = facts.pop("systems", {})
     if lead := margin(systems, list(model.pipeline.enhancers)):

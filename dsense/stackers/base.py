@@ -130,13 +130,15 @@ class Fit:
     """The result of training: the learned `arrays`, JSON `facts` to save, and `notes` for the user.
 
     A stacker that trains on the held-out speech too also gives the arrays that it had learned
-    `without_held_out`. They are used to compare it fairly with its members.
+    `without_held_out`. They are used to compare it fairly with its members. One that went on
+    from a trained model gives that model's arrays as `start`, so that the gain can be measured.
     """
 
     arrays: Arrays
     facts: Mapping[str, Any] = field(default_factory=dict)
     notes: Sequence[str] = ()
     without_held_out: Arrays | None = None
+    start: Arrays | None = None
 
 
 class Stacker(Settings):

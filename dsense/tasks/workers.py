@@ -38,6 +38,9 @@ class Partitions(Protocol):
 
     def __add__(self, other: Self) -> Self: ...
 
+    def loaded(self, title: str, function: Callable[..., Any], parts: Sequence[tuple]) -> Self:
+        """For each part, a new partition: `function(*part, *partitions)`."""
+
     def each(
         self, function: Callable[..., Any], turns: Sequence[tuple[int, object]], /, *args: object
     ) -> list[Any]:

@@ -67,6 +67,13 @@ def frames_per_partition(total_frames: int) -> float:
     return min(max(total_frames / 8, 1_024), 16_384)
 
 
+def as_parent(model: Model | None) -> Parent | None:
+    if not model:
+        return None
+    its = model.pipeline
+    return Parent(its.name, its.stacker, its.stft, list(its.enhancers), model.arrays or {})
+
+
 class CheckpointFile:
     """A hidden file in the model's folder. `key` identifies the training's data and settings."""
 

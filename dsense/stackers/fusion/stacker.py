@@ -1,6 +1,6 @@
 """The fusion as a pipeline names it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import ClassVar, Self
 
@@ -23,7 +23,7 @@ from dsense.stackers.fusion.network import (
     inherit,
     initial_weights,
 )
-from dsense.stackers.fusion.training import Job, train
+from dsense.stackers.fusion.training import STEPS_PER_ROUND, Course, Job, train
 
 _PARTITIONS_FOR_AVERAGE = 16
 
@@ -71,33 +71,47 @@ class Fusion(Stacker):
         return Clips.of(blocks)
 
     def fit(self, data: TrainingData) -> Fit:
-        stft, n_members = data.stft, len(data.members)
         member_weights = best_average(*data.sample(_PARTITIONS_FOR_AVERAGE).sum(error_products))
-        size, fixed, notes = self.size(stft, n_members, {}), {"trust": member_weights}, []
-        weights = initial_weights(size, member_weights, self.seed)
-        facts: dict[str, object] = {}
-        if parent := data.parent:
-            if parent.stft == stft and self._can_start_from(parent):
-                size = self.size(stft, n_members, parent.arrays)
-                weights = inherit(parent.arrays, parent.members, data.members, member_weights)
-                weights = deepened(weights, size, self.seed)
-                fixed |= fixed_arrays(parent.arrays)
-                facts["started_from"] = parent.name
-            else:
-                notes.append(
-                    f"Trained from scratch: {parent.name} is not a fusion of this STFT and size."
-                )
+        job, start = self.start(data.stft, data.members, member_weights, data.parent)
+        notes = list(start.notes)
         if not data.can_validate:
             notes.append("There is too little speech to hold any out, so nothing stopped it early.")
-        arrays, schedule = train(Job(self, size, stft, fixed), weights, data)
-        if data.can_validate and not schedule.best_step:
+        fitting = data.sample(-(-self.steps // STEPS_PER_ROUND) * self.replicas)
+        validate = data.validate if data.can_validate else None
+        course = Course(fitting, data.checkpoint, data.step, validate)
+        arrays, schedule = train(job, start.arrays, course)
+        kept_step = schedule.best_step if data.can_validate else schedule.step
+        facts = {**start.facts, "steps": schedule.step, "kept_step": kept_step}
+        if not kept_step:
+            facts["kept"] = "the starting model"
             notes.append(
                 "Training never raised the held-out SDR, so the model keeps the weights that it "
                 "started with. Try more data, more steps or a lower learning_rate."
             )
-        kept_step = schedule.best_step if data.can_validate else schedule.step
-        facts |= {"steps": schedule.step, "kept_step": kept_step}
-        return Fit(arrays, facts, notes, without_held_out=arrays)
+        return Fit(arrays, facts, notes, without_held_out=arrays, start=start.start)
+
+    def start(
+        self, stft: Stft, members: Sequence[str], member_weights: NDArray, parent: Parent | None
+    ) -> tuple[Job, Fit]:
+        """The job of training, and the model before its first step.
+
+        `member_weights` is (algorithm,). A `parent` with the same members keeps its own.
+        """
+        if not (parent and parent.stft == stft and self._can_start_from(parent)):
+            size, fixed = self.size(stft, len(members), {}), {"trust": member_weights}
+            arrays = initial_weights(size, member_weights, self.seed) | fixed
+            note = "Trained from scratch: {} is not a fusion of this STFT and size."
+            notes = [note.format(parent.name)] if parent else []
+            return Job(self, size, stft, fixed), Fit(arrays, notes=notes)
+        if list(parent.members) == list(members):
+            member_weights = parent.arrays["trust"]
+        size = self.size(stft, len(members), parent.arrays)
+        fixed = {"trust": member_weights} | fixed_arrays(parent.arrays)
+        weights = inherit(parent.arrays, parent.members, members, member_weights)
+        arrays = deepened(weights, size, self.seed) | fixed
+        return Job(self, size, stft, fixed), Fit(
+            arrays, {"started_from": parent.name}, start=arrays
+        )
 
     def predict(self, arrays: Arrays, spectra: Spectra) -> NDArray:
         return fuse(arrays, self.size(spectra.stft, len(spectra.present), arrays), spectra)

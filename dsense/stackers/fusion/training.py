@@ -9,7 +9,8 @@ with the learning rate, by enough to look like a stall.
 
 import json
 import math
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING, NamedTuple, Self
 
@@ -17,9 +18,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dsense.dsp.stft import Stft
-from dsense.stackers.base import Arrays, TrainingData
+from dsense.stackers.base import Arrays, Checkpoint
 from dsense.stackers.fusion.clips import Clips
 from dsense.stackers.fusion.network import Size
+from dsense.tasks.workers import Partitions
 
 if TYPE_CHECKING:
     from dsense.stackers.fusion.stacker import Fusion
@@ -27,7 +29,7 @@ if TYPE_CHECKING:
 STEPS_PER_ROUND = 16
 
 _ROUNDS_PER_CHECKPOINT = 8
-_SMOOTHING_ROUNDS = 10
+_SMOOTHING_ROUNDS, _PACED_ROUNDS = 10, 4
 _CHECKS, _FEWEST_STEPS_BETWEEN_CHECKS = 16, 128
 _WARM_UP_STEPS = 40
 _STEADY_SHARE = 0.3
@@ -69,6 +71,10 @@ class Schedule:
         steps = np.arange(self.step, min(self.step + STEPS_PER_ROUND, self.end))
         return np.interp(steps, self.knots, self.shares)
 
+    def ending_at(self, n_steps: int) -> Self:
+        """The same place in the schedule of another length. It ends now, if that is past."""
+        return replace(self, knots=self.of(max(n_steps, self.step)).knots)
+
     def scored(self, score: float, patience: int) -> Self:
         """After a check. Out of patience, it cools down before it stops, which still gains."""
         if score >= self.best_score:  # equal where no held-out block can be scored
@@ -89,30 +95,44 @@ class Job(NamedTuple):
     fixed: Arrays
 
 
-def train(job: Job, weights: Arrays, data: TrainingData) -> tuple[Arrays, Schedule]:
+class Course(NamedTuple):
+    """What to train on. The fields are as in `TrainingData`; `fitting` has partitions of `Clips`.
+
+    With a `deadline` on `time.monotonic`, the schedule is shortened to end by then. Give that or
+    `validate`, but not both.
+    """
+
+    fitting: Partitions
+    checkpoint: Checkpoint
+    step: Callable[[str], Callable[[float], None]]
+    validate: Callable[[Arrays], float] | None = None
+    deadline: float | None = None
+
+
+def train(job: Job, start: Arrays, course: Course) -> tuple[Arrays, Schedule]:
     """The model's arrays that scored best on the held-out speech or, with none, the last."""
+    weights: Arrays = {name: each for name, each in start.items() if name not in job.fixed}
     settings, state, smooth, best = job.settings, weights, weights, None
-    schedule = Schedule.of(settings.steps)
-    if saved := data.checkpoint.load():
+    schedule, fitting, paces = Schedule.of(settings.steps), course.fitting, list[float]()
+    if saved := course.checkpoint.load():
         schedule = Schedule(**json.loads(str(saved["schedule"])))
-        state, smooth, best = (_part(saved, name) for name in ("state:", "smooth:", "best:"))
-    fitting = data.sample(-(-settings.steps // STEPS_PER_ROUND) * settings.replicas)
+        state, smooth, best = (with_prefix(saved, x) for x in ("state:", "smooth:", "best:"))
     first = schedule.step
-    show = data.step("Resuming the fusion" if saved else "Training the fusion")
+    show = course.step("Resuming the fusion" if saved else "Training the fusion")
 
     def check() -> None:
         nonlocal schedule, best
         chosen = state if schedule.step == schedule.end else smooth
         candidate = {name: chosen[name] for name in weights} | dict(job.fixed)
-        if data.can_validate:
-            schedule = schedule.scored(data.validate(candidate), settings.patience)
-        if schedule.best_step == schedule.step or not data.can_validate:
+        if course.validate:
+            schedule = schedule.scored(course.validate(candidate), settings.patience)
+        if schedule.best_step == schedule.step or not course.validate:
             best = candidate
 
     if not saved:  # a model that it starts from may already be the best
         check()
     while schedule.step < schedule.end:
-        number = schedule.step // STEPS_PER_ROUND
+        number, started = schedule.step // STEPS_PER_ROUND, time.monotonic()
         rates = settings.learning_rate * schedule.next_shares()
         draws = range(number * settings.replicas, (number + 1) * settings.replicas)
         turns = [(_partition_for(draw, len(fitting), settings.seed), draw) for draw in draws]
@@ -121,10 +141,15 @@ def train(job: Job, weights: Arrays, data: TrainingData) -> tuple[Arrays, Schedu
         share = max(1 / _SMOOTHING_ROUNDS, 2 / (number + 2))
         smooth = {name: each + share * (state[name] - each) for name, each in smooth.items()}
         schedule = replace(schedule, step=schedule.step + len(rates))
+        if course.deadline is not None and schedule.step < schedule.end:
+            paces.append(((now := time.monotonic()) - started) / len(rates))
+            # The first round also imports PyTorch, so it says little about the others.
+            n_left = int((course.deadline - now) / np.mean(paces[1:][-_PACED_ROUNDS:] or paces))
+            schedule = schedule.ending_at(min(schedule.step + n_left, settings.steps))
         if schedule.is_check_due:
             check()
         if schedule.is_check_due or number % _ROUNDS_PER_CHECKPOINT == 0:
-            data.checkpoint.save(
+            course.checkpoint.save(
                 {"schedule": np.array(json.dumps(asdict(schedule)))}
                 | {f"state:{name}": array for name, array in state.items()}
                 | {f"smooth:{name}": array for name, array in smooth.items()}
@@ -151,5 +176,6 @@ def _take_steps(clips: Clips, draw: int, state: Arrays, rates: Sequence[float], 
     return descend(state, batches, rates, size, stft, fixed["trust"], settings.spectral_weight)
 
 
-def _part(arrays: Arrays, prefix: str) -> Arrays:
+def with_prefix(arrays: Arrays, prefix: str) -> Arrays:
+    """Those whose names start with `prefix`, named without it."""
     return {k.removeprefix(prefix): v for k, v in arrays.items() if k.startswith(prefix)}
