@@ -37,7 +37,12 @@ class DaskPartitions:
     def loaded(self, title: str, function: Callable, parts: Sequence[tuple]) -> Self:
         """For each part, a new partition: `function(*part, *partitions)`."""
         client, finishing = self.client, Finishing(self.client)
-        futures = [finishing.add(submit(client, function, *x, given=self.futures)) for x in parts]
+        # Dask would queue the first few on the one worker that already has the partitions.
+        unused = itertools.chain(client.nthreads() if self.futures else (), itertools.repeat(None))
+        futures = [
+            finishing.add(submit(client, function, *part, given=self.futures, prefer=worker))
+            for part, worker in zip(parts, unused, strict=False)
+        ]
         if title:
             self.progress.start(title)
         for count in range(1, len(futures) + 1):

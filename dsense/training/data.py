@@ -119,7 +119,7 @@ class StoredData:
         self._first_held = len(self._batches)
         self._batches += batched(held, self._count_frames, limit)
         self._loaded = workers.load("", _load, [])
-        self.validation = Validation(workers, model, held)
+        self.validation = Validation.of_stored(workers, model, held)
 
     @property
     def can_validate(self) -> bool:

@@ -1,11 +1,11 @@
 """Scoring a stacker on the held-out blocks, alone or against its members and its starting model."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -93,15 +93,21 @@ def finding(facts: Mapping[str, Any]) -> str:
 
 
 class Validation:
-    """Scores a model on the first 15 minutes of `blocks`, which are in random order."""
+    """Scores a model on the partitions of blocks that `load` gives at first use."""
 
-    def __init__(self, workers: Workers, model: Model, blocks: Sequence[StoredBlock]) -> None:
+    def __init__(self, model: Model, load: Callable[[], Partitions]) -> None:
+        self._model, self._load = model, load
+
+    @classmethod
+    def of_stored(cls, workers: Workers, model: Model, blocks: Sequence[StoredBlock]) -> Self:
+        """On the first 15 minutes of `blocks`, which are in random order."""
+
         def seconds(each: StoredBlock) -> float:
             return each.info.n_samples / model.pipeline.stft.sample_rate_hz
 
-        self._workers, self._model = workers, model
         used = [each for batch in batched(blocks, seconds, _MOST_SECONDS)[:1] for each in batch]
-        self._batches = batched(used, seconds, _SECONDS_PER_TASK)
+        parts = [(batch,) for batch in batched(used, seconds, _SECONDS_PER_TASK)]
+        return cls(model, lambda: workers.load("", list, parts))
 
     def mean_sdr(self, candidate: Arrays) -> float:
         """The stacker's mean SDR in dB, with the `candidate` arrays."""
@@ -124,10 +130,10 @@ class Validation:
 
     @cached_property
     def _parts(self) -> Partitions:
-        return self._workers.load("", list, [(batch,) for batch in self._batches])
+        return self._load()
 
 
-def _sdrs(blocks: list[StoredBlock], model: Model, in_full: bool) -> tuple[list, list[str]]:
+def _sdrs(blocks: Iterable[StoredBlock], model: Model, in_full: bool) -> tuple[list, list[str]]:
     """Return the (system,) SDRs in dB of each block, and its clean recording. The stacker is first.
 
     `in_full` adds the input, each member, their average, and the stacker without each member.

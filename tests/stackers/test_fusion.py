@@ -64,7 +64,12 @@ def test_with_a_new_member_it_beats_each_and_their_average(adapted):
     _, outcome = adapted
     scores = {name: line["sdr"] for name, line in outcome.systems.items()}
     assert outcome.facts["started_from"] == "fast"
-    assert scores.pop("stacker") > max(scores.values()) + 1
+    start, stacker = scores.pop("starting model"), scores.pop("stacker")
+    assert stacker > max(scores.values()) + 1
+    gain = outcome.facts["gain"]
+    assert gain["sdr"] == pytest.approx(stacker - max(start, *scores.values()), abs=0.002)
+    assert outcome.message.startswith(f"Gained {gain['sdr']:.2f} ± {gain['sdr_ci']:.2f} dB")
+    assert f"own adds {outcome.systems['own']['adds']:.2f} dB" in outcome.message
 
 
 @pytest.mark.slow
@@ -102,7 +107,9 @@ def test_training_that_only_harms_keeps_the_model_it_started_from(tmp_path, adap
     chosen = pipeline(folder, OWN.format("wiener") + harmful)
     outcome = dsense.train(folder / "store", tmp_path / "model", pipeline=chosen, **on)
     assert (outcome.facts["started_from"], outcome.facts["kept_step"]) == ("mine", 0)
-    assert "keeps the weights" in outcome.notes[0]
+    assert outcome.message.startswith("Nothing was gained, so the starting model is kept.")
+    for name, kept in Model.load(outcome.output).arrays.items():
+        np.testing.assert_array_equal(kept, Model.load(older.output).arrays[name])
     assert outcome.systems["stacker"] == older.systems["stacker"]
 
 

@@ -49,6 +49,10 @@ class Network(Enhancer):
         """Return the published file of each stage, downloading it if necessary."""
         return [each.fetch(self._folder) for each in self.weights]
 
+    def has_weights(self) -> bool:
+        """Whether it can run with no download."""
+        return all(each.is_at_hand(self._folder) for each in self.weights)
+
     def check(self) -> None:
         self.weight_files()
 

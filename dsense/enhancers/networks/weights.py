@@ -19,6 +19,14 @@ class Weights:
     path: str
     sha256: str
 
+    def is_at_hand(self, folder: str | None) -> bool:
+        """Whether `fetch` would find the file without a download."""
+        import pooch
+
+        root = Path(folder) if folder else pooch.os_cache("dsense")
+        path = root / self.network / PurePosixPath(self.path).name
+        return path.is_file() and pooch.file_hash(str(path)) == self.sha256
+
     def fetch(self, folder: str | None) -> Path:
         """Return the file in `folder`. With no folder, download it once to the user's cache."""
         import pooch  # slow to import, and most pipelines have no network
@@ -27,7 +35,7 @@ class Weights:
         url = f"{HOST}/{self.repository}/{self.commit}/{self.path}"
         if folder:
             path = Path(folder, self.network, name)
-            if not path.is_file() or pooch.file_hash(str(path)) != self.sha256:
+            if not self.is_at_hand(folder):
                 raise DsenseError(
                     f"{path}: missing, or not the pinned file. Save {url} there, or unset "
                     f"{FOLDER_VARIABLE} to have it downloaded."

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from dsense.dsp.levels import rms
 from dsense.dsp.stft import Stft
 from dsense.stackers.base import Arrays, Spectra
-from dsense.stackers.fusion.rumble import RUMBLE_HZ, without_rumble
+from dsense.stackers.fusion.rumble import RUMBLE_HZ, conditioned
 
 _CLIP_SECONDS = 3
 _CLIPS_PER_BATCH = 6
@@ -80,10 +80,8 @@ class Clips:
                     signals = self._draw(n_samples, rng)
                 if RUMBLE_HZ in fixed and rng.random() < _SHARE_REHEARSED:
                     self._rehearse(signals, stft.sample_rate_hz, rng)
-                filtered = without_rumble(signals[1], stft.sample_rate_hz, fixed)
-                clips.append(
-                    (np.insert(signals, 1, filtered, 0), draw_present(fixed["trust"], rng))
-                )
+                inputs = conditioned(signals[1], signals[2:], stft.sample_rate_hz, fixed)
+                clips.append((np.stack([signals[0], *inputs]), draw_present(fixed["trust"], rng)))
             yield Batch(*map(np.stack, zip(*clips, strict=True)))
 
     def _rehearse(self, signals: NDArray, rate_hz: int, rng: Generator) -> None:

@@ -79,6 +79,13 @@ def initial_weights(size: Size, member_weights: NDArray, seed: int) -> dict[str,
     return {name: array.astype(np.float32) for name, array in weights.items()}
 
 
+def averaging(arrays: Arrays, member_weights: NDArray) -> dict[str, NDArray]:
+    """A model like `arrays` that gives just the members' average by (algorithm,) weights."""
+    logits = np.log(np.maximum([0, 0, *member_weights], 1e-9))
+    bias = np.array([0, 0, *logits], np.float32)
+    return {**arrays, "output.weight": 0 * arrays["output.weight"], "output.bias": bias}
+
+
 def initial_top_weights(n_features: int, n_bands: int, seed: int) -> dict[str, NDArray]:
     """Random weights for `top_network`."""
     weights = _RandomWeights(seed)

@@ -1,0 +1,149 @@
+"""Running the members on excerpts and mixtures, on the workers, for as long as time allows."""
+
+import itertools
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dsense.audio.files import AudioFile
+from dsense.dsp.resampling import resample
+from dsense.errors import DsenseError, Failure
+from dsense.inference.cache import StoredBlock
+from dsense.inference.signals import Signals
+from dsense.model import Model
+from dsense.stackers.fusion.clips import Clips
+from dsense.tasks.progress import Progress
+from dsense.tasks.workers import Partitions
+from dsense.training.adaptation.remixing import Remixer
+from dsense.training.adaptation.teaching import listen
+
+T = TypeVar("T")
+
+_FEWEST_ITEMS = 4
+
+
+class Excerpt(NamedTuple):
+    """Samples `start` to `stop` of a `channel` of the recording `id`.
+
+    The excerpts of one `group` are held out together.
+    """
+
+    id: str
+    group: str
+    audio: AudioFile
+    channel: int
+    start: int
+    stop: int
+
+    @property
+    def seconds(self) -> float:
+        return (self.stop - self.start) / self.audio.rate_hz
+
+    def read(self, rate_hz: int) -> NDArray:
+        """Float32 (sample,)."""
+        samples = self.audio.read(self.start, self.stop)[:, self.channel].copy()
+        return resample(samples, self.audio.rate_hz, rate_hz)
+
+
+@dataclass
+class Heard:
+    """A partition: the `blocks` that the members have run on, and what could not be used."""
+
+    blocks: list[StoredBlock] = field(default_factory=list)
+    failures: list[Failure] = field(default_factory=list)
+
+    def __iter__(self) -> Iterator[StoredBlock]:
+        return iter(self.blocks)
+
+    def __sizeof__(self) -> int:  # so that workers know when to spill
+        return sum(4 * each.info.n_samples * len(each.checksums) for each in self.blocks)
+
+    def add(
+        self, group: str, id: str, model: Model, guides: Mapping[str, Model], *sides: NDArray
+    ) -> None:
+        """`sides` are the noisy audio and perhaps the clean speech, as `listen` takes them."""
+        try:
+            self.blocks.append(listen(group, model, guides, *sides))
+        except DsenseError as error:
+            self.failures.append(Failure.of(id, error))
+
+    def tally(self) -> tuple[int, list[Failure]]:
+        """The number of samples, and the failures."""
+        return sum(each.info.n_samples for each in self.blocks), self.failures
+
+
+def load_until(
+    deadline: float,
+    source: Partitions,
+    function: Callable[..., object],
+    parts: Sequence[tuple],
+    n_at_once: int,
+    progress: Progress,
+) -> Partitions:
+    """Make partitions by `function(seconds_left, *part, *source)`, `n_at_once` at a time.
+
+    After the first few, it stops at the `deadline`, which is on `time.monotonic`.
+    """
+    loaded = source[:0]
+    for first in range(0, len(parts), n_at_once):
+        if (seconds_left := deadline - time.monotonic()) <= 0 and first:
+            break
+        wave = [(seconds_left, *part) for part in parts[first : first + n_at_once]]
+        loaded += source.loaded("", function, wave)
+        progress.update(len(loaded) / len(parts))
+    return loaded
+
+
+def hear_excerpts(
+    seconds: float, excerpts: Sequence[Excerpt], model: Model, guides: Mapping[str, Model]
+) -> Heard:
+    heard = Heard()
+    for each in _for_seconds(seconds, excerpts):
+        try:
+            noisy = each.read(model.pipeline.stft.sample_rate_hz)
+        except DsenseError as error:
+            heard.failures.append(Failure.of(each.id, error))
+        else:
+            if np.ptp(noisy):
+                heard.add(each.group, each.id, model, guides, noisy)
+    return heard
+
+
+def hear_mixtures(
+    seconds: float,
+    mixtures: Iterable[tuple[str, NDArray, NDArray]],
+    model: Model,
+    guides: Mapping[str, Model],
+) -> Heard:
+    """Each mixture is its group, and its noisy and clean (sample,) sides."""
+    heard = Heard()
+    for group, noisy, clean in _for_seconds(seconds, mixtures):
+        heard.add(group, "a new mixture", model, guides, noisy, clean)
+    return heard
+
+
+def training_clips(
+    seconds: float, count: int, seed: Sequence[int], model: Model, remixer: Remixer
+) -> Clips:
+    """Up to `count` new mixtures. One on which a member fails is left out."""
+    rng = np.random.default_rng(seed)
+    mixtures = (("", *remixer.for_training(rng)) for _ in range(count))
+    heard = hear_mixtures(seconds, mixtures, model, {})
+    require_any(len(heard.blocks), heard.failures)
+    return Clips.of(Signals(model, stored=each) for each in heard)
+
+
+def require_any(amount: int, failures: Sequence[Failure]) -> None:
+    if failures and not amount:
+        raise DsenseError(f"No audio could be used. For {failures[0].id}: {failures[0].cause}")
+
+
+def _for_seconds(seconds: float, items: Iterable[T]) -> Iterator[T]:
+    """The first few items, and then more until the time is up."""
+    deadline, rest = time.monotonic() + seconds, iter(items)
+    yield from itertools.islice(rest, _FEWEST_ITEMS)
+    yield from itertools.takewhile(lambda _: time.monotonic() < deadline, rest)
