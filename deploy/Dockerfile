@@ -3,9 +3,8 @@ FROM python:3.11-slim
 COPY pyproject.toml README.md /src/
 COPY dsense /src/dsense
 COPY pipelines /src/pipelines
-# The scheduler's dashboard needs dask[diagnostics], which installs bokeh.
 # hadolint ignore=DL3013
-RUN pip install --no-cache-dir "/src[dnsmos,s3]" "dask[diagnostics]" \
+RUN pip install --no-cache-dir "/src[dashboard,dnsmos,s3]" \
     && useradd --create-home --uid 1000 dsense
 USER 1000
 WORKDIR /home/dsense

@@ -33,7 +33,7 @@ def test_the_image_has_the_extras_of_the_nightly_commands_and_the_dashboard():
     extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"][
         "optional-dependencies"
     ]
-    assert {"dnsmos", "s3"} <= installed <= set(extras) and '"dask[diagnostics]"' in dockerfile
+    assert {"dashboard", "dnsmos", "s3"} <= installed <= set(extras)
 
 
 def test_compose_gives_temporary_credentials_to_every_service():

@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypedDict
 
 from dsense import build
-from dsense.errors import DsenseError, attempt
+from dsense.errors import DsenseError, attempt, require_extra
 from dsense.fs.paths import remove_tree, scratch_folder
 from dsense.settings import unknown
 from dsense.tasks.workers import Item, Partitions, Result, Workers
@@ -34,13 +34,14 @@ _LEAST_BYTES = 200e6
 class ClusterOptions(TypedDict, total=False):
     """Where a verb runs: on a `client`, at a `scheduler`, or on a `cluster` that it starts, "local"
     or "slurm". With none given: Dask's current client, else what Dask's configuration says, else
-    all the local cores."""
+    all the local cores. `dashboard` is a port for the dashboard of a local cluster."""
 
     client: "Client | None"
     scheduler: str | None
     cluster: str | None
     workers: int | None
     memory_limit: str | None
+    dashboard: int | None
     progress: bool
 
 
@@ -54,14 +55,15 @@ class Cluster(Workers):
         cluster: str | None = None,
         workers: int | None = None,
         memory_limit: str | None = None,
+        dashboard: int | None = None,
         progress: bool = True,
     ) -> None:
         super().__init__(progress)
-        is_new = any(each is not None for each in (cluster, workers, memory_limit))
+        is_new = any(each is not None for each in (cluster, workers, memory_limit, dashboard))
         if (client is not None) + (scheduler is not None) + is_new > 1:
             raise DsenseError(
-                "Give one of a client, a scheduler's address, or a new cluster's kind, workers and "
-                "memory limit."
+                "Give one of a client, a scheduler's address, or a new cluster's kind, workers, "
+                "memory limit and dashboard."
             )
         if workers is not None and workers < 1:
             raise DsenseError(f"workers must be 1 or more, not {workers}.")
@@ -74,6 +76,13 @@ class Cluster(Workers):
         if self._kind not in _KINDS:
             raise DsenseError(unknown("cluster", self._kind, _KINDS))
         self._is_ours = not (client or scheduler) and self._kind == "local"
+        if dashboard is not None:
+            if not self._is_ours or not 0 <= dashboard < 2**16:
+                raise DsenseError(
+                    "--dashboard is for a local cluster, and takes a port up to 65535."
+                )
+            require_extra("The dashboard", "dashboard", "bokeh")
+        self._dashboard, self._left_earlier = dashboard, set[str]()
         self.is_chosen = is_new or not self._is_ours
         """Whether the user said where to run."""
         self.in_process = False
@@ -96,9 +105,15 @@ class Cluster(Workers):
             client = self._given
         elif self._scheduler:
             client = launch.join(self._scheduler, self._resources)
+        elif self._kind == "slurm":
+            client = launch.start(launch.slurm(self._workers, self._memory_bytes), self._resources)
         else:
-            client = launch.start(self._kind, self._workers, self._memory_bytes, self._resources)
+            local = launch.local(self._workers, self._memory_bytes, self._dashboard)
+            client = launch.start(local, self._resources)
+            if self._dashboard is not None:
+                self.progress.say(f"The dashboard is at {local.dashboard_link}")
         if not self._is_ours:
+            self._left_earlier = launch.departures(client)
             launch.require_a_worker(client, self.progress)
             launch.require_same_dsense(client)
         client.register_plugin(WorkerSetup(self._is_ours))
@@ -108,6 +123,14 @@ class Cluster(Workers):
     def n_threads(self) -> int:
         """How many tasks can run at once."""
         return 1 if self.in_process else sum(self.client.nthreads().values())
+
+    def count_lost_workers(self) -> int:
+        """How many have died or vanished since this connected."""
+        if "client" not in vars(self):
+            return 0
+        from dsense.cluster import launch
+
+        return len(launch.departures(self.client) - self._left_earlier)
 
     def require_visible(self, path: Path) -> None:
         if not self._is_ours:

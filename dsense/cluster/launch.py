@@ -3,7 +3,7 @@
 import copy
 import logging
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
 
@@ -13,7 +13,7 @@ from distributed import Client, LocalCluster, Security, SpecCluster
 from distributed.system import MEMORY_LIMIT
 
 from dsense.cluster.futures import require_hope_of_workers
-from dsense.cluster.http import LOOPBACK, without_http_routes
+from dsense.cluster.http import without_http_routes
 from dsense.errors import DsenseError, require_extra
 from dsense.tasks.progress import Progress
 
@@ -21,8 +21,8 @@ _CONNECT_SECONDS, _LOOK_EVERY_SECONDS = 10, 0.2
 _BYTES_FOR_A_WORKER = 10**9
 
 
-def start(kind: str, workers: int | None, memory_bytes: int | None, resources: ExitStack) -> Client:
-    cluster = resources.enter_context(_KINDS[kind](workers, memory_bytes))
+def start(cluster: AbstractContextManager, resources: ExitStack) -> Client:
+    cluster = resources.enter_context(cluster)
     return resources.enter_context(Client(cluster, set_as_default=False))
 
 
@@ -37,10 +37,14 @@ def join(address: str, resources: ExitStack) -> Client:
     return resources.enter_context(client)
 
 
-def _local(workers: int | None, memory_bytes: int | None) -> LocalCluster:
-    """Other users of this machine can reach its loopback ports, so only this run has the keys."""
+def local(workers: int | None, memory_bytes: int | None, dashboard: int | None) -> LocalCluster:
+    """Other users of this machine can reach its loopback ports, so only this run has the keys.
+
+    It serves no pages, unless it is given a port for the `dashboard`.
+    """
+    silent = ["scheduler", "worker"] if dashboard is None else ["worker"]
     try:
-        with without_http_routes("scheduler", "worker"):
+        with without_http_routes(*silent):
             return LocalCluster(
                 n_workers=workers or max(min(CPU_COUNT, MEMORY_LIMIT // _BYTES_FOR_A_WORKER), 1),
                 threads_per_worker=1,
@@ -49,8 +53,8 @@ def _local(workers: int | None, memory_bytes: int | None) -> LocalCluster:
                 protocol="tls://",
                 security=Security.temporary(),
                 silence_logs=logging.ERROR,
-                dashboard_address=LOOPBACK,
-                scheduler_kwargs={"dashboard": False},
+                dashboard_address=f"127.0.0.1:{dashboard or 0}",
+                scheduler_kwargs={"dashboard": dashboard is not None},
                 config=copy.deepcopy(dask.config.config),  # for workers that restart later
             )
     except RuntimeError as error:
@@ -60,14 +64,17 @@ def _local(workers: int | None, memory_bytes: int | None) -> LocalCluster:
         ) from None
 
 
-def _slurm(workers: int | None, memory_bytes: int | None) -> AbstractContextManager[SpecCluster]:
+def slurm(workers: int | None, memory_bytes: int | None) -> AbstractContextManager[SpecCluster]:
     require_extra("Slurm", "slurm", "dask_jobqueue")
     from dsense.cluster.slurm import slurm_cluster
 
     return slurm_cluster(workers, memory_bytes)
 
 
-_KINDS: dict[str, Callable[..., AbstractContextManager]] = {"local": _local, "slurm": _slurm}
+def departures(client: Client) -> set[str]:
+    """The workers that the scheduler remembers as having died, or as having left unannounced."""
+    events = (event for _, event in client.get_events("all"))
+    return {x["worker"] for x in events if x["action"] == "remove-worker" and not x["expected"]}
 
 
 # As text, since a process that lacks dsense could not unpickle a function of ours.

@@ -10,6 +10,7 @@ import sys
 from distributed import Worker, WorkerPlugin
 
 from dsense.tasks import processes
+from dsense.tasks.logs import log_with_timestamps
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # glibc's malloc.h
 
@@ -31,6 +32,7 @@ class WorkerSetup(WorkerPlugin):
             sampler := worker.periodic_callbacks.pop("profile", None)
         ):
             sampler.stop()
+        log_with_timestamps()
         keep_freed_memory()
         processes.limit_memory(worker.memory_manager.memory_limit)
 

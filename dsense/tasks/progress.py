@@ -5,6 +5,8 @@ import time
 from datetime import timedelta
 from typing import TYPE_CHECKING
 
+from dsense.tasks.logs import timestamp
+
 if TYPE_CHECKING:
     from rich import progress as bars
 
@@ -64,7 +66,8 @@ class Progress:
 
     def say(self, line: str) -> None:
         if self._shown:
-            print(line, file=sys.stderr, flush=True)
+            stamped = line if sys.stderr.isatty() else f"{timestamp()} {line}"
+            print(stamped, file=sys.stderr, flush=True)
 
 
 def _clock(seconds: float) -> timedelta:
