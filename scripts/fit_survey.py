@@ -23,7 +23,7 @@ from dsense.simulate.labelled import Labelled, draw_labelled, speech_frames
 from dsense.stats.regression import Regression
 from dsense.training.fresh_examples import read_scenes
 
-COUNTS = {"training": 3_400, "held_out": 600}
+COUNTS = {"training": 6_000, "held_out": 600}
 RATE_HZ = 16_000
 HIGHEST_DB = 45  # the clean speech has noise of its own, so no higher ratio is known
 UNIT_DB = 10

@@ -3,26 +3,54 @@
 Unclipped sound has ever fewer samples towards its peak. Clipping piles them up at one level.
 """
 
+import math
+
 import numpy as np
 from numpy.typing import NDArray
 
-_DITHER = 2.5 / 2**15
-_FLAT_WITHIN = (0.001, 0.01)  # of the peak; between these, the dither decides
-_BENEATH = 0.1  # of the peak
-_LEAST_PEAKS, _LEAST_PILE = 3, 0.5
+# Levels are shares of the peak.
+_LOWEST, _BAND, _STEP = 0.4, 0.1, 0.01
+_DITHER = 2.5 / 2**15  # of full scale
+_FLAT_WITHIN = (0.001, 0.01)  # between these, the dither decides
+_LEAST_FLAT_TOPS, _LEAST_FLAT_PILE = 3, 0.5
+_LEAST_RIPPLED_TOPS, _LEAST_RIPPLED_PILE = 20, 1.3
+_CREST_OF_A_TONE = 1.8
 
 
 def count_clipped(samples: NDArray) -> int:
     """The number of clipped samples in (sample,). Each polarity may clip at its own level."""
-    return _flat_tops(samples) + _flat_tops(-samples)
+    centred = samples - samples.mean()
+    count, spread = 0, math.sqrt(centred @ centred / len(centred))
+    for signed in (centred, -centred):
+        if (peak := float(signed.max(initial=0))) > 0:
+            places = np.flatnonzero(signed > _LOWEST * peak)
+            levels = signed[places] / peak
+            # A steady tone lingers near its peak too, though not exactly at it.
+            is_tone = peak < _CREST_OF_A_TONE * spread
+            count += _flat(places, levels, peak) or (0 if is_tone else _rippled(places, levels))
+    return count
 
 
-def _flat_tops(samples: NDArray) -> int:
-    if (peak := float(samples.max(initial=0))) <= 0:
-        return 0
-    tolerance = min(max(_DITHER / peak, _FLAT_WITHIN[0]), _FLAT_WITHIN[1])
-    high = np.flatnonzero(samples >= peak * (1 - _BENEATH))
-    flat = high[samples[high] >= peak * (1 - tolerance)]
-    n_peaks, n_beneath = 1 + np.count_nonzero(np.diff(flat) > 1), len(high) - len(flat)
-    is_pile = len(flat) > n_peaks >= _LEAST_PEAKS and len(flat) >= _LEAST_PILE * n_beneath > 0
-    return len(flat) if is_pile else 0
+def _flat(places: NDArray, levels: NDArray, peak: float) -> int:
+    """Count a pile at the very peak. The samples at `places` have the `levels`."""
+    top = places[levels >= 1 - min(max(_DITHER / peak, _FLAT_WITHIN[0]), _FLAT_WITHIN[1])]
+    n_beneath = np.count_nonzero(levels >= 1 - _BAND) - len(top)
+    is_pile = len(top) >= _LEAST_FLAT_PILE * n_beneath > 0
+    return len(top) if is_pile and len(top) > _count_runs(top) >= _LEAST_FLAT_TOPS else 0
+
+
+def _rippled(places: NDArray, levels: NDArray) -> int:
+    """Count a wider pile below the peak. Resampling and codecs make a flat top ripple."""
+    width, n_steps = round(_BAND / _STEP), round((1 - _LOWEST) / _STEP)
+    counts = np.bincount(((levels - _LOWEST) / _STEP).astype(int), minlength=n_steps)
+    sums, apart = np.convolve(counts, np.ones(width), "valid"), width * 3 // 2
+    excess = sums[apart:] - _LEAST_RIPPLED_PILE * sums[:-apart]
+    start = int(excess.argmax())
+    top = places[levels >= _LOWEST + (start + apart) * _STEP]
+    overshoots = counts[n_steps - 1 :].sum() < len(top) / width
+    is_pile = excess[start] > 0 and sums[start] > 0 and overshoots
+    return len(top) if is_pile and _count_runs(top) >= _LEAST_RIPPLED_TOPS else 0
+
+
+def _count_runs(places: NDArray) -> int:
+    return 1 + np.count_nonzero(np.diff(places) > 1)

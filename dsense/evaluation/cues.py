@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dsense.audio.arrays import AudioArray
+from dsense.dsp.resampling import fix_length
 from dsense.dsp.stft import power
 from dsense.inference.members import channel_blocks
 from dsense.inference.signals import Signals
@@ -74,7 +75,7 @@ class Cues:
 
         `powers` is the input's power up there, in every second frame from the second.
         """
-        kept, removed = (x[1::2, -1][: len(powers)] for x in (self.kept, self.removed))
+        kept, removed = (fix_length(x[1::2, -1], len(powers)) for x in (self.kept, self.removed))
         return float(powers @ (removed / (kept + removed + _FLOOR**2))) / max(len(powers), 1)
 
     def of_frames(self) -> NDArray:

@@ -27,7 +27,7 @@ RATIOS_DB = (-20, 60)
 DRIEST_DB = 30
 
 _VERSION = 1  # raise it whenever the same model and regressions give other measures
-_WINDOW_SECONDS = 10
+_WINDOW_SECONDS, _SHORTEST_WORD_SECONDS = 10, 0.1
 
 
 class Measures(NamedTuple):
@@ -36,7 +36,7 @@ class Measures(NamedTuple):
     seconds: float
     snr_db: float | None = None
     speech_share: float = 0.0
-    bandwidth_hz: int | None = None
+    bandwidth_hz: int = 0
     clipped_share: float = 0.0
     loudness_lufs: float | None = None
     c50_db: float | None = None
@@ -68,7 +68,7 @@ class Tally:
 
     def measures(self, rate_hz: int) -> Measures:
         if not self.seconds:
-            return Measures(0)
+            return Measures(0.0)
         lufs = _gated_lufs(np.concatenate(self.loudness_windows))
         return Measures(
             seconds=round(self.seconds, 3),
@@ -113,7 +113,8 @@ def _channel(samples: NDArray, rate_hz: int, model: Model) -> tuple[Tally, NDArr
     cues, powers = Cues.of(model, centred, rate_hz), frame_powers(centred, rate_hz)
     of_window, of_frame = _regressions()
     snr_db, si_sdr_db, c50_db, log_odds = of_window.predict(cues.of_window).tolist()
-    is_speech = (of_frame.predict(cues.of_frames())[:, 0] > 0) & (log_odds > 0)
+    has_speech = log_odds > 0 and seconds >= _SHORTEST_WORD_SECONDS
+    is_speech = (of_frame.predict(cues.of_frames())[:, 0] > 0) & has_speech
 
     share = 1 / (1 + 10 ** (-snr_db / 10)) if is_speech.any() else 0
     speech, noise = cues.power * share, cues.power * (1 - share)

@@ -105,7 +105,7 @@ class Survey:
         """Yield the recordings' measures as they finish. Each block may go to another worker."""
         tasks = [(id, block) for id in ids for block in blocks_of(self._audio[id])]
         n_blocks, tallies = Counter(id for id, _ in tasks), defaultdict[str, dict](dict)
-        yield {id: Measures(0) for id in ids if id not in n_blocks}
+        yield {id: Measures(0.0) for id in ids if id not in n_blocks}
         for batch in session.map_batches("Surveying", _tally, tasks, self._model, seconds=_work):
             finished = {}
             for (id, block), result in batch:

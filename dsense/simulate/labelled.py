@@ -46,9 +46,10 @@ def speech_frames(powers: NDArray, hop_seconds: float) -> NDArray:
 
 
 def draw_labelled(scenes: Scenes, rng: Generator) -> Labelled:
-    """A mixture of 1 to 10 s, at an SNR from -12 dB up. About one in seven has no speech."""
+    """A mixture of 0.2 to 10 s, at an SNR from -12 dB up. About one in seven has no speech."""
     rate_hz, has_speech = scenes.rate_hz, rng.random() > 0.15
-    n_samples = int(rate_hz * rng.triangular(1, 4, 10))
+    lengths = rng.uniform(0.2, 1.5), rng.triangular(1, 4, 10), rng.uniform(8, 10)
+    n_samples = int(rate_hz * rng.choice(lengths, p=[0.1, 0.77, 0.13]))
     clean = dry = _speech(scenes, n_samples, rng)
     clarity_db = np.inf
     if has_speech and rng.random() < 0.55:
@@ -72,8 +73,8 @@ def draw_labelled(scenes: Scenes, rng: Generator) -> Labelled:
 def _speech(scenes: Scenes, n_samples: int, rng: Generator) -> NDArray:
     """One voice, which may speak for only a part of the time."""
     length = n_samples
-    if rng.random() < 0.25:
-        length = int(rng.uniform(0.6 * scenes.rate_hz, n_samples))
+    if rng.random() < 0.3:
+        length = min(int(rng.uniform(0, n_samples) + 0.3 * scenes.rate_hz), n_samples)
     speed = rng.choice([1, log_uniform(rng, 0.8, 1.25)])
     speech = at_speed(scenes.speech.excerpt(int(length * speed) + 2, rng), speed)[:length]
     if rng.random() < 0.04:
