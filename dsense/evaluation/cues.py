@@ -15,13 +15,20 @@ from dsense.inference.members import channel_blocks
 from dsense.inference.signals import Signals
 from dsense.model import Model
 
-HOP_SECONDS, LOWEST_HZ, HIGHEST_HZ = 0.02, 37.5, 8_000
+LOWEST_HZ, HIGHEST_HZ = 37.5, 8_000
 
 # The first bin of each band. The bins are 25 Hz apart, and the band below these is rumble.
 _BANDS = [2, 5, 10, 16, 24, 36, 52, 76, 108, 150, 208]
 _RANGES = [0, 1, 4, 8]  # the first band of each
 _FLOOR = 1e-7  # of the input's mean power
-_DECAY_LAGS = (1, 3, 6, 12)  # frames
+_LAGS = (-6, -3, -1, 1, 2, 4, 8, 16)  # in frames
+
+
+def spectra(model: Model, samples: NDArray, rate_hz: int) -> tuple[NDArray, NDArray]:
+    """Map a window's (sample,) to the (frame, frequency) spectra of `model`'s input and output."""
+    [[block]] = channel_blocks(AudioArray(samples, rate_hz))
+    signals = Signals(model, block)
+    return signals.noisy, signals.prediction.spectrum
 
 
 class Cues:
@@ -42,13 +49,6 @@ class Cues:
         self._rumble = heard[:, : _BANDS[0]].sum(axis=1) / mean
         self.power = mean / (noisy.shape[1] - 1) ** 2
 
-    @classmethod
-    def of(cls, model: Model, samples: NDArray, rate_hz: int) -> "Cues":
-        """Run `model` on at most 10 s of (sample,), with no offset and a peak of about 1."""
-        [[block]] = channel_blocks(AudioArray(samples, rate_hz))
-        signals = Signals(model, block)
-        return cls(signals.noisy, signals.prediction.spectrum)
-
     @cached_property
     def of_window(self) -> NDArray:
         """(cue,) for the whole window. Digital silence is left out."""
@@ -68,7 +68,7 @@ class Cues:
             _quantiles(heard, (0.05, 0.2)).sum(axis=1),
         ]
         shares = [np.mean(gains > 0.9), np.mean(gains > 0.5), np.mean(gains > 0.05)]
-        return np.concatenate([_bels(np.concatenate(powers)), shares, _decays(kept)])
+        return np.concatenate([_bels(np.concatenate(powers)), shares, _falls(kept[:, 1:])])
 
     def removed_above(self, powers: NDArray) -> float:
         """The mean power of the noise above the model's band, if it is like that just below.
@@ -90,20 +90,23 @@ class Cues:
             highest, size = np.maximum(highest[:, :-step], highest[:, step:]), size + step
             before.append(highest[:, 25 - size :][:, : len(kept)])
             after.append(highest[:, 24:][:, : len(kept)])
-        whole = [*_bels(np.array([kept.mean(), removed.mean()])), *self.of_window[-12:]]
+        whole = [*_bels(np.array([kept.mean(), removed.mean()])), *self.of_window[-len(_LAGS) :]]
         return np.vstack([levels, *before, *after, np.outer(whole, np.ones(len(kept)))]).T
 
 
-def _decays(kept: NDArray) -> NDArray:
-    """Map (frame, band) powers to (cue,). A room slows every fall, and fills every dip."""
-    bands = kept[:, 1:]
-    levels = np.log10(bands + 1e-5 * bands.mean(axis=0) + _FLOOR**2)
-    levels = np.pad(levels, ((_DECAY_LAGS[-1],) * 2, (0, 0)), "edge")
-    cues = []
-    for lag in _DECAY_LAGS:
-        changes = levels[lag:] - levels[:-lag]
-        cues.append(_quantiles(changes, (0.02, 0.1, 0.95)).mean(axis=1))
-    return np.concatenate(cues)
+def _falls(powers: NDArray) -> NDArray:
+    """Map (frame, band) to (cue,): how far the level falls from loud frames, at each of the lags.
+
+    A room slows every fall, and fills every dip.
+    """
+    levels = np.log10(powers + 1e-5 * powers.mean(axis=0) + _FLOOR**2)
+    others = np.clip(np.add.outer(_LAGS, np.arange(len(levels))), 0, len(levels) - 1)
+    falls = np.clip(levels - levels[others], 0, 4)
+    weights = np.sqrt(powers)
+    weighted = falls * (weights / (weights.sum(axis=0) + _FLOOR))
+    means, spreads = weighted.sum(axis=1), np.sqrt((weighted * falls).sum(axis=1))
+    by_lag = [each.mean(axis=1) for each in (means[:, :4], means[:, 4:], spreads)]
+    return np.log10(np.concatenate(by_lag) + 0.03)
 
 
 def _quantiles(values: NDArray, shares: tuple[float, ...]) -> NDArray:

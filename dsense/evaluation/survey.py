@@ -7,7 +7,6 @@ workers, and none of them holds more than a minute of audio.
 import functools
 import math
 from dataclasses import dataclass, field, fields
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -16,15 +15,13 @@ from numpy.typing import NDArray
 from dsense.audio.blocks import BLOCK_SECONDS, OVERLAP_SECONDS, Block
 from dsense.dsp.bandwidth import BIN_HZ, bandwidth_hz, frame_powers
 from dsense.dsp.clipping import count_clipped
-from dsense.dsp.loudness import LoudnessMeter, _gated_lufs
-from dsense.evaluation.cues import HIGHEST_HZ, Cues
-from dsense.fs.content import file_digest, read_arrays
+from dsense.dsp.loudness import gated_lufs, loudness_windows
+from dsense.evaluation.cues import HIGHEST_HZ, Cues, spectra
+from dsense.evaluation.estimator import BUNDLED, Estimator
+from dsense.fs.content import file_digest
 from dsense.model import Model
-from dsense.stats.regression import Regression
 
-REGRESSIONS = Path(__file__).parent.parent / "data" / "survey.npz"
-RATIOS_DB = (-20, 60)
-DRIEST_DB = 30
+_RATIOS_DB = (-20, 60)
 
 _VERSION = 1  # raise it whenever the same model and regressions give other measures
 _WINDOW_SECONDS, _SHORTEST_WORD_SECONDS = 10, 0.1
@@ -69,7 +66,7 @@ class Tally:
     def measures(self, rate_hz: int) -> Measures:
         if not self.seconds:
             return Measures(0.0)
-        lufs = _gated_lufs(np.concatenate(self.loudness_windows))
+        lufs = gated_lufs(np.concatenate(self.loudness_windows))
         return Measures(
             seconds=round(self.seconds, 3),
             snr_db=_ratio_db(self.speech, self.noise),
@@ -84,7 +81,7 @@ class Tally:
 
 def survey_key(model: Model) -> object:
     """JSON values for all that the measures depend on, other than the audio."""
-    return [_VERSION, model.recipe(), file_digest(REGRESSIONS)]
+    return [_VERSION, model.recipe(), file_digest(BUNDLED)]
 
 
 def tally_block(block: Block, model: Model) -> Tally:
@@ -92,7 +89,7 @@ def tally_block(block: Block, model: Model) -> Tally:
     samples, rate_hz = block.samples(), block.audio.rate_hz
     if (block.start_seconds + BLOCK_SECONDS + OVERLAP_SECONDS) * rate_hz < block.audio.n_samples:
         samples = samples[: BLOCK_SECONDS * rate_hz]
-    total = Tally(loudness_windows=[LoudnessMeter.of([samples], rate_hz)._windows()])
+    total = Tally(loudness_windows=[loudness_windows(samples, rate_hz)])
     for window in np.array_split(samples, math.ceil(len(samples) / (_WINDOW_SECONDS * rate_hz))):
         seconds = len(window) / rate_hz
         tallies, speech = zip(*(_channel(x, rate_hz, model) for x in window.T), strict=True)
@@ -110,11 +107,10 @@ def _channel(samples: NDArray, rate_hz: int, model: Model) -> tuple[Tally, NDArr
     centred = samples - samples.mean()
     peak, seconds = float(np.abs(centred).max()), len(samples) / rate_hz
     centred /= peak  # or the squares of very quiet audio would underflow
-    cues, powers = Cues.of(model, centred, rate_hz), frame_powers(centred, rate_hz)
-    of_window, of_frame = _regressions()
-    snr_db, si_sdr_db, c50_db, log_odds = of_window.predict(cues.of_window).tolist()
-    has_speech = log_odds > 0 and seconds >= _SHORTEST_WORD_SECONDS
-    is_speech = (of_frame.predict(cues.of_frames())[:, 0] > 0) & has_speech
+    cues, powers = Cues(*spectra(model, centred, rate_hz)), frame_powers(centred, rate_hz)
+    estimator = Estimator.bundled()
+    snr_db, si_sdr_db, c50_db = estimator.decibels(cues.of_window)
+    is_speech = estimator.is_speech(cues.of_window, cues.of_frames()) & (seconds >= _SHORTEST_WORD_SECONDS)
 
     share = 1 / (1 + 10 ** (-snr_db / 10)) if is_speech.any() else 0
     speech, noise = cues.power * share, cues.power * (1 - share)
@@ -124,19 +120,13 @@ def _channel(samples: NDArray, rate_hz: int, model: Model) -> tuple[Tally, NDArr
         float(x) * seconds * peak**2 for x in (speech, noise, error)
     )
     tally.heard_seconds = seconds * float(is_speech.mean())
-    tally.clarity = tally.heard_seconds * min(c50_db, DRIEST_DB)
+    tally.clarity = tally.heard_seconds * c50_db
     tally.spectrum = powers.sum(axis=0, dtype=float) * peak**2
     return tally, is_speech
-
-
-@functools.cache
-def _regressions() -> tuple[Regression, Regression]:
-    arrays = read_arrays(REGRESSIONS)
-    return Regression.named("window", arrays), Regression.named("frame", arrays)
 
 
 def _ratio_db(wanted: float, unwanted: float) -> float | None:
     if not (wanted or unwanted):
         return None
     ratio_db = 10 * (math.log10(wanted + 1e-200) - math.log10(unwanted + 1e-200))
-    return round(float(np.clip(ratio_db, *RATIOS_DB)), 1)
+    return round(float(np.clip(ratio_db, *_RATIOS_DB)), 1)
