@@ -110,7 +110,9 @@ def _channel(samples: NDArray, rate_hz: int, model: Model) -> tuple[Tally, NDArr
     cues, powers = Cues(*spectra(model, centred, rate_hz)), frame_powers(centred, rate_hz)
     estimator = Estimator.bundled()
     snr_db, si_sdr_db, c50_db = estimator.decibels(cues.of_window)
-    is_speech = estimator.is_speech(cues.of_window, cues.of_frames()) & (seconds >= _SHORTEST_WORD_SECONDS)
+    is_speech = estimator.is_speech(cues.of_window, cues.of_frames()) & (
+        seconds >= _SHORTEST_WORD_SECONDS
+    )
 
     share = 1 / (1 + 10 ** (-snr_db / 10)) if is_speech.any() else 0
     speech, noise = cues.power * share, cues.power * (1 - share)

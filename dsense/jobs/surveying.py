@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from dsense.audio.blocks import Block, blocks_of
 from dsense.audio.files import AudioFile
 from dsense.corpus.base import Corpus, Recording
-from dsense.corpus.spreadsheet import FAILURES_NAME, cells_of, failures_text
+from dsense.corpus.spreadsheet import cells_of
 from dsense.errors import Failure
 from dsense.evaluation import triage
 from dsense.evaluation.excerpts import Excerpt, Sound
@@ -18,10 +18,12 @@ from dsense.fs.record import OutputFolder
 from dsense.fs.tables import csv_text
 from dsense.inference.runner import Runner
 from dsense.jobs.session import Session
+from dsense.jobs.tally import some, write_failures
 from dsense.model import Model
-from dsense.outcome import Outcome, failures_note, tally
+from dsense.outcome import Outcome, counted, tally
 from dsense.report.clips import clips_within_budget
-from dsense.report.survey_page import PAGE, SurveyReport
+from dsense.report.common import PAGE
+from dsense.report.survey_page import SurveyReport
 from dsense.simulate.mixing import loudest_channel
 
 TABLE = "survey.csv"
@@ -72,14 +74,17 @@ class Survey:
         recordings = [each for each in self.corpus.recordings if each.id in self._measures]
         surveyed = {each.id: self._measures[each.id] for each in recordings}
         folder.write(TABLE, _table(recordings, surveyed))
-        folder.remove([FAILURES_NAME])
-        if has_list := bool(failures) and not (folder.root / FAILURES_NAME).exists():
-            folder.write(FAILURES_NAME, failures_text(self.corpus, failures))
+        failures_path = write_failures(folder, self.corpus, failures)
         groups = triage.conditions(surveyed)
         clips = clips_within_budget(
             self._excerpts(session, triage.examples(groups, surveyed, n_clips))
         )
         notes = [*self.corpus.notes, *session.duration_notes(recordings)]
+        if unnamed := [each.id for each in recordings if not cells_of(each)]:
+            notes.append(
+                f"{TABLE} names no audio for {counted(len(unnamed), 'recording')} with a file for "
+                f"each channel: {some(unnamed)}. To enhance those, use the original manifest."
+            )
         report = SurveyReport(
             folder.root / TABLE, surveyed, groups, clips, failures, notes, command
         )
@@ -95,8 +100,8 @@ class Survey:
             failures=failures,
             notes=[
                 *notes,
+                *([f"{failures_path} lists what failed and why."] if failures_path else []),
                 *report.advice,
-                *failures_note(folder.root / FAILURES_NAME if has_list else None),
             ],
             facts=report.facts(),
         )
@@ -144,12 +149,15 @@ def _excerpt(task: tuple[str, AudioFile], model: Model) -> Excerpt:
     samples = loudest_channel(audio.read(start * rate_hz, (start + _CLIP_SECONDS) * rate_hz))
     cleaned = Runner(model).enhance(samples, rate_hz)
     sounds = [Sound("input", samples, rate_hz), Sound("cleaned", cleaned, rate_hz)]
-    return Excerpt(id, False, start, audio.seconds, sounds)
+    return Excerpt(id, "typical", start, audio.seconds, sounds)
 
 
 def _table(recordings: list[Recording], surveyed: Mapping[str, Measures]) -> str:
     """The text of survey.csv. An input's column that is named as a measure gets a prefix."""
     rows = [{"id": each.id, **cells_of(each)} for each in recordings]
+    if not any("offset" in row for row in rows):  # then a duration selects no audio
+        for row, each in zip(rows, recordings, strict=True):
+            row |= {name: cell for name, cell in each.columns.items() if name == "duration"}
     taken, renamed = {name for row in rows for name in row}, {}
     for name in taken.intersection(Measures._fields):
         renamed[name] = name

@@ -1,6 +1,5 @@
 """The report of a survey: a few lines of text, and one HTML page that opens offline."""
 
-import base64
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,16 +7,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import jinja2
-
 from dsense import build
 from dsense.errors import Failure
 from dsense.evaluation import triage
 from dsense.evaluation.triage import Group, Surveyed
-from dsense.outcome import counted
 from dsense.report.clips import Clip
-
-PAGE = "report.html"
+from dsense.report.common import render, sharing_warning
 
 
 @dataclass(frozen=True)
@@ -61,12 +56,7 @@ class SurveyReport:
 
     @property
     def sharing_warning(self) -> str:
-        if not self.clips:
-            return ""
-        return (
-            f"{PAGE} holds audio clips of {counted(len(self.clips), 'recording')}. Anyone who gets "
-            f"the file can play them. To make a report without them, run again with --clips 0."
-        )
+        return sharing_warning(len(self.clips))
 
     def share(self, group: Group) -> str:
         share = group.seconds / (self.seconds or 1)
@@ -83,22 +73,11 @@ class SurveyReport:
         }
 
     def page(self) -> str:
-        environment = jinja2.Environment(
-            loader=jinja2.FileSystemLoader(Path(__file__).parent),
-            autoescape=True,
-            undefined=jinja2.StrictUndefined,
-            trim_blocks=True,
-        )
-        environment.filters |= {
-            "base64": lambda content: base64.b64encode(content).decode(),
-            "short": lambda text: text[:600],
-        }
-        return environment.get_template("survey.html").render(
+        return render(
+            "survey.html",
             report=self,
             histograms=triage.histograms(self.surveyed),
             duration=duration,
-            counted=counted,
-            most_listed=200,
             versions=build.versions(),
         )
 

@@ -85,7 +85,9 @@ def test_the_blocks_of_a_long_recording_add_up(tmp_path, on):
     assert row["snr_db"] == pytest.approx(5, abs=1)
     spoken = sum(len(sentence(number)) for number in range(3)) / len(samples)
     assert row["speech_share"] == pytest.approx(spoken, rel=0.2)
-    assert row["loudness_lufs"] == pytest.approx(pyloudnorm.Meter(RATE).integrated_loudness(noisy), abs=0.2)
+    assert row["loudness_lufs"] == pytest.approx(
+        pyloudnorm.Meter(RATE).integrated_loudness(noisy), abs=0.2
+    )
 
 
 @pytest.mark.slow

@@ -41,10 +41,14 @@ def test_noise_above_the_models_band_counts():
 def test_level_and_offset_change_only_the_loudness():
     noisy = with_noise(sentence(4), 10)
     loud, quiet, faint = measured(noisy), measured(noisy / 10 + 0.2), measured(noisy * 1e-25)
-    assert loud.loudness_lufs == pytest.approx(pyloudnorm.Meter(RATE).integrated_loudness(noisy), abs=0.2)
+    assert loud.loudness_lufs == pytest.approx(
+        pyloudnorm.Meter(RATE).integrated_loudness(noisy), abs=0.2
+    )
     assert quiet.loudness_lufs == pytest.approx(loud.loudness_lufs - 20, abs=0.5)
     for other in quiet, faint:
-        assert [*other._replace(loudness_lufs=0)] == pytest.approx([*loud._replace(loudness_lufs=0)], abs=0.2)
+        assert [*other._replace(loudness_lufs=0)] == pytest.approx(
+            [*loud._replace(loudness_lufs=0)], abs=0.2
+        )
 
 
 @pytest.mark.parametrize("family", ["steady", "machine", "impacts", "music"])
@@ -58,7 +62,9 @@ def test_c50_follows_the_room():
     rng, found = np.random.default_rng(0), []
     speech = np.concatenate([sentence(5), sentence(6)])
     for rt60_seconds in 0.3, 0.7, 2:
-        response = rng.standard_normal(2 * RATE) * 1e-3 ** (np.arange(2 * RATE) / RATE / rt60_seconds)
+        response = rng.standard_normal(2 * RATE) * 1e-3 ** (
+            np.arange(2 * RATE) / RATE / rt60_seconds
+        )
         response[0] = 4.5
         closed_form = 10 * np.log10(1e6 ** (0.05 / rt60_seconds) - 1)
         assert c50_db(response, RATE) == pytest.approx(closed_form, abs=1)
