@@ -1,6 +1,6 @@
 """Count the cuts of `enhance --split` that fall inside a word, and the words that it leaves out.
 
-    python benchmarks/cuts.py CORPUS WORDS.json [--recordings 6] [--model fast]
+    python benchmarks/cuts.py CORPUS WORDS.json [--recordings 5] [--only "no pause"] [--model fast]
 
 CORPUS is ../shared/corpus, and benchmarks/word_times.py makes WORDS.json from one of its splits.
 The sentences are joined into recordings of 3 minutes, with noises and rooms of the same split.
@@ -11,7 +11,7 @@ for as long as the clean speech can be heard. A cut between two words that touch
 
 import argparse
 import json
-from collections import Counter
+from collections import Counter, defaultdict
 from pathlib import Path
 from typing import NamedTuple
 
@@ -27,7 +27,8 @@ RATE, FRAME = 16_000, 160
 SECONDS = 180
 AUDIBLE_DB = 30  # under the sentence's loud frames. The corpus's own noise is at least 33 dB under.
 WIDENING_FRAMES = 25
-FAR_SECONDS = 1
+FAR_SECONDS = 1  # from any word: such time is part of a long gap
+REMOVED_DB = 20  # a word that comes out this much quieter was removed by the enhancer
 
 
 class Scene(NamedTuple):
@@ -106,8 +107,8 @@ def join(sentences: list[Speech], scene: Scene, rng) -> Speech:
     return Speech(np.concatenate(parts), np.concatenate(cores), np.concatenate(words))
 
 
-def make_recording(sentences, scene: Scene, noises, rooms, rng) -> Speech:
-    """Noisy speech. The noise and the SNR change every 30 s."""
+def make_recording(sentences, scene: Scene, noises, rooms, rng) -> tuple[Speech, np.ndarray]:
+    """The speech, and the same with noise. The noise and the SNR change every 30 s."""
     speech = join(sentences, scene, rng)
     samples = speech.samples
     if scene.has_room:
@@ -117,19 +118,20 @@ def make_recording(sentences, scene: Scene, noises, rooms, rng) -> Speech:
         noise = np.resize(soundfile.read(rng.choice(noises))[0], 30 * RATE)
         stretches.append(noise * 0.03 / noise.std() / 10 ** (rng.uniform(*scene.snr_db) / 20))
     noisy = samples + np.concatenate(stretches)[: len(samples)]
-    return speech._replace(samples=(0.5 * noisy / np.abs(noisy).max()).astype(np.float32))
+    gain = 0.5 / np.abs(noisy).max()
+    return speech._replace(samples=gain * samples), (gain * noisy).astype(np.float32)
 
 
-def recordings(corpus: Path, words: Path, count: int):
-    """Yield each scene's name with `count` recordings."""
+def recordings(corpus: Path, words: Path, count: int, only: str = ""):
+    """Yield each scene's name, speech and noisy speech, `count` times."""
     times = json.loads(words.read_text())
     sentences = [read_sentence(corpus / path, each) for path, each in times.items()]
     split = Path(next(iter(times))).parent.name
     noises, rooms = (sorted((corpus / kind / split).glob("*.flac")) for kind in ("noise", "rir"))
     for number, (name, scene) in enumerate(SCENES.items()):
-        for index in range(count):
+        for index in range(count if only in name else 0):
             rng = np.random.default_rng([number, index])
-            yield name, make_recording(sentences, scene, noises, rooms, rng)
+            yield name, *make_recording(sentences, scene, noises, rooms, rng)
 
 
 def covered(spans, n_samples: int):
@@ -139,7 +141,7 @@ def covered(spans, n_samples: int):
     return inside
 
 
-def tally(speech: Speech, utterances) -> Counter:
+def tally(speech: Speech, enhanced, utterances) -> Counter:
     """A cut is a place where an utterance starts or ends. A shared one counts once."""
     n_samples = len(speech.samples)
     cuts = np.setdiff1d(np.array(utterances, int), [0, n_samples])
@@ -147,12 +149,17 @@ def tally(speech: Speech, utterances) -> Counter:
         covered(each, n_samples) for each in (speech.words, speech.cores, utterances)
     )
     far = ~covered(speech.words + np.array([-1, 1]) * FAR_SECONDS * RATE, n_samples)
+    lost = [slice(*each) for each in speech.cores if not kept[slice(*each)].any()]
     return Counter(
         cuts=len(cuts),
         in_word=np.sum(in_word[cuts] & in_word[cuts - 1]),
         in_core=np.sum(in_core[cuts] & in_core[cuts - 1]),
         words=len(speech.words),
-        lost=sum(not kept[start:stop].any() for start, stop in speech.cores),
+        lost=len(lost),
+        removed=sum(
+            enhanced[each].std() < speech.samples[each].std() / 10 ** (REMOVED_DB / 20)
+            for each in lost
+        ),
         samples=n_samples,
         word_samples=in_word.sum(),
         far=far.sum(),
@@ -165,7 +172,8 @@ def tally(speech: Speech, utterances) -> Counter:
 def print_table(tallies: dict[str, Counter]) -> None:
     print(
         "| Recordings | Cuts | Inside a word | Inside its aligned part | By chance "
-        "| Words left out | Long gaps left out | Mean length |\n" + "|---" * 8 + "|"
+        "| Words left out | Of those, removed by the enhancer | Long gaps left out "
+        "| Mean length |\n" + "|---" * 9 + "|"
     )
     for name, x in (tallies | {"all": sum(tallies.values(), Counter())}).items():
         cuts = max(x["cuts"], 1)
@@ -174,7 +182,7 @@ def print_table(tallies: dict[str, Counter]) -> None:
             f"| {name} | {x['cuts']} | {x['in_word']} ({x['in_word'] / cuts:.1%}) "
             f"| {x['in_core']} ({x['in_core'] / cuts:.1%}) "
             f"| {x['word_samples'] / x['samples']:.0%} | {x['lost']} of {x['words']} "
-            f"| {dropped} | {x['kept'] / RATE / max(x['utterances'], 1):.1f} s |"
+            f"| {x['removed']} | {dropped} | {x['kept'] / RATE / max(x['utterances'], 1):.1f} s |"
         )
 
 
@@ -182,14 +190,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("corpus", type=Path)
     parser.add_argument("words", type=Path)
-    parser.add_argument("--recordings", type=int, default=6, help="of each kind")
+    parser.add_argument("--recordings", type=int, default=5, help="of each kind")
+    parser.add_argument("--only", default="", help="the kinds with this in their name")
     parser.add_argument("--model", default="fast")
     args = parser.parse_args()
-    model, tallies = dsense.load(args.model), {name: Counter() for name in SCENES}
-    for name, speech in recordings(args.corpus, args.words, args.recordings):
-        sides = model.enhance(speech.samples, RATE), speech.samples
-        levels = (SpeechLevels.of([each[:, None]], RATE) for each in sides)
-        tallies[name] += tally(speech, find_utterances(*levels))
+    model, tallies = dsense.load(args.model), defaultdict(Counter)
+    for name, speech, noisy in recordings(args.corpus, args.words, args.recordings, args.only):
+        enhanced = model.enhance(noisy, RATE)
+        levels = (SpeechLevels.of([each[:, None]], RATE) for each in (enhanced, noisy))
+        tallies[name] += tally(speech, enhanced, find_utterances(*levels))
     print_table(tallies)
 
 

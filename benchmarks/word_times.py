@@ -1,6 +1,6 @@
 """Find the times of the words in clean speech, by forced alignment with wav2vec 2.0.
 
-    python benchmarks/word_times.py CORPUS SPLIT WORDS.json [--per-speaker N] [--speakers N]
+    python benchmarks/word_times.py CORPUS SPLIT WORDS.json [--bfloat16]
 
 CORPUS is ../shared/corpus. The times are model labels, for benchmarks/cuts.py. Each word runs from
 the start of its first letter's frame to the end of its last, which is less than its whole sound.
@@ -57,16 +57,10 @@ def main() -> None:
     parser.add_argument("corpus", type=Path)
     parser.add_argument("split", choices=["train", "test"])
     parser.add_argument("words", type=Path)
-    parser.add_argument("--per-speaker", type=int)
-    parser.add_argument("--speakers", type=int)
     parser.add_argument("--bfloat16", action="store_true", help="faster on recent processors")
     args = parser.parse_args()
-    speakers = {}
     with (args.corpus / "manifest.csv").open(newline="") as file:
-        for row in csv.DictReader(file):
-            if row["split"] == args.split and row["transcript"]:
-                speakers.setdefault(row["speaker_or_type"], []).append(row)
-    rows = [x for own in list(speakers.values())[: args.speakers] for x in own[: args.per_speaker]]
+        rows = [x for x in csv.DictReader(file) if x["split"] == args.split and x["transcript"]]
     dtype = torch.bfloat16 if args.bfloat16 else torch.float32
     model = AutoModelForCTC.from_pretrained(MODEL, dtype=dtype).eval()
     vocabulary = AutoTokenizer.from_pretrained(MODEL).get_vocab()
@@ -77,7 +71,7 @@ def main() -> None:
         with torch.inference_mode():
             frames = model(samples[None]).logits[0].float().log_softmax(-1).numpy()
         found[row["path"]] = words_of(frames, row["transcript"], vocabulary)
-        args.words.write_text(json.dumps(found))
+    args.words.write_text(json.dumps(found))
 
 
 if __name__ == "__main__":

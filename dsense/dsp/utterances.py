@@ -19,22 +19,20 @@ SHORTEST_SECONDS, LONGEST_SECONDS = 2, 30
 _FRAMES_PER_SECOND = 100
 _SILENCE_DB = -120
 
-# Finding speech. Lengths are in frames.
-_SYLLABLE = 9
+# Lengths are in frames. The values were chosen with benchmarks/cuts.py, on the training split.
+_LEVEL_WINDOW = 9  # longer than the closure of a stop consonant
 _FLOOR_WINDOW = 501
-_OVER_FLOOR_DB = 6
-_MOST_REMOVED_DB = 15
+_OVER_FLOOR_DB = 4
+_MOST_REMOVED_DB = 30
 _UNTOUCHED_DB = 2
 _UNTOUCHED_RANGE_DB = 35
 _RANGE_DB = 70
-_MARGIN = 25
-
-# Choosing the bounds.
-_PAUSE_WINDOWS = (5, 21)
+_MARGIN = 25  # kept around speech, since noise can hide the start and the end of a word
 _VOICE_WINDOW = 101
-_DECADE_DB = 20
+
+# A bound as loud as the voice around it costs 1.
 _BOUND_COST = 0.001
-_KEEPING_COST = 0.001
+_KEEPING_COST = 0.001  # for a frame, times its distance from the margin: this centres a lone word
 
 
 class Utterance(NamedTuple):
@@ -67,18 +65,18 @@ def find_utterances(enhanced: SpeechLevels, noisy: SpeechLevels) -> list[Utteran
 
     if not enhanced.n_samples:
         return []
-    powers = enhanced.powers()
-    is_speech = _is_speech(powers, fix_length(noisy.powers(), len(powers)))
+    level = _level_db(enhanced.powers())
+    is_speech = _is_speech(level, _level_db(fix_length(noisy.powers(), len(level))))
     if not is_speech.any():
         return []
     # A frame more, because the last one may be short.
     shortest = SHORTEST_SECONDS * _FRAMES_PER_SECOND + 1
-    if len(powers) <= shortest:
+    if len(level) <= shortest:
         return [Utterance(0, enhanced.n_samples)]
     past_margin = np.maximum(distance_transform_cdt(~is_speech) - _MARGIN, 0)
     needed = past_margin == 0
     # A bound lies between two frames. It is safe at an end, or beside a frame that is not needed.
-    risks = np.r_[0, _risks(powers)[1:] * (needed[1:] & needed[:-1]), 0]
+    risks = np.r_[0, _relative_amplitude(level)[1:] * (needed[1:] & needed[:-1]), 0]
     longest = LONGEST_SECONDS * _FRAMES_PER_SECOND
     spans = _cheapest_cover(
         needed, _KEEPING_COST * past_margin, _BOUND_COST + risks, shortest, longest
@@ -93,31 +91,34 @@ def _speech_weighting(hz: NDArray) -> NDArray:
     return s**2 / (s**2 + np.sqrt(2) * s + 1)
 
 
-def _level_db(powers: NDArray, n_frames: int) -> NDArray:
-    """The (frame,) level over the `n_frames` around each frame."""
+def _level_db(powers: NDArray) -> NDArray:
+    """The (frame,) level over the 90 ms around each frame."""
     from scipy.ndimage import convolve1d
 
-    mean = convolve1d(powers, np.full(n_frames, 1 / n_frames))
+    mean = convolve1d(powers, np.full(_LEVEL_WINDOW, 1 / _LEVEL_WINDOW))
     return 10 * np.log10(mean + 10 ** (_SILENCE_DB / 10))
 
 
-def _is_speech(enhanced: NDArray, noisy: NDArray) -> NDArray:
+def _is_speech(level: NDArray, noisy_level: NDArray) -> NDArray:
+    """Which frames may be speech, from their (frame,) levels in dB after and before enhancement.
+
+    A quiet talker can be as faint as leftover noise. But the enhancer took far more from the noise.
+    """
     from scipy.ndimage import minimum_filter1d
 
-    level = _level_db(enhanced, _SYLLABLE)
-    removed = _level_db(noisy, _SYLLABLE) - level
+    removed = noisy_level - level
     stands_out = level > minimum_filter1d(level, _FLOOR_WINDOW) + _OVER_FLOOR_DB
+    # A long held note is its own floor.
     is_held = (removed < _UNTOUCHED_DB) & (level > level.max() - _UNTOUCHED_RANGE_DB)
-    is_audible = level > max(level.max() - _RANGE_DB, _SILENCE_DB + 10)
-    return is_audible & (is_held | stands_out & (removed < _MOST_REMOVED_DB))
+    is_audible = level > max(level.max() - _RANGE_DB, _SILENCE_DB + _OVER_FLOOR_DB)
+    return is_audible & (is_held | (stands_out & (removed < _MOST_REMOVED_DB)))
 
 
-def _risks(powers: NDArray) -> NDArray:
+def _relative_amplitude(level: NDArray) -> NDArray:
+    """Each frame's amplitude, as a share of the highest in the second around it."""
     from scipy.ndimage import maximum_filter1d
 
-    voice = maximum_filter1d(_level_db(powers, _SYLLABLE), _VOICE_WINDOW)
-    level = np.mean([_level_db(powers, each) for each in _PAUSE_WINDOWS], axis=0)
-    return 10 ** ((level - voice) / _DECADE_DB)
+    return 10 ** ((level - maximum_filter1d(level, _VOICE_WINDOW)) / 20)
 
 
 def _cheapest_cover(
