@@ -1,11 +1,12 @@
 """An enhancer that is a Python function. It runs in a process of its own, called its host."""
 
+import hashlib
 import os
 import subprocess
 import sys
 import threading
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -26,9 +27,11 @@ class _Hosts(threading.local):
 
     def __init__(self) -> None:
         self.running: dict[str, subprocess.Popen] = {}
+        self.ahead: dict[str, dict[bytes, NDArray]] = {}  # by host, outputs by their input's hash
 
     def stop(self, key: str) -> int:
         host = self.running.pop(key)
+        self.ahead.pop(key, None)
         with suppress(OSError), host:  # closes the pipes
             kill_tree(host)
         return host.returncode
@@ -55,19 +58,25 @@ class Hosted(BlackBox):
 
     def ask(self, samples: NDArray, options: dict[str, JsonValue]) -> NDArray:
         """Return what the function makes of (sample,) audio, given these keyword arguments."""
-        host, request = self._host(), {"rate_hz": self.rate_hz, "options": options}
+        return self._exchange([samples], options, as_list=False)[0]
+
+    def _exchange(
+        self, signals: Sequence[NDArray], options: dict[str, JsonValue], *, as_list: bool
+    ) -> list[NDArray]:
+        host = self._host()
+        request = {"rate_hz": self.rate_hz, "options": options, "as_list": as_list}
         assert host.stdin and host.stdout
         try:
             with watched(host, self.timeout_seconds):
-                function_host.send(host.stdin, request, samples)
-                header, output = function_host.receive(host.stdout)
+                function_host.send(host.stdin, request, signals)
+                header, outputs = function_host.receive(host.stdout)
         except (EOFError, OSError):
             with suppress(subprocess.TimeoutExpired):
                 host.wait(5)  # so that we report its own exit status, and not our kill
             raise crashed(_hosts.stop(self.instance_key)) from None
         if "error" in header:
             raise self.failure(header["error"], header["traceback"])
-        return output
+        return outputs
 
     def _host(self) -> subprocess.Popen:
         key, running = self.instance_key, _hosts.running
@@ -86,10 +95,14 @@ class Hosted(BlackBox):
 
 
 class Function(Hosted):
-    """`function` is "module:f" or "file.py:f", called as `f(samples, rate_hz, **options)`."""
+    """`function` is "module:f" or "file.py:f", called as `f(samples, rate_hz, **options)`.
+
+    With a `batch_size`, it takes a list of up to that many signals instead, and returns a list.
+    """
 
     function: str = Field(pattern=r"^.+:[\w.]+$")
     options: dict[str, JsonValue] = Field(default_factory=dict)
+    batch_size: int | None = Field(default=None, ge=1, exclude=True)  # it changes no output
 
     def check(self) -> None:
         if not self._file():
@@ -111,7 +124,30 @@ class Function(Hosted):
         return self.function, self.directory
 
     def call(self, samples: NDArray) -> tuple[NDArray, int]:
-        return self.ask(samples, self.options), self.rate_hz
+        if not self.batch_size:
+            return self.ask(samples, self.options), self.rate_hz
+        output = _hosts.ahead.get(self.instance_key, {}).pop(_hash(samples), None)
+        if output is None:
+            [output] = self._exchange([samples], self.options, as_list=True)
+        return output, self.rate_hz
+
+    def run_ahead(self, inputs: Sequence[NDArray]) -> None:
+        """Run the function in batches on the (sample,) `inputs` that `enhance` will get next.
+
+        A batch that fails is dropped. Its inputs are then run alone, so only a bad one fails.
+        """
+        assert self.batch_size
+        outputs, waiting = dict[bytes, NDArray](), []
+        with suppress(MemberError):
+            delay_seconds = self._calibration().delay_seconds
+            waiting = [self._prepared(each, delay_seconds)[0] for each in inputs if each.any()]
+        waiting.sort(key=len)  # so that the function has little to pad
+        for first in range(0, len(waiting), self.batch_size):
+            batch = waiting[first : first + self.batch_size]
+            with suppress(MemberError):
+                made = self._exchange(batch, self.options, as_list=True)
+                outputs |= zip(map(_hash, batch), made, strict=True)
+        _hosts.ahead[self.instance_key] = outputs
 
     @property
     def _place(self) -> str:
@@ -121,6 +157,10 @@ class Function(Hosted):
         if not self._place.endswith(".py"):
             return module_file(self._place, self.directory)
         return path.absolute() if (path := self.directory / self._place).is_file() else None
+
+
+def _hash(samples: NDArray) -> bytes:
+    return hashlib.sha256(samples.tobytes()).digest()
 
 
 def _values_in(value: JsonValue, name: str = "") -> Iterator[tuple[str, JsonValue]]:

@@ -1,7 +1,7 @@
 """The process that runs a member's function, so that a crash or a hang fails only one file.
 
 It runs as a script and imports nothing from dsense. Each message is a line of JSON, followed by
-float32 samples. The key "bytes" gives their size.
+float32 samples of one or more signals. The key "lengths" gives their numbers of samples.
 """
 
 import faulthandler
@@ -10,7 +10,7 @@ import json
 import os
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from operator import attrgetter
 from pathlib import Path
 from types import ModuleType
@@ -20,19 +20,30 @@ import numpy as np
 from numpy.typing import NDArray
 
 
-def send(pipe: IO[bytes], header: dict[str, Any], samples: NDArray) -> None:
-    """Write one message: the JSON `header` and (sample,) audio."""
-    data = samples.astype(np.float32).tobytes()
-    pipe.write(json.dumps({**header, "bytes": len(data)}).encode() + b"\n" + data)
+def send(pipe: IO[bytes], header: dict[str, Any], signals: Sequence[NDArray]) -> None:
+    """Write one message: the JSON `header` and some (sample,) signals."""
+    line = json.dumps({**header, "lengths": [len(each) for each in signals]}).encode() + b"\n"
+    pipe.write(b"".join([line, *(each.astype(np.float32).tobytes() for each in signals)]))
     pipe.flush()
 
 
-def receive(pipe: IO[bytes]) -> tuple[dict[str, Any], NDArray]:
+def receive(pipe: IO[bytes]) -> tuple[dict[str, Any], list[NDArray]]:
     """Read one message. Raise EOFError if the other process has closed the pipe."""
-    header = json.loads(line) if (line := pipe.readline()).endswith(b"\n") else None
-    if header is None or len(data := pipe.read(header["bytes"])) < header["bytes"]:
+    if not (line := pipe.readline()).endswith(b"\n"):
         raise EOFError
-    return header, np.frombuffer(data, np.float32).copy()
+    header, signals = json.loads(line), []
+    for length in header["lengths"]:
+        if len(data := pipe.read(4 * length)) < 4 * length:
+            raise EOFError
+        signals.append(np.frombuffer(data, np.float32).copy())
+    return header, signals
+
+
+def _mono(returned: object) -> NDArray:
+    output = np.asarray(returned)
+    if output.dtype.kind not in "fi" or output.size != max(output.shape, default=-1):
+        raise TypeError(f"expected mono samples, got {output.dtype} of shape {output.shape}")
+    return output.ravel()
 
 
 def _load(name: str) -> Callable:
@@ -64,21 +75,22 @@ def _serve(name: str) -> None:
     function = None
     while True:
         try:
-            header, samples = receive(requests)
+            header, signals = receive(requests)
         except EOFError:
             return
         try:
             function = function or _load(name)
-            output = np.asarray(function(samples, header["rate_hz"], **header["options"]))
-            if output.dtype.kind not in "fi" or output.size != max(output.shape, default=-1):
-                raise TypeError(
-                    f"expected mono samples, got {output.dtype} of shape {output.shape}"
-                )
+            given = list(signals) if header["as_list"] else signals[0]
+            returned = function(given, header["rate_hz"], **header["options"])
+            returned = list(returned) if header["as_list"] else [returned]
+            if len(returned) != len(signals):
+                raise TypeError(f"expected a list of {len(signals)} signals, got {len(returned)}")
+            outputs = [_mono(each) for each in returned]
         except Exception as error:
             cause = f"{type(error).__name__}: {error}"
-            send(replies, {"error": cause, "traceback": traceback.format_exc()}, samples[:0])
+            send(replies, {"error": cause, "traceback": traceback.format_exc()}, [])
         else:
-            send(replies, {}, output.ravel())
+            send(replies, {}, outputs)
 
 
 if __name__ == "__main__":

@@ -99,15 +99,19 @@ class BlackBox(Outside):
         if not samples.any():
             return samples.copy(), self.rate_hz, Correction()
         calibration = self._calibration()
-        output, written_hz = self._checked_call(samples, max(calibration.delay_seconds, 0))
+        output, written_hz = self._checked_call(samples, calibration.delay_seconds)
         output, correction = align(samples, output, self.rate_hz, calibration, start_seconds)
         return output, min(written_hz, self.rate_hz), correction
 
-    def _checked_call(self, samples: NDArray, delay_seconds: float) -> tuple[NDArray, int]:
+    def _prepared(self, samples: NDArray, delay_seconds: float) -> tuple[NDArray, float]:
+        """What the member is given for (sample,) audio, and the gain that is in it."""
         # The extra audio pushes the real ending through the member's delay and its last frame.
-        extra = round((delay_seconds + SLACK_SECONDS) * self.rate_hz)
+        extra = round((max(delay_seconds, 0) + SLACK_SECONDS) * self.rate_hz)
         gain = gain_to_level(samples, self.level_dbfs)
-        given = np.pad(samples * gain, (0, extra), "reflect").astype(np.float32)
+        return np.pad(samples * gain, (0, extra), "reflect").astype(np.float32), gain
+
+    def _checked_call(self, samples: NDArray, delay_seconds: float) -> tuple[NDArray, int]:
+        given, gain = self._prepared(samples, delay_seconds)
         try:
             output, written_hz = self.call(given)
         except MemberError as error:  # the message goes into reports, and may repeat a secret
@@ -119,7 +123,7 @@ class BlackBox(Outside):
             raise MemberError("it returned NaN or infinite samples")
         output = resample(output, written_hz, self.rate_hz)
         surplus_seconds = (len(output) - len(given)) / self.rate_hz
-        if not -SLACK_SECONDS <= surplus_seconds <= delay_seconds + 2 * SLACK_SECONDS:
+        if not -SLACK_SECONDS <= surplus_seconds <= max(delay_seconds, 0) + 2 * SLACK_SECONDS:
             raise MemberError(
                 f"it returned {len(output)} samples for {len(given)}, at {self.rate_hz} Hz"
             )

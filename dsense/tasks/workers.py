@@ -99,11 +99,15 @@ class Workers(ABC):
         items: Sequence[Item],
         *shared: object,
         seconds: Callable[[Item], float] = lambda item: 0.0,
+        prepare: Callable[..., None] | None = None,
     ) -> Iterator[list[tuple[Item, Result | Exception]]]:
-        """Like `map_tasks`, but a task takes a batch of items, sized by their audio's `seconds`."""
+        """Like `map_tasks`, but a task takes a batch of items, sized by their audio's `seconds`.
+
+        The task first calls `prepare(batch, *shared)`.
+        """
         least = _SECONDS_PER_TASK / self._items_per_task(len(items))
         batches = batched(items, lambda item: max(seconds(item), least), _SECONDS_PER_TASK)
-        each = _Batched(function)
+        each = _Batched(function, prepare)
         while batches:
             alone = []
             for batch, results in self.map_tasks(title, each, batches, *shared):
@@ -155,10 +159,12 @@ def succeeded(results: Iterable[tuple[Item, Result | Exception]]) -> Iterator[tu
 class _Batched:
     """A function of one item as a function of a batch, under the same name on Dask's dashboard."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self._function, self.__name__ = function, function.__name__
+    def __init__(self, function: Callable[..., Any], prepare: Callable[..., None] | None) -> None:
+        self._function, self._prepare, self.__name__ = function, prepare, function.__name__
 
     def __call__(self, batch: list, *shared: object) -> list:
+        if self._prepare:
+            self._prepare(batch, *shared)
         results = (attempt(self._function, item, *shared) for item in batch)
         return [_sendable(each) if isinstance(each, Exception) else each for each in results]
 

@@ -22,7 +22,7 @@ from dsense.stackers.fusion.network import averaging
 from dsense.stackers.fusion.training import Course, Job, train, with_prefix
 from dsense.tasks.workers import Partitions, Workers
 from dsense.training.adaptation import loading
-from dsense.training.adaptation.loading import Excerpt, Heard
+from dsense.training.adaptation.loading import Excerpt, Heard, Sound
 from dsense.training.adaptation.remixing import Remixer
 from dsense.training.adaptation.separation import Parts, surest_noise, with_noise, with_speech
 from dsense.training.adaptation.teaching import Teacher, average_weights
@@ -187,7 +187,9 @@ class Adapter:
         rng = np.random.default_rng([self._seed, with_known])
         count = min(max(len(noises), _FEWEST_CHECKED), _MOST_CHECKED)
         drawn = (noises[at] for at in np.resize(rng.permutation(len(noises)), count))
-        mixtures = [(x.recording, *remixer.for_checking(voices, x.noise, rng)) for x in drawn]
+        mixtures = [
+            Sound.mixed(x.recording, remixer.for_checking(voices, x.noise, rng)) for x in drawn
+        ]
         guides = self._guides if with_known else {}
         heard = self._hear(loading.hear_mixtures, mixtures, guides, _CHECKING_SHARE)
         self._tally(heard)

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from dsense.audio.files import AudioFile
 from dsense.dsp.resampling import resample
 from dsense.errors import DsenseError, Failure
+from dsense.inference.batches import batching_members, run_ahead
 from dsense.inference.cache import StoredBlock
 from dsense.inference.signals import Signals
 from dsense.model import Model
@@ -19,7 +20,7 @@ from dsense.stackers.fusion.clips import Clips
 from dsense.tasks.progress import Progress
 from dsense.tasks.workers import Partitions
 from dsense.training.adaptation.remixing import Remixer
-from dsense.training.adaptation.teaching import listen
+from dsense.training.adaptation.teaching import as_block, listen
 
 T = TypeVar("T")
 
@@ -49,6 +50,19 @@ class Excerpt(NamedTuple):
         return resample(samples, self.audio.rate_hz, rate_hz)
 
 
+class Sound(NamedTuple):
+    """(sample,) `noisy` audio, with its `clean` speech if it is a new mixture."""
+
+    id: str
+    group: str
+    noisy: NDArray
+    clean: NDArray | None = None
+
+    @classmethod
+    def mixed(cls, group: str, pair: tuple[NDArray, NDArray]) -> "Sound":
+        return cls("a new mixture", group, *pair)
+
+
 @dataclass
 class Heard:
     """A partition: the `blocks` that the members have run on, and what could not be used."""
@@ -62,14 +76,14 @@ class Heard:
     def __sizeof__(self) -> int:  # so that workers know when to spill
         return sum(4 * each.info.n_samples * len(each.checksums) for each in self.blocks)
 
-    def add(
-        self, group: str, id: str, model: Model, guides: Mapping[str, Model], *sides: NDArray
-    ) -> None:
-        """`sides` are the noisy audio and perhaps the clean speech, as `listen` takes them."""
-        try:
-            self.blocks.append(listen(group, model, guides, *sides))
-        except DsenseError as error:
-            self.failures.append(Failure.of(id, error))
+    def add(self, sounds: Sequence[Sound], model: Model, guides: Mapping[str, Model]) -> None:
+        rate_hz = model.pipeline.stft.sample_rate_hz
+        run_ahead(model.pipeline, ((as_block(each.noisy, rate_hz), None) for each in sounds))
+        for id, group, noisy, clean in sounds:
+            try:
+                self.blocks.append(listen(group, model, guides, noisy, clean))
+            except DsenseError as error:
+                self.failures.append(Failure.of(id, error))
 
     def tally(self) -> tuple[int, list[Failure]]:
         """The number of samples, and the failures."""
@@ -101,28 +115,24 @@ def load_until(
 def hear_excerpts(
     seconds: float, excerpts: Sequence[Excerpt], model: Model, guides: Mapping[str, Model]
 ) -> Heard:
-    heard = Heard()
-    for each in _for_seconds(seconds, excerpts):
-        try:
-            noisy = each.read(model.pipeline.stft.sample_rate_hz)
-        except DsenseError as error:
-            heard.failures.append(Failure.of(each.id, error))
-        else:
-            if np.ptp(noisy):
-                heard.add(each.group, each.id, model, guides, noisy)
+    heard, rate_hz = Heard(), model.pipeline.stft.sample_rate_hz
+    for batch in _batches_for(seconds, excerpts, model):
+        sounds = []
+        for each in batch:
+            try:
+                sounds.append(Sound(each.id, each.group, each.read(rate_hz)))
+            except DsenseError as error:
+                heard.failures.append(Failure.of(each.id, error))
+        heard.add([each for each in sounds if np.ptp(each.noisy)], model, guides)
     return heard
 
 
 def hear_mixtures(
-    seconds: float,
-    mixtures: Iterable[tuple[str, NDArray, NDArray]],
-    model: Model,
-    guides: Mapping[str, Model],
+    seconds: float, mixtures: Iterable[Sound], model: Model, guides: Mapping[str, Model]
 ) -> Heard:
-    """Each mixture is its group, and its noisy and clean (sample,) sides."""
     heard = Heard()
-    for group, noisy, clean in _for_seconds(seconds, mixtures):
-        heard.add(group, "a new mixture", model, guides, noisy, clean)
+    for batch in _batches_for(seconds, mixtures, model):
+        heard.add(batch, model, guides)
     return heard
 
 
@@ -131,7 +141,7 @@ def training_clips(
 ) -> Clips:
     """Up to `count` new mixtures. One on which a member fails is left out."""
     rng = np.random.default_rng(seed)
-    mixtures = (("", *remixer.for_training(rng)) for _ in range(count))
+    mixtures = (Sound.mixed("", remixer.for_training(rng)) for _ in range(count))
     heard = hear_mixtures(seconds, mixtures, model, {})
     require_any(len(heard.blocks), heard.failures)
     return Clips.of(Signals(model, stored=each) for each in heard)
@@ -142,8 +152,12 @@ def require_any(amount: int, failures: Sequence[Failure]) -> None:
         raise DsenseError(f"No audio could be used. For {failures[0].id}: {failures[0].cause}")
 
 
-def _for_seconds(seconds: float, items: Iterable[T]) -> Iterator[T]:
-    """The first few items, and then more until the time is up."""
+def _batches_for(seconds: float, items: Iterable[T], model: Model) -> Iterator[list[T]]:
+    """One batch of the items, and then more until the time is up."""
     deadline, rest = time.monotonic() + seconds, iter(items)
-    yield from itertools.islice(rest, _FEWEST_ITEMS)
-    yield from itertools.takewhile(lambda _: time.monotonic() < deadline, rest)
+    asked = (each.batch_size or 0 for each in batching_members(model.pipeline).values())
+    size = max([_FEWEST_ITEMS, *asked])
+    while batch := list(itertools.islice(rest, size)):
+        yield batch
+        if time.monotonic() > deadline:
+            return

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from dsense.audio.arrays import AudioArray
 from dsense.enhancers.networks import Network
 from dsense.inference.cache import CLEAN_WAVEFORM, NOISY_WAVEFORM, BlockInfo, Layer, StoredBlock
-from dsense.inference.members import channel_blocks
+from dsense.inference.members import ChannelBlock, channel_blocks
 from dsense.inference.runner import Runner
 from dsense.inference.signals import Signals
 from dsense.model import Model
@@ -34,23 +34,26 @@ def _is_at_hand(model: Model) -> bool:
     return all(each.has_weights() for each in members if isinstance(each, Network))
 
 
+def as_block(samples: NDArray, rate_hz: int) -> ChannelBlock:
+    """For (sample,) audio of up to a minute."""
+    [[block]] = channel_blocks(AudioArray(samples, rate_hz))
+    return block
+
+
 def listen(
     recording: str,
     model: Model,
     guides: Mapping[str, Model],
     noisy: NDArray,
-    clean: NDArray | None = None,
+    clean: NDArray | None,
 ) -> StoredBlock:
     """Run `model`'s members and the `guides` on (sample,) audio at the model's rate.
 
     Their outputs are kept in memory, as a store would keep them. A member's failure is raised.
     """
     rate_hz = model.pipeline.stft.sample_rate_hz
-    [[block]] = channel_blocks(AudioArray(noisy, rate_hz))
-    signals, layers = (
-        Signals(model, block),
-        [Layer("waveform", x) for x in model.pipeline.enhancers],
-    )
+    signals = Signals(model, as_block(noisy, rate_hz))
+    layers = [Layer("waveform", name) for name in model.pipeline.enhancers]
     arrays = {layer: signals[layer] for layer in (NOISY_WAVEFORM, *layers)}
     arrays |= {Layer("waveform", k): Runner(x).enhance(noisy, rate_hz) for k, x in guides.items()}
     arrays |= {} if clean is None else {CLEAN_WAVEFORM: clean}
