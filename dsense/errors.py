@@ -67,6 +67,11 @@ def is_fatal(error: BaseException) -> bool:
     return isinstance(error, UnreachableError) or is_disk_full(error)
 
 
+def is_system_error(error: BaseException) -> bool:
+    """Whether the operating system raised it, or raised the error that it stands for."""
+    return any(isinstance(x, OSError) and x.errno for x in (error, error.__context__))
+
+
 def is_disk_full(error: BaseException) -> bool:
     return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
 

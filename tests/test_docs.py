@@ -1,5 +1,6 @@
 """The manual's examples, run as they are written."""
 
+import io
 import json
 import os
 import re
@@ -15,10 +16,14 @@ from pathlib import Path
 
 import numpy as np
 import psutil
+import pyloudnorm
 import pytest
+import soundfile
+import soxr
 from clusters import stop
 from distributed import Client, Security
 from helpers import COMMAND, RATE, read, sentence, snr_db, wait_until, with_noise, write
+from shard_makers import encoded_as, load_dataset, long_talk, write_tar
 
 import dsense
 from dsense.cli import main
@@ -206,6 +211,38 @@ def test_the_query_recipes(after_demo, client, tmp_path):
         np.testing.assert_allclose(names[result].transpose(column, ...), expected, rtol=1e-4)
     np.testing.assert_allclose(names["spread"], np.ptp(first.values, axis=0))
     assert len(names["disputed"]) == 5 and (tmp_path / "masks.png").stat().st_size > 20_000
+    own = store.sel(algorithm=["logmmse", "omlsa"])
+    errors = np.nansum((own.waveform.values - own.clean_waveform.values[:, None]) ** 2, axis=2)
+    leads = dict(zip(own.utterance.values, 10 * np.log10(errors[:, 1] / errors[:, 0]), strict=True))
+    winners = sorted((id for id in leads if leads[id] > 0), key=leads.get, reverse=True)
+    assert names["wins"].utterance.values.tolist() == winners and 0 < len(winners) < len(leads)
+    assert 0 < len(names["better_hz"]) < store.sizes["frequency"]
+
+
+@pytest.mark.slow
+def test_from_found_audio_to_a_training_set(tmp_path):
+    speech = {
+        "clip.mp3": with_noise(sentence(0) / 9, 15),
+        "talk.flac": long_talk(),
+        "drowned.wav": with_noise(sentence(1) / 9, -5),
+        "phone.wav": soxr.resample(soxr.resample(sentence(2) / 2, RATE, 8_000), 8_000, RATE),
+    }
+    for number, (name, samples) in enumerate(speech.items()):
+        key, format = name.split(".")
+        files = {name: encoded_as(format, samples), f"{key}.json": {"speaker": key, "text": "said"}}
+        write_tar(
+            tmp_path / f"shards/{number}.tar", files | {f"{key}.npy": b"\x93" + bytes(number)}
+        )
+    run_shell_examples("found-audio.md", "", cwd=tmp_path)
+    clip, *parts = load_dataset(tmp_path / "set").data.to_pylist()
+    assert (clip["id"], clip["text"], clip["npy"]) == ("clip", "said", b"\x93") and parts[1:]
+    assert {(x["speaker"], x["text"], x["npy"]) for x in parts} == {("talk", None, b"\x93\0")}
+    for row in clip, *parts:
+        samples, rate = soundfile.read(io.BytesIO(row["audio"]["bytes"]))
+        seconds = pytest.approx(len(samples) / 24_000, abs=1e-3)
+        assert rate == 24_000 and 2 <= row["seconds"] == seconds and row["seconds"] <= 30
+        assert row["source_end"] - row["source_start"] == seconds and row["snr_db"] > 5
+        assert pyloudnorm.Meter(rate).integrated_loudness(samples) == pytest.approx(-23, abs=0.5)
 
 
 @pytest.mark.slow

@@ -6,6 +6,7 @@ from typing import Unpack
 
 from dsense.cluster.cluster import ClusterOptions
 from dsense.corpus.base import Corpus
+from dsense.corpus.shards.finding import shards_among
 from dsense.errors import DsenseError
 from dsense.fs.paths import PathLike, as_path
 from dsense.fs.record import OutputFolder
@@ -54,6 +55,8 @@ def enhance(
     sound is turned down. `prune` deletes earlier outputs whose inputs are gone. `overwrite` allows
     replacing what this job did not write, but never an input. `dry_run` only estimates the job.
 
+    `purpose` is "listening", or "asr" for a speech recogniser.
+
     `where` is a condition on the columns, which selects the recordings. `split` cuts long ones into
     utterances. `rate_hz`, `format` ("flac", "wav" or "opus") and `loudness_lufs` set the output.
     `shards` packs it as "tar", "parquet" or "shar". An `input` of shards gives its own kind.
@@ -73,6 +76,8 @@ def enhance(
         source, ready.pipeline, allow_commands, root, where=where, lists_records=lists_records
     )
     planner = ShardPlanner(corpus, kind, export, where) if kind or corpus.shards else None
+    if planner and not target.is_dir() and shards_among(target.parent, [target.name]):
+        raise DsenseError(f"{target}: shards keep their names. Give a folder as OUT.")
     holds_shar = bool(planner and "shar" in planner.kinds)
     folder = OutputFolder(
         root, "enhance", source, only_file=only_name, overwrite=overwrite, holds_shar=holds_shar

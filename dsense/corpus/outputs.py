@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from dsense.audio.locations import Location
-from dsense.corpus.folders import AudioFolder
+from dsense.corpus.base import CorpusSource
 from dsense.corpus.inputs import read_corpus
-from dsense.corpus.shards.finding import shard_at, shards_among
+from dsense.corpus.sharded import shards_in
 from dsense.errors import AudioError
 
 
@@ -13,12 +13,9 @@ class Outputs:
     """The audio in `root`, by id. That is an audio file, a shard, or a folder of either."""
 
     def __init__(self, root: Path) -> None:
-        self.root, self._folder = root, AudioFolder(root)
-        folder, is_file = self._folder, root.is_file()
-        self._is_sharded = bool(
-            shard_at(root) if is_file else not folder.files and shards_among(root, folder.others)
-        )
-        self.is_one_file = is_file and not self._is_sharded
+        source = CorpusSource(root)
+        self.root, self._folder, self._is_sharded = root, source.folder, bool(shards_in(source))
+        self.is_one_file, folder = source.is_file and not self._is_sharded, source.folder
         if self._is_sharded:
             corpus = read_corpus(root)
             self.rejected, self.notes = corpus.rejected, corpus.notes

@@ -5,13 +5,13 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from dsense.corpus.base import Corpus, CorpusFormat, Recording
+from dsense.corpus.base import Corpus, CorpusFormat, CorpusSource, Recording
 from dsense.corpus.manifests import json_columns
 from dsense.corpus.parts import with_id
 from dsense.corpus.shards.base import Record, Shard
 from dsense.corpus.shards.finding import shard_at, shards_among
 from dsense.corpus.spreadsheet import user_columns
-from dsense.errors import Failure
+from dsense.errors import AudioError, Failure
 from dsense.fs.tables import column_name, number_in
 
 
@@ -19,11 +19,7 @@ class Sharded(CorpusFormat):
     """`read` gives only the shards. `with_records` lists what is in them."""
 
     def recognises(self) -> bool:
-        if self.source.is_file:
-            self._shards = list(filter(None, [shard_at(self.path)]))
-        else:
-            folder = self.source.folder
-            self._shards = [] if folder.files else shards_among(self.path, folder.others)
+        self._shards = shards_in(self.source)
         return bool(self._shards)
 
     def read(self) -> Corpus:
@@ -34,15 +30,25 @@ class Sharded(CorpusFormat):
         return Corpus(self.path, [], folder.rejected, notes=notes, shards=self._shards)
 
 
+def shards_in(source: CorpusSource) -> list[Shard]:
+    """None count if there is loose audio beside them, since they may be only its backup."""
+    if source.is_file:
+        return list(filter(None, [shard_at(source.path)]))
+    return [] if source.folder.files else shards_among(source.path, source.folder.others)
+
+
 def with_records(corpus: Corpus) -> Corpus:
     """List the records of the shards. An id that several shards use gets the shard's name too."""
     found, rejected = list[tuple[Shard, Recording]](), list(corpus.rejected)
     for shard in corpus.shards:
-        for each in shard.records():
-            if isinstance(each, Failure):
-                rejected.append(each)
-            else:
-                found.append((shard, recording_of(shard, each)))
+        try:
+            for each in shard.records():
+                if isinstance(each, Failure):
+                    rejected.append(each)
+                else:
+                    found.append((shard, recording_of(shard, each)))
+        except (AudioError, OSError) as error:
+            rejected.append(Failure.of(shard.path.name, error))
     uses = Counter(each.id for _, each in found)
     names = shard_names(corpus.source, corpus.shards)
     recordings = [

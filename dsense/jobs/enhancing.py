@@ -261,7 +261,7 @@ class Enhancement:
             yield "Repeat the first command to add these to its manifest and clear its failures."
         if stale := [id for id in failed if id in self.names and (root / self.names[id]).exists()]:
             yield f"{counted(len(stale), 'failed item')} kept an old output, such as {min(stale)}."
-        if any(each.noisy.inside for each in self.corpus.recordings):
+        if not self.corpus.shards and any(each.noisy.inside for each in self.corpus.recordings):
             yield "The records became files. To keep all their other fields, pass --shards."
         if of_dropped:
             yield (

@@ -155,9 +155,14 @@ class ShardPlanner:
         own, added, recordings = Layout([MAIN_SOUND]), Layout(), self.corpus.recordings
         for each in found:
             own.merge(each.layout)
-        known = set(map(column_name, own.types))
+        known = {column_name(name): name for name in own.types}
         columns = {name: None for each in recordings for name in user_columns(each.columns)}
         added.add([], {name: numeric.get(name, "") for name in columns if name not in known})
+        for name in (
+            known[x] for x, zero in numeric.items() if x in known and isinstance(zero, float)
+        ):
+            if str(own.types[name]) in ("int64", "null"):  # the cells may have replaced its labels
+                added.add([], {name: 0.0})
         if self._loose:
             has_clean = any(each.clean in _loose_sides(each) for each in recordings)
             added.add(["clean"] if has_clean else [], {"id": ""})

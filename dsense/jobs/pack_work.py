@@ -19,7 +19,7 @@ from dsense.corpus.shards.base import Record
 from dsense.corpus.shards.finding import named_records
 from dsense.corpus.shards.writing import MAIN_SOUND, NewAudio, ShardWriter, portable
 from dsense.enhancers.folder import MemberFile
-from dsense.errors import AudioError, Failure, attempt
+from dsense.errors import AudioError, Failure, attempt, is_system_error
 from dsense.fs.content import write_text
 from dsense.fs.drafts import Draft, Plan, drafted_together
 from dsense.fs.packed import PackedFile
@@ -88,7 +88,7 @@ class _Item(NamedTuple):
 
 
 def pack(task: ShardTask, settings: Settings) -> Packed:
-    tally, failures, errors = Tally(), list[Failure](), set[type]()
+    tally, failures, may_pass = Tally(), list[Failure](), list[str]()
 
     def fill(paths: list[Path]) -> None:
         with (
@@ -104,13 +104,14 @@ def pack(task: ShardTask, settings: Settings) -> Packed:
                     write_text(task.trail, item.recording.id)
                 if error := task.killers.get(id := item.recording.id) or attempt(packer.add, item):
                     failures.append(Failure.of(id, error))
-                    errors.add(type(error))
+                    # Bad audio would fail in the same way again, but a member or a disk may not.
+                    if is_system_error(error) or not isinstance(error, AudioError):
+                        may_pass.append(id)
 
     drafts, _ = drafted_together(settings.scratch, task.plan, len(task.names), fill)
     while drafts and not tally.n_outputs:
         remove(drafts.pop().path)
-    # Bad audio would fail in the same way again, but a member or a worker may not.
-    is_final = all(issubclass(x, AudioError) for x in errors) and not tally.member_failures
+    is_final = not (may_pass or tally.member_failures)
     return Packed([x if is_final else x.unkeyed() for x in drafts], tally, failures, is_final)
 
 
@@ -176,6 +177,7 @@ class _Packer:
             new = replace(record, sounds=sounds, labels=labels)
             self.write(parts.with_id(new, parts.part_id(new.id, number)) if is_cut else new)
         self.tally.add(recording.id, written, warnings)
+        self.tally.other_audio.update(list(item.record.sounds)[1:])
 
     def _aligned(
         self, item: _Item, record: Record, whole: AudioFile, audio: AudioFile

@@ -24,6 +24,7 @@ class Tally:
     n_outputs: int = 0
     n_limited: int = 0
     clipped_samples: dict[str, int] = field(default_factory=dict)
+    other_audio: set[str] = field(default_factory=set)  # the fields that were only copied
     without_speech: list[str] = field(default_factory=list)
     member_failures: list[Failure] = field(default_factory=list)
     corrections: list[tuple[str, Correction]] = field(default_factory=list)
@@ -39,9 +40,11 @@ class Tally:
         self.corrections += (each for each in warnings.corrections if each[1] != Correction())
 
     def merge(self, other: "Tally") -> None:
-        self.clipped_samples |= other.clipped_samples
-        for name in vars(self).keys() - {"clipped_samples"}:
-            vars(self)[name] += vars(other)[name]
+        for name, value in vars(other).items():
+            if isinstance(value, dict | set):
+                vars(self)[name] |= value
+            else:
+                vars(self)[name] += value
 
     def notes(self) -> Iterator[str]:
         yield from correction_notes(self.corrections)
@@ -52,6 +55,8 @@ class Tally:
             yield f"--split made {utterances} of {counted(self.n_recordings, 'recording')}."
         if silent := sorted(self.without_speech):
             yield f"Found no speech in {counted(len(silent), 'recording')}: {some(silent)}."
+        if self.other_audio:
+            yield f"These audio fields were copied, not enhanced: {some(sorted(self.other_audio))}."
         if self.n_limited:
             yield f"{counted(self.n_limited, 'file')} stayed below --loudness, so as not to clip."
         if clipped := self.clipped_samples:

@@ -3,6 +3,7 @@
 import json
 import pickle
 import shutil
+import sys
 
 import numpy as np
 import pytest
@@ -22,10 +23,13 @@ from shard_makers import (
 )
 
 import dsense
+from dsense.audio.files import probe as real_probe
 from dsense.corpus.inputs import read_corpus
 from dsense.corpus.spreadsheet import cells_of
 from dsense.errors import DsenseError
 from dsense.fs.tables import csv_text
+from dsense.jobs import pack_work, packing
+from dsense.tasks.workers import WorkerDiedError
 
 lhotse, webdataset = map(pytest.importorskip, ("lhotse", "webdataset"))
 
@@ -252,3 +256,31 @@ def test_parts_get_their_source_and_no_transcript(tmp_path, enhance, target):
         assert not [name for name in read_tar(out / "a.tar") if name.endswith("vtt")]
         reference = decoded(read_tar(out / "a.tar")[f"{key}.clean.flac"])
         np.testing.assert_allclose(reference, talk[start:stop], atol=1e-4)
+
+
+def test_a_cell_can_replace_a_whole_number_in_a_table(tmp_path, enhance):
+    write_parquet(tmp_path / "a.parquet", [0, 1])
+    (path := tmp_path / "rows.csv").write_text("id,noisy,snr_db\nu1,a.parquet#u1,2.5")
+    assert not enhance(path, tmp_path / "out", shards="parquet").failures
+    assert load_dataset(tmp_path / "out").data["snr_db"].to_pylist() == [2.5]
+
+
+def test_a_record_that_kills_workers_costs_only_itself(tmp_path, monkeypatch):
+    def probe(file):
+        return sys.exit() if file.name == "u1.wav" else real_probe(file)
+
+    def pack(*arguments):
+        try:
+            return pack_work.pack(*arguments)
+        except SystemExit:
+            raise WorkerDiedError("workers kept dying") from None
+
+    monkeypatch.setattr(pack_work, "probe", probe)
+    monkeypatch.setattr(packing, "pack", pack)
+    monkeypatch.setattr("dsense.cluster.cluster.current_client", lambda: None)
+    source = write_tar(tmp_path / "a.tar", tar_files(range(3)))
+    outcome = dsense.enhance(source, tmp_path / "out", enhancer="logmmse", progress=False)
+    assert causes(outcome) == {"u1": "workers kept dying"}
+    assert [key for key, *_ in by_webdataset(tmp_path / "out")] == ["u0", "u2"]
+    monkeypatch.setattr(pack_work, "probe", real_probe)
+    assert not dsense.enhance(source, tmp_path / "out", enhancer="logmmse").failures

@@ -23,6 +23,7 @@ from helpers import (
     write,
     write_pairs,
 )
+from shard_makers import tar_files, write_parquet, write_tar
 
 import dsense
 from dsense.audio.files import probe
@@ -198,3 +199,18 @@ def test_a_missing_bucket_is_named_and_not_made(s3, s3_secret, tmp_path):
     finished = command("enhance", write(tmp_path / "a.wav", sentence(0)), "s3://typo/out")
     assert finished.returncode == 2 and "s3://typo: cannot be reached" in finished.stderr
     assert s3_secret not in finished.stderr and not s3.exists("typo")
+
+
+def test_shards_go_from_bucket_to_bucket_as_on_a_disk(s3, apart, tmp_path, on):
+    write_tar(tmp_path / "in/a.tar", tar_files([0, 1]))
+    write_tar(tmp_path / "in/b.tar.gz", tar_files([2], "flac"))
+    write_parquet(tmp_path / "in/c.parquet", [3, 4, 5])
+    dsense.enhance(tmp_path / "in", tmp_path / "shar", enhancer="logmmse", shards="shar", **on)
+    s3.put(f"{tmp_path}/in/", "bucket/shards/", recursive=True)
+    options = {"enhancer": "logmmse", "scheduler": apart.address, "progress": False}
+    for done in (6, 0):
+        outcome = dsense.enhance("s3://bucket/shards", "s3://bucket/shar", shards="shar", **options)
+        assert (outcome.done, outcome.failures) == (done, [])
+    for path in (tmp_path / "shar").glob("*.?.*"):
+        assert s3.cat_file(f"bucket/shar/{path.name}") == path.read_bytes()
+    assert dsense.enhance("s3://bucket/shar", "s3://bucket/again", **options).done == 6

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 from dsense.audio.encodings import AUDIO_SUFFIXES, LOSSLESS_SUFFIXES
 from dsense.audio.locations import Location
-from dsense.errors import DsenseError, Failure, is_fatal
+from dsense.errors import DsenseError, Failure, is_fatal, is_system_error
 from dsense.fs.content import encoded
 from dsense.fs.packed import PackedFile
 from dsense.fs.paths import stamps
@@ -83,12 +83,15 @@ class Shard(ABC):
         try:
             yield from self._records(Ids())
         except Exception as error:  # each library has its own
-            if is_fatal(error):
-                raise
             yield self.damage(error)
 
-    def damage(self, error: object, id: str = "") -> Failure:
-        """The failure of one record, or of a part of the shard whose records are unknown."""
+    def damage(self, error: Exception | str, id: str = "") -> Failure:
+        """The failure of one record, or of a part of the shard whose records are unknown.
+
+        An error of the disk or the network is no damage, and may pass. So it is raised.
+        """
+        if isinstance(error, Exception) and (is_fatal(error) or is_system_error(error)):
+            raise error
         if isinstance(error, DsenseError):
             return Failure(id or self.path.name, str(error))
         cause = f"{self.path}: damaged ({' '.join(str(error).split())}). Copy it again."

@@ -90,7 +90,7 @@ class ParquetShard(Shard):
                         yield self._record(stamp, row, places, original, ids)
                         row += 1
             except (OSError, pa.ArrowException) as error:
-                yield self.damage(f"rows {row} to {stop - 1} are lost: {error}")
+                yield self.damage(error, f"{self.path.name}, rows {row} to {stop - 1}")
             row = stop
 
     def _record(
