@@ -243,7 +243,8 @@ def test_parts_get_their_source_and_no_transcript(tmp_path, enhance, target):
     files = {"talk.wav": encoded_as("wav", talk), "talk.json": labels, "talk.txt": b"we spoke"}
     files |= {"talk.en.vtt": b"we spoke", "talk.clean.flac": encoded_as("flac", talk)}
     source = write_tar(tmp_path / "a.tar", files | tar_files([0]))
-    assert not enhance(source, out := tmp_path / "out", split=True, shards=target).failures
+    out = tmp_path / "out"
+    assert not enhance(source, out, split=True, shards=target).failures
     *parts, (key, _, short) = LOADERS[target](out)
     assert (key, short["text"], short["source_start"]) == ("u0", "sentence 0", 0) and parts[1:]
     for number, (key, samples, own) in enumerate(parts, 1):

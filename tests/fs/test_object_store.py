@@ -207,7 +207,7 @@ def test_shards_go_from_bucket_to_bucket_as_on_a_disk(s3, apart, tmp_path, on):
     write_parquet(tmp_path / "in/c.parquet", [3, 4, 5])
     dsense.enhance(tmp_path / "in", tmp_path / "shar", enhancer="logmmse", shards="shar", **on)
     s3.put(f"{tmp_path}/in/", "bucket/shards/", recursive=True)
-    options = {"enhancer": "logmmse", "scheduler": apart.address, "progress": False}
+    options = {"enhancer": "logmmse", **apart.on}
     for done in (6, 0):
         outcome = dsense.enhance("s3://bucket/shards", "s3://bucket/shar", shards="shar", **options)
         assert (outcome.done, outcome.failures) == (done, [])
