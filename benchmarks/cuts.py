@@ -1,6 +1,6 @@
 """Count the cuts of `enhance --split` that fall inside a word, and the words that it leaves out.
 
-    python benchmarks/cuts.py CORPUS WORDS.json [--recordings 5] [--only "no pause"] [--model fast]
+    python benchmarks/cuts.py CORPUS WORDS.json [--recordings 10] [--only "no pause"] [--model fast]
 
 CORPUS is ../shared/corpus, and benchmarks/word_times.py makes WORDS.json from one of its splits.
 The sentences are joined into recordings of 3 minutes, with noises and rooms of the same split.
@@ -190,7 +190,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("corpus", type=Path)
     parser.add_argument("words", type=Path)
-    parser.add_argument("--recordings", type=int, default=5, help="of each kind")
+    parser.add_argument("--recordings", type=int, default=10, help="of each kind")
     parser.add_argument("--only", default="", help="the kinds with this in their name")
     parser.add_argument("--model", default="fast")
     args = parser.parse_args()

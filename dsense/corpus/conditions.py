@@ -48,6 +48,11 @@ _RELATIONS: dict[type, Callable[[Any, Any], bool]] = {
     ast.NotEq: operator.ne,
 }
 _NO_VALUE = {"", "nan", "na", "n/a", "#n/a", "null", "none"}
+# A number whose mark may separate thousands, and one that shows the other mark to be the decimal.
+_MIXED_MARKS = [
+    (re.compile(r"-?[1-9]\d{0,2},\d{3}"), re.compile(r"-?\d+\.\d+")),
+    (re.compile(r"-?[1-9]\d{0,2}\.\d\d0"), re.compile(r"-?\d+,\d+")),
+]
 _TRUTHS = {"true": 1, "false": 0}
 _EXAMPLE = "Write comparisons such as: snr_db > 5 and language in ('en', 'de')"
 
@@ -135,6 +140,12 @@ class _Column:
                 f"{cell[:80]!r}. Correct that cell, or put the value in quotation marks to "
                 f"compare it as text."
             )
+        for grouped, decimal in _MIXED_MARKS:
+            if grouped.fullmatch(cell) and any(map(decimal.fullmatch, row.values())):
+                raise ConditionError(
+                    f"the column {self.key!r} holds {cell!r}, but its row also has another "
+                    f"decimal mark. Save the numbers without thousands separators."
+                )
         return number
 
 
@@ -261,7 +272,7 @@ class _Parser:
             case ast.Tuple([_, *_]):
                 raise self._error(
                     "a comma belongs only in a list. Write numbers as 7000 or 0.5, and join "
-                    "comparisons with and or or"
+                    "comparisons with 'and' or 'or'"
                 )
         raise self._error("each part must compare a column with something")
 

@@ -148,6 +148,15 @@ def test_text_is_not_compared_with_a_number(text):
         Condition.parse(text).holds(ROW)
 
 
+@pytest.mark.parametrize(("hz", "db"), [("8,000", "7.5"), ("22.050", "7,5")])
+def test_a_thousands_separator_is_not_taken_for_a_decimal_mark(hz, db):
+    condition = Condition.parse("hz < 7000")
+    with pytest.raises(ConditionError, match="without thousands separators"):
+        condition.holds({"hz": hz, "db": db})
+    assert condition.holds({"hz": "3,445", "db": "7,5"})
+    assert condition.holds({"hz": "3.445", "channels": "1,2"})
+
+
 def test_a_condition_and_its_error_travel_to_and_from_a_worker():
     condition = pickle.loads(pickle.dumps(Condition.parse("not index in (1) and snr_db > 5")))
     assert condition.holds(ROW)
