@@ -1,7 +1,7 @@
 """English transcripts of many recordings, at a fraction of the cost of `dsense score --asr`.
 
 The decoding is the same, but it runs in batches and in bfloat16, which changes an occasional word.
-This is fast only on a processor that has bfloat16 instructions.
+It needs Transformers 5.27, and is fast only on a processor with bfloat16 instructions.
 """
 
 import hashlib
@@ -85,7 +85,7 @@ class BatchRecogniser:
             step = model(
                 encoder_outputs=(heard,),
                 decoder_input_ids=tokens[:, at : at + 1],
-                past_key_values=cache,
+                cache=cache,
             )
             cache, logits = step.past_key_values, step.logits[:, 0]
             if at + 1 < len(PROMPT):

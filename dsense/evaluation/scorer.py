@@ -4,6 +4,7 @@ Each metric has a step of its own, so one that kills its worker costs that one v
 """
 
 import time
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -90,7 +91,10 @@ class Scorer:
                     keys[system] = key
         if metric.needs_clean:
             return [_Task(outputs, keys, transcript)] if keys else []
-        return [_Task(outputs, {system: key}, transcript) for system, key in keys.items()]
+        by_audio = defaultdict[str, dict[str, str]](dict)
+        for system, key in keys.items():
+            by_audio[key][system] = key
+        return [_Task(outputs, each, transcript) for each in by_audio.values()]
 
     def _try_loading(self, metric: Metric) -> None:
         for _, error in self._workers.map_tasks(f"Loading {metric.title}", _load, [metric]):
@@ -132,7 +136,7 @@ class Scorer:
 
 
 def _work(task: _Task) -> float:
-    return task.outputs.seconds * len(task.keys)
+    return task.outputs.seconds * len({*task.keys.values()})
 
 
 def _load(metric: Metric) -> None:
@@ -141,8 +145,12 @@ def _load(metric: Metric) -> None:
 
 
 def _measure(task: _Task, metric: Metric, model: Model | None) -> list[tuple[Values, str]]:
-    """For each system, its values or the reason why it has none."""
-    outputs, systems = task.outputs, [CLEAN, *task.keys] if metric.needs_clean else list(task.keys)
+    """For each system, its values or the reason why it has none.
+
+    Systems with the same audio are measured once, as when `enhance` leaves a clean file as it is.
+    """
+    outputs, distinct = task.outputs, {key: system for system, key in task.keys.items()}
+    systems = [CLEAN] * metric.needs_clean + [*distinct.values()]
     chunks, first = outputs.chunks(systems, model), systems[0]
     if outputs.has_channels_to_check and not metric.needs_clean:
         # An unused channel would count as muted, and a system would gain by filling it.
@@ -153,8 +161,8 @@ def _measure(task: _Task, metric: Metric, model: Model | None) -> list[tuple[Val
         measured = metric.measure(audio)
     except UndefinedError as error:
         return [({}, f"No {metric.title}: {error}.")] * len(task.keys)
-    if len(measured) != len(task.keys):
-        raise DsenseError(f"the metric gave {len(measured)} results for {len(task.keys)} outputs.")
+    if len(measured) != len(distinct):
+        raise DsenseError(f"the metric gave {len(measured)} results for {len(distinct)} outputs.")
     optional = {key for own, x in metric.columns.items() if x.replaces for key in (own, x.replaces)}
     numbers = [
         x[key] for x in measured for key in metric.columns if key in x or key not in optional
@@ -162,7 +170,8 @@ def _measure(task: _Task, metric: Metric, model: Model | None) -> list[tuple[Val
     if not np.isfinite(numbers).all():
         raise DsenseError("the metric gave NaN or an infinite value.")
     # NumPy's own numbers cannot be saved as JSON.
-    return [
-        ({k: x.item() if isinstance(x, np.generic) else x for k, x in each.items()}, "")
-        for each in measured
-    ]
+    values = {
+        key: {k: x.item() if isinstance(x, np.generic) else x for k, x in each.items()}
+        for key, each in zip(distinct, measured, strict=True)
+    }
+    return [(values[key], "") for key in task.keys.values()]

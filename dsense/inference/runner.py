@@ -54,7 +54,12 @@ class Runner:
         return f"<dsense model {pipeline.name}, with the members {', '.join(pipeline.enhancers)}>"
 
     def enhance(
-        self, samples: NDArray, rate_hz: int, *, max_attenuation_db: float | None = None
+        self,
+        samples: NDArray,
+        rate_hz: int,
+        *,
+        purpose: str = "listening",
+        max_attenuation_db: float | None = None,
     ) -> NDArray:
         """Remove the noise from one recording. The result is what `dsense enhance` would write.
 
@@ -64,6 +69,8 @@ class Runner:
             Floats with a full scale of 1, or 8-, 16- or 32-bit integers. Any length.
         rate_hz
             The sample rate, from 1,000 to 384,000.
+        purpose
+            "listening", or "asr" to keep as much of the input as suits a speech recogniser.
         max_attenuation_db
             The most that any sound is turned down. By default there is no limit.
 
@@ -79,7 +86,7 @@ class Runner:
         >>> cleaned.shape, bool(cleaned.std() < hiss.std() / 10)
         ((32000, 2), True)
         """
-        audio, add_back = AudioArray(samples, rate_hz), AddBack.of(max_attenuation_db)
+        audio, add_back = AudioArray(samples, rate_hz), AddBack.of(max_attenuation_db, purpose)
 
         def blocks() -> Iterator[NDArray]:
             for channels in channel_blocks(audio):
@@ -176,7 +183,6 @@ def enhance_block(channels: Iterable[Signals], add_back: AddBack) -> tuple[NDArr
     stft, source, arrays = signals.stft, signals.block.noisy, signals.model.arrays or {}
     own_hz, originals = source.audio.rate_hz, source.samples().T
     block = np.empty(originals.shape[::-1], np.float32)
-    share = add_back.share(enhanced, noisy, stft.sample_rate_hz)
     for group in groups_of(enhanced, noisy, stft):
         made, heard, given = ([each[x] for x in group] for each in (enhanced, noisy, originals))
         if len(group) > 1:  # the shared gains apply to what the stacker's own gains did
@@ -185,6 +191,7 @@ def enhance_block(channels: Iterable[Signals], add_back: AddBack) -> tuple[NDArr
         outputs = restore_rate(made, heard, stft, given, own_hz, arrays)
         rates_hz = stft.sample_rate_hz, own_hz
         outputs = with_wide_members(outputs, [wide[x] for x in group], given, *rates_hz)
+        share = add_back.share(made, heard)
         for channel, output, original in zip(group, outputs, given, strict=True):
             mixed = (1 - share) * output + share * original if share else output
             block[:, channel] = _kept_silent(mixed, original, own_hz)

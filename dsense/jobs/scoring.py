@@ -1,7 +1,6 @@
 """What `score` and `run` share: the scoring options, and the steps from scores to a report."""
 
 import os
-import shlex
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -25,10 +24,9 @@ from dsense.metrics.word_errors import WordErrors
 from dsense.model import Model
 from dsense.outcome import Outcome, counted, tally
 from dsense.report.clips import clips_within_budget
-from dsense.report.page import PAGE, REPORT_FILES, Report, RunDetails, write_reports
+from dsense.report.common import DEFAULT_CLIPS, PAGE, check_clip_count, command_line
+from dsense.report.page import REPORT_FILES, Report, RunDetails, write_reports
 from dsense.settings import Words, listed, unknown
-
-DEFAULT_CLIPS, _MOST_CLIPS = 10, 40
 
 _USUAL_GROUPS = ("snr_db", "snr", "noise_type")
 _TRANSCRIPTS = ("transcript", "transcription", "text", "sentence")
@@ -67,8 +65,7 @@ class Evaluation:
         )
         language = self.cluster_options.pop("language", None)
         self._clips = clips = self.cluster_options.pop("clips", DEFAULT_CLIPS)
-        if not 0 <= clips <= _MOST_CLIPS:
-            raise DsenseError(f"--clips must be from 0 to {_MOST_CLIPS}, not {clips}.")
+        check_clip_count(clips)
         self.columns = {each.id: each.columns for each in corpus.recordings}
         known = list(dict.fromkeys(name for each in self.columns.values() for name in each))
         self._asked_groups = [column_name(each) for each in by]
@@ -181,7 +178,7 @@ class Evaluation:
         findings, scores = self._findings, self.scorer.scores
         chosen = excerpts(self._session, findings, self._recordings, self._clips, model)
         clips = clips_within_budget(chosen)
-        command, texts = _command_line(words, options), self._transcripts
+        command, texts = command_line(words, options), self._transcripts
         report = Report(outcome, findings, scores, clips, texts, command, self._metrics, details)
         write_reports(self._folder, report, self._corpus)
         return report.final_outcome
@@ -203,16 +200,6 @@ class Evaluation:
         code = language_of(named, self._transcripts.values(), is_spoken=bool(model))
         recogniser = HuggingFace.found(os.fspath(model)) if model else Program.found(command)
         return WordErrors(recogniser=recogniser, language=code)
-
-
-def _command_line(words: Sequence[object], options: Mapping[str, object]) -> str:
-    """An option is a flag if it is a bool, repeated if it is a list, and left out if it is None."""
-    command = ["dsense", *words]
-    for name, value in options.items():
-        for each in value if isinstance(value, list) else [value]:
-            if each is not None and each is not False:
-                command += [name] if each is True else [name, each]
-    return shlex.join(map(str, command))
 
 
 def _fill_replaced(scores: Sequence[Score], columns: Mapping[str, Column]) -> list[str]:

@@ -1,6 +1,5 @@
 """Writing a report: scores.csv, summary.json, figures/, and one HTML page that opens offline."""
 
-import base64
 import itertools
 import json
 from collections import defaultdict
@@ -8,10 +7,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from importlib.metadata import PackageNotFoundError, version
-from pathlib import Path
 from typing import Any, NamedTuple
-
-import jinja2
 
 from dsense import build
 from dsense.corpus.base import Corpus
@@ -25,14 +21,16 @@ from dsense.metrics import Metric
 from dsense.outcome import CLEAN, NOISY, Outcome, counted
 from dsense.report import charts
 from dsense.report.clips import Clip
+from dsense.report.common import PAGE, render, sharing_warning
 from dsense.report.drawing import Drawing
 from dsense.report.mask_figures import draw_figures
 
-SCORES, SUMMARY, PAGE = REPORT_FILES = ("scores.csv", "summary.json", "report.html")
+SCORES, SUMMARY = "scores.csv", "summary.json"
+REPORT_FILES = (SCORES, SUMMARY, PAGE)
 _FIGURES = [f"figures/figure-{number}.png" for number in range(1, 8)]
 _MEASURES, _ACCURACY = "figures/measures.csv", "figures/accuracy.csv"
 STUDY_FILES = (*_FIGURES, _MEASURES, _ACCURACY)
-_MOST_LISTED, _MOST_COLUMNS, _LONGEST_TEXT = 200, 8, 600
+_MOST_COLUMNS = 8
 
 
 class RunDetails(NamedTuple):
@@ -62,15 +60,8 @@ class Report:
     @property
     def sharing_warning(self) -> str:
         """What a reader must know before passing the page on. Empty if it has no clips."""
-        if not self.clips:
-            return ""
         ids = {each.excerpt.id for each in self.clips}
-        has_text = any(id in self.transcripts for id in ids)
-        return (
-            f"{PAGE} holds audio clips of {counted(len(ids), 'recording')}"
-            f"{', with transcripts' * has_text}. Anyone who gets the file can play them. "
-            f"To make a report without them, run again with --clips 0."
-        )
+        return sharing_warning(len(ids), has_text=any(id in self.transcripts for id in ids))
 
     @property
     def final_outcome(self) -> Outcome:
@@ -81,17 +72,6 @@ class Report:
 
 def _page(report: Report, mask_figures: Sequence[Drawing]) -> str:
     findings, run = report.findings, report.run
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-    )
-    environment.filters |= {
-        "base64": lambda content: base64.b64encode(content).decode(),
-        "short": lambda text: text if len(text) <= _LONGEST_TEXT else f"{text[:_LONGEST_TEXT]}…",
-        "json": lambda values: json.dumps(values, indent=2, ensure_ascii=False),
-    }
     unit, labels = findings.board.resampled()
     grouped = list(findings.groups.items())[:_MOST_COLUMNS] if findings.judged else []
     largest = {name: _largest(groups) for name, groups in grouped if len(groups) > 1}
@@ -99,8 +79,9 @@ def _page(report: Report, mask_figures: Sequence[Drawing]) -> str:
     for package in (name for metric in report.metrics for name in metric.packages()):
         with suppress(PackageNotFoundError):  # installed under another name
             versions[package] = version(package)
-    return environment.get_template("page.html").render(
-        vars(report),
+    return render(
+        "page.html",
+        **vars(report),
         columns=findings.board.columns,
         resampled=counted(len(set(labels)), unit),
         box_plot=findings.main_column and charts.box_plot(findings),
@@ -112,8 +93,6 @@ def _page(report: Report, mask_figures: Sequence[Drawing]) -> str:
         reliance=run and run.reliance and charts.reliance(run.reliance),
         clip_numbers={each.excerpt.id: number for number, each in enumerate(report.clips)},
         mask_figures=mask_figures,
-        most_listed=_MOST_LISTED,
-        counted=counted,
         versions=versions,
         identities=[metric.identity() for metric in report.metrics],
         CLEAN=CLEAN,

@@ -67,6 +67,16 @@ def test_errors_are_summed_after_normalising_and_can_fail_the_run(tmp_path, spok
     assert dsense.score(tmp_path / "out", **spoken).systems["noisy"]["wer"] == 12 / 13
 
 
+def test_an_output_that_equals_its_input_is_heard_once(tmp_path, spoken):
+    (tmp_path / "out/a.wav").write_bytes((tmp_path / "in/a.wav").read_bytes())
+    calls = tmp_path / "calls"
+    (tmp_path / "asr.py").write_text(f"open({str(calls)!r}, 'a').write('x')\n{PROGRAM}")
+    dsense.score(tmp_path / "out", **spoken)
+    errors = {key: row["word_errors"] for key, row in rows_of(tmp_path / "s").items()}
+    assert [errors[x, id] for x in ("noisy", "out") for id in "ab"] == ["0", "0", "0", "2"]
+    assert calls.read_text() == "xxx"
+
+
 def test_a_transcript_with_no_words_is_no_failure(tmp_path, spoken):
     spoken["input"].write_text("id,noisy,text\na,in/a.wav,[noise]\nb,in/b.wav,A B\n")
     outcome = dsense.score(tmp_path / "out", **spoken)
