@@ -11,12 +11,14 @@ BIN_HZ = 25
 
 _SMOOTHING_BINS = 9  # a median over these drops a lone whistle
 _VOICE_HZ = (150, 4_000)  # levels are relative to the peak in this band
-_LOWEST_HZ = 1_000
-_BELOW, _ABOVE = (0.8, 0.95), (1.08, 1.4)  # the bands around a frequency, as multiples of it
-_CLIFF_DB, _BEYOND_CLIFF_DB = 22, -45
-_JUST_BELOW, _JUST_ABOVE, _OCTAVES_APART = (0.9, 1), (1, 1.1), 0.145
-_KNEE_SHARE = 0.3
 _FAINTEST_DB, _LOUDEST_FLOOR_DB, _OVER_FLOOR_DB = -80, -60, 5
+
+# The bands around a possible cliff, as multiples of its frequency.
+_BELOW, _JUST_BELOW, _JUST_ABOVE, _ABOVE = (0.8, 0.95), (0.9, 1), (1, 1.1), (1.08, 1.4)
+_OCTAVES_APART = np.log2(sum(_JUST_ABOVE) / sum(_JUST_BELOW))
+_LOWEST_CLIFF_HZ, _CLIFF_DB = 1_000, 22
+_BEYOND_SLOPE_DB, _BEYOND_WALL_DB = -55, -40  # a rumbling noise can slope too, but has no wall
+_KNEE_SHARE = 0.3
 
 
 def frame_powers(samples: NDArray, rate_hz: int) -> NDArray:
@@ -50,19 +52,20 @@ def bandwidth_hz(spectrum: NDArray, rate_hz: int) -> float:
 def _first_cliff(levels: NDArray) -> int:
     """The bin at the top of the lowest cliff in the (frequency,) `levels`, or else the last bin."""
     last, totals = len(levels) - 1, np.cumsum(levels)
-    bins = np.arange(_LOWEST_HZ // BIN_HZ, int(last / _ABOVE[0]) - 1)
+    bins = np.arange(_LOWEST_CLIFF_HZ // BIN_HZ, int(last / _ABOVE[0]) - 1)
 
     def mean_within(band: tuple[float, float]) -> NDArray:
         low, high = (np.minimum((bins * each).astype(int), last) for each in band)
         return (totals[high] - totals[low]) / (high - low)
 
-    below, above = mean_within(_BELOW), mean_within(_ABOVE)
-    is_cliff = (below - above > _CLIFF_DB) & (above < _BEYOND_CLIFF_DB)
+    above, falls = mean_within(_ABOVE), mean_within(_JUST_BELOW) - mean_within(_JUST_ABOVE)
+    is_slope = (mean_within(_BELOW) - above > _CLIFF_DB) & (above < _BEYOND_SLOPE_DB)
+    is_cliff = is_slope | ((falls > _CLIFF_DB) & (above < _BEYOND_WALL_DB))
     if not is_cliff.any():
         return last
     start = is_cliff.argmax()
-    falls = (mean_within(_JUST_BELOW) - mean_within(_JUST_ABOVE))[start : start + bins[start] // 2]
-    steepest, slope = bins[start + falls.argmax()], falls.max() / _OCTAVES_APART
+    steepest = start + falls[start : start + bins[start] // 2].argmax()
     # The top is the knee, where the slope reaches a share of the steepest one.
-    near = np.arange(int(steepest * _BELOW[0]), steepest + 1)
-    return int(near[np.argmax(levels[near] + _KNEE_SHARE * slope * np.log2(near))])
+    near = np.arange(int(bins[steepest] * _BELOW[0]), bins[steepest] + 1)
+    knee_slope = _KNEE_SHARE * falls[steepest] / _OCTAVES_APART
+    return int(near[np.argmax(levels[near] + knee_slope * np.log2(near))])

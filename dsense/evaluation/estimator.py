@@ -11,6 +11,7 @@ from dsense.fs.content import read_arrays
 
 BUNDLED = Path(__file__).parent.parent / "data" / "survey.npz"
 DRIEST_DB = 25  # the speech of the fit has a room of its own, so no higher C50 is known
+_LEAST_LOG_ODDS = 0.5  # six in seven of the fit's windows have speech, which favours it
 
 
 class Regression(NamedTuple):
@@ -62,5 +63,5 @@ class Estimator(NamedTuple):
 
     def is_speech(self, window_cues: NDArray, frame_cues: NDArray) -> NDArray:
         """(frame,) bool."""
-        has_speech = self.window_has_speech.predict(window_cues) > 0
+        has_speech = self.window_has_speech.predict(window_cues) > _LEAST_LOG_ODDS
         return has_speech & (self.frame_has_speech.predict(frame_cues) > 0)
