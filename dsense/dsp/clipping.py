@@ -53,4 +53,4 @@ def _rippled(places: NDArray, levels: NDArray) -> int:
 
 
 def _count_runs(places: NDArray) -> int:
-    return 1 + np.count_nonzero(np.diff(places) > 1)
+    return 1 + int(np.count_nonzero(np.diff(places) > 1))

@@ -6,6 +6,7 @@ No cue depends on the level of the recording, and every cue is bounded.
 from functools import cached_property
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from dsense.audio.arrays import AudioArray
@@ -22,6 +23,7 @@ _BANDS = [2, 5, 10, 16, 24, 36, 52, 76, 108, 150, 208]
 _RANGES = [0, 1, 4, 8]  # the first band of each
 _FLOOR = 1e-7  # of the input's mean power
 _LAGS = (-6, -3, -1, 1, 2, 4, 8, 16)  # in frames
+_STRETCHES = (3, 6, 12, 24)
 
 
 def spectra(model: Model, samples: NDArray, rate_hz: int) -> tuple[NDArray, NDArray]:
@@ -34,7 +36,8 @@ def spectra(model: Model, samples: NDArray, rate_hz: int) -> tuple[NDArray, NDAr
 class Cues:
     """From the complex (frame, frequency) spectra of the model's input and output.
 
-    `heard`, `kept` and `removed` are (frame, band) powers, over the input's mean `power`.
+    `power` is the input's mean square, without rumble. `heard`, `kept` and `removed` are
+    (frame, band) powers, as shares of that.
     """
 
     def __init__(self, noisy: NDArray, enhanced: NDArray) -> None:
@@ -84,12 +87,11 @@ class Cues:
         loud = _quantiles(kept, (0.95,))[0] + _FLOOR
         levels = np.stack([_bels(kept / loud), _bels(kept / (kept + removed + _FLOOR))])
         before, after = [], []
-        padded = np.pad(levels, ((0, 0), (24, 24)), constant_values=np.log10(_FLOOR))
-        highest, size = padded, 1
-        for step in (2, 3, 6, 12):  # the highest levels in ever longer stretches
-            highest, size = np.maximum(highest[:, :-step], highest[:, step:]), size + step
-            before.append(highest[:, 25 - size :][:, : len(kept)])
-            after.append(highest[:, 24:][:, : len(kept)])
+        for size in _STRETCHES:  # the highest levels in the stretch on each side
+            padded = np.pad(levels, ((0, 0), (size - 1,) * 2), constant_values=np.log10(_FLOOR))
+            highest = sliding_window_view(padded, len(kept) + size - 1, axis=1).max(axis=1)
+            before.append(highest[:, : len(kept)])
+            after.append(highest[:, size - 1 :])
         whole = [*_bels(np.array([kept.mean(), removed.mean()])), *self.of_window[-len(_LAGS) :]]
         return np.vstack([levels, *before, *after, np.outer(whole, np.ones(len(kept)))]).T
 

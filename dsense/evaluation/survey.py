@@ -21,10 +21,9 @@ from dsense.evaluation.estimator import BUNDLED, Estimator
 from dsense.fs.content import file_digest
 from dsense.model import Model
 
-_RATIOS_DB = (-20, 60)
-
 _VERSION = 1  # raise it whenever the same model and regressions give other measures
 _WINDOW_SECONDS, _SHORTEST_WORD_SECONDS = 10, 0.1
+_RATIOS_DB = (-20, 60)
 
 
 class Measures(NamedTuple):
@@ -110,13 +109,13 @@ def _channel(samples: NDArray, rate_hz: int, model: Model) -> tuple[Tally, NDArr
     cues, powers = Cues(*spectra(model, centred, rate_hz)), frame_powers(centred, rate_hz)
     estimator = Estimator.bundled()
     snr_db, si_sdr_db, c50_db = estimator.decibels(cues.of_window)
-    is_speech = estimator.is_speech(cues.of_window, cues.of_frames()) & (
-        seconds >= _SHORTEST_WORD_SECONDS
-    )
+    is_speech = estimator.is_speech(cues.of_window, cues.of_frames())
+    is_speech &= seconds >= _SHORTEST_WORD_SECONDS
 
     share = 1 / (1 + 10 ** (-snr_db / 10)) if is_speech.any() else 0
     speech, noise = cues.power * share, cues.power * (1 - share)
-    error = speech * 10 ** (-si_sdr_db / 10) if share else cues.power * cues.kept.sum(1).mean()
+    output = cues.power * cues.kept.sum(axis=1).mean()  # with no speech, all of it is error
+    error = speech * 10 ** (-si_sdr_db / 10) if share else output
     noise += cues.removed_above(powers[:, HIGHEST_HZ // BIN_HZ :].sum(axis=1))
     tally.speech, tally.noise, tally.error = (
         float(x) * seconds * peak**2 for x in (speech, noise, error)

@@ -88,7 +88,7 @@ def suggestion(surveyed: Surveyed) -> Group:
     A lasting fault that most of the usable audio has is the nature of the corpus, as in telephone
     calls, and is no reason to drop any.
     """
-    kept, clauses = Group.of("", "", surveyed, surveyed), []
+    kept, clauses = Group.of("", "", surveyed, surveyed), list[str]()
     for fault in (*_UNUSABLE, *_LASTING):
         free = Group.of("", "", (x for x in kept.ids if not fault.is_in(surveyed[x])), surveyed)
         drops_a_few = len(free.ids) < len(kept.ids) and 2 * free.seconds >= kept.seconds
@@ -114,13 +114,16 @@ def histograms(surveyed: Surveyed) -> dict[str, list[Group]]:
     return found
 
 
-def examples(groups: Iterable[Group], surveyed: Surveyed, count: int) -> list[str]:
-    """Up to `count` recordings that have sound, from each group in turn, its median one first."""
+def examples(groups: Iterable[Group], surveyed: Surveyed, count: int) -> dict[str, bool]:
+    """Up to `count` recordings that have sound, from each group in turn.
+
+    Each comes with whether it is its group's first, which is the median one.
+    """
     ranked = []
     for group in groups:
-        ids = [id for id in group.ids if surveyed[id].snr_db is not None]
-        # The quantiles 1/2, 1/4, 3/4, 1/8 and so on.
-        places = (int(f"{n:016b}"[::-1], 2) * len(ids) >> 16 for n in range(1, 2 * count + 1))
-        ranked.append([ids[at] for at in dict.fromkeys(places) if ids])
-    turns = itertools.chain(*itertools.zip_longest(*ranked))
-    return [id for id in turns if id is not None][:count]
+        if ids := [id for id in group.ids if surveyed[id].snr_db is not None]:
+            # With its bits reversed, a count gives the quantiles 1/2, 1/4, 3/4, 1/8 and so on.
+            places = (int(f"{n:016b}"[::-1], 2) * len(ids) >> 16 for n in range(1, 2 * count + 1))
+            ranked.append([ids[at] for at in dict.fromkeys(places)])
+    turns = (id for turn in itertools.zip_longest(*ranked) for id in turn if id is not None)
+    return {id: at < len(ranked) for at, id in enumerate(itertools.islice(turns, count))}

@@ -10,24 +10,23 @@ from dsense.corpus.spreadsheet import cells_of
 from dsense.errors import Failure
 from dsense.evaluation import triage
 from dsense.evaluation.excerpts import Excerpt, Sound
-from dsense.evaluation.survey import Measures, Tally, survey_key, tally_block
+from dsense.evaluation.survey import Measures, Tally, survey_key
+from dsense.evaluation.triage import Group
 from dsense.fs.content import digest
 from dsense.fs.journal import Journal
 from dsense.fs.locks import require_held
 from dsense.fs.record import OutputFolder
 from dsense.fs.tables import csv_text
-from dsense.inference.runner import Runner
 from dsense.jobs.session import Session
+from dsense.jobs.survey_work import cut_clip, tally_task
 from dsense.jobs.tally import some, write_failures
 from dsense.model import Model
 from dsense.outcome import Outcome, counted, tally
 from dsense.report.clips import clips_within_budget
 from dsense.report.common import PAGE
 from dsense.report.survey_page import SurveyReport
-from dsense.simulate.mixing import loudest_channel
 
 TABLE = "survey.csv"
-_CLIP_SECONDS = 6
 
 
 class Survey:
@@ -76,9 +75,7 @@ class Survey:
         folder.write(TABLE, _table(recordings, surveyed))
         failures_path = write_failures(folder, self.corpus, failures)
         groups = triage.conditions(surveyed)
-        clips = clips_within_budget(
-            self._excerpts(session, triage.examples(groups, surveyed, n_clips))
-        )
+        clips = clips_within_budget(self._excerpts(session, groups, n_clips))
         notes = [*self.corpus.notes, *session.duration_notes(recordings)]
         if unnamed := [each.id for each in recordings if not cells_of(each)]:
             notes.append(
@@ -111,7 +108,9 @@ class Survey:
         tasks = [(id, block) for id in ids for block in blocks_of(self._audio[id])]
         n_blocks, tallies = Counter(id for id, _ in tasks), defaultdict[str, dict](dict)
         yield {id: Measures(0.0) for id in ids if id not in n_blocks}
-        for batch in session.map_batches("Surveying", _tally, tasks, self._model, seconds=_work):
+        for batch in session.map_batches(
+            "Surveying", tally_task, tasks, self._model, seconds=_work
+        ):
             finished = {}
             for (id, block), result in batch:
                 tallies[id][block.index] = result
@@ -124,32 +123,25 @@ class Survey:
                     finished[id] = sum(parts, Tally()).measures(block.audio.rate_hz)
             yield finished
 
-    def _excerpts(self, session: Session, ids: list[str]) -> list[Excerpt]:
-        tasks = [(id, self._audio[id]) for id in ids]
-        results = session.map_tasks("Cutting clips", _excerpt, tasks, self._model)
-        # A file that has changed since it was measured is no reason to lose the report.
-        found = {each.id: each for _, each in results if isinstance(each, Excerpt)}
-        return [found[id] for id in ids if id in found]
-
-
-def _tally(task: tuple[str, Block], model: Model) -> Tally:
-    return tally_block(task[1], model)
+    def _excerpts(self, session: Session, groups: list[Group], count: int) -> list[Excerpt]:
+        chosen = triage.examples(groups, self._measures, count)
+        tasks = [(id, self._audio[id], is_first) for id, is_first in chosen.items()]
+        found = {}
+        for (id, audio, _), result in session.map_items(
+            "Cutting clips", cut_clip, tasks, self._model
+        ):
+            # A file that has changed since it was measured is no reason to lose the report.
+            if not isinstance(result, Exception):
+                start, versions = result
+                sounds = [Sound(*each, audio.rate_hz) for each in versions.items()]
+                found[id] = Excerpt(id, "typical", start, audio.seconds, sounds)
+        return [found[id] for id in chosen if id in found]
 
 
 def _work(task: tuple[str, Block]) -> float:
     """Seconds of audio, counting each channel."""
     audio = task[1].audio
     return task[1].count_samples(audio.rate_hz) / audio.rate_hz * audio.n_channels
-
-
-def _excerpt(task: tuple[str, AudioFile], model: Model) -> Excerpt:
-    """The middle of a recording, before and after cleaning."""
-    id, audio = task
-    start, rate_hz = max(int(audio.seconds - _CLIP_SECONDS) // 2, 0), audio.rate_hz
-    samples = loudest_channel(audio.read(start * rate_hz, (start + _CLIP_SECONDS) * rate_hz))
-    cleaned = Runner(model).enhance(samples, rate_hz)
-    sounds = [Sound("input", samples, rate_hz), Sound("cleaned", cleaned, rate_hz)]
-    return Excerpt(id, "typical", start, audio.seconds, sounds)
 
 
 def _table(recordings: list[Recording], surveyed: Mapping[str, Measures]) -> str:

@@ -67,7 +67,8 @@ def draw_labelled(scenes: Scenes, rng: Generator) -> Labelled:
         noise = noise + rumble * rms(clean + noise) / rms(rumble) * log_uniform(rng, 0.1, 3)
     clean, dry = clean * has_speech, dry * has_speech
     gain = 0.05 / rms(noisy := clean + noise)
-    return Labelled(*((gain * x).astype(np.float32) for x in (noisy, clean, dry)), clarity_db)
+    noisy, clean, dry = ((gain * each).astype(np.float32) for each in (noisy, clean, dry))
+    return Labelled(noisy, clean, dry, clarity_db)
 
 
 def _speech(scenes: Scenes, n_samples: int, rng: Generator) -> NDArray:

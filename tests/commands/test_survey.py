@@ -1,5 +1,6 @@
 import csv
 import re
+import tarfile
 
 import numpy as np
 import pyloudnorm
@@ -106,3 +107,15 @@ def test_the_report_has_each_condition_with_a_clip(tmp_path, on):
     assert "clipped_share <= 0.001" in outcome.facts["where"]
     assert outcome.facts["where"].replace("<", "&lt;").replace(">", "&gt;") in page
     assert "--clips 0" in outcome.notes[-1]
+
+
+@pytest.mark.slow
+def test_records_of_a_shard_are_surveyed_and_chosen(tmp_path, on):
+    with tarfile.open(tmp_path / "found.tar", "w") as shard:
+        for name, snr_db in ("good", 20), ("bad", -8):
+            shard.add(write(tmp_path / "a.wav", with_noise(sentence(0), snr_db) / 8), f"{name}.wav")
+    dsense.survey(tmp_path / "found.tar", tmp_path / "out", clips=1, **on)
+    table, cleaned = tmp_path / "out" / "survey.csv", tmp_path / "cleaned"
+    dsense.enhance(table, cleaned, where="snr_db > 5", shards="tar", **on)
+    with tarfile.open(*cleaned.glob("*.tar")) as shard:
+        assert [name for name in shard.getnames() if name.endswith(".wav")] == ["good.wav"]
