@@ -103,9 +103,8 @@ def band_limited(pairs: list[Pair], rng: Generator) -> Iterator[Case]:
     """Upsampled, or through a codec with a cut-off. The speech reaches above either limit."""
     for number, pair in enumerate(pairs):
         hz, powers = signal.welch(pair.clean, pair.rate_hz)
-        limits_hz = [4_000, 6_000] + [8_000, 12_000] * (
-            powers[hz > 13_000].sum() > 1e-6 * powers.sum()
-        )
+        is_wide = powers[hz > 13_000].sum() > 1e-6 * powers.sum()
+        limits_hz = [4_000, 6_000, 8_000, 12_000] if is_wide else [4_000, 6_000]
         limit_hz, kind = int(rng.choice(limits_hz)), ["upsampled", *CODECS, "upsampled"][number % 5]
         noisy = pair.at(rng.uniform(0, 40))[: 4 * pair.rate_hz]
         through_hz = 2 * limit_hz if kind == "upsampled" else 48_000
