@@ -18,8 +18,14 @@ from dsense.audio.locations import Span
 from dsense.audio.sources import Source, open_bytes, require_content, stamp_of
 from dsense.audio.tags import Tags
 from dsense.errors import AudioError
+from dsense.fs.packed import PackedFile
 
 PROBE_VERSION = 2  # raise it whenever `probe` gives another result for the same file
+
+# A worker enhances a shard's record right after probing it. So that it is decoded only once, this
+# has the pieces of the last short one, by their digest.
+_last_record: dict[str, list[NDArray]] = {}
+_MOST_VALUES_KEPT = 1 << 22
 
 
 @dataclass(frozen=True, slots=True)
@@ -195,7 +201,8 @@ class AudioFile:
 
 @functools.lru_cache(maxsize=2)  # a noisy and a clean block, which are each read many times
 def _decoded(audio: AudioFile, start: int, stop: int) -> NDArray:
-    samples = audio.read(start, stop)
+    kept = _last_record.get(audio.digest)
+    samples = np.concatenate(kept)[start:stop] if kept else audio.read(start, stop)
     samples.flags.writeable = False
     return samples
 
@@ -278,6 +285,7 @@ def _measured(audio: AudioFile, pieces: Iterable[NDArray]) -> AudioFile:
         )
     content = hashlib.sha256(f"{rate_hz} {channels}".encode())
     n_samples, peak, peak_sample, fingerprinter = 0, 0.0, 0, Fingerprinter(channels)
+    most_kept, kept = _MOST_VALUES_KEPT * isinstance(audio.path, PackedFile), list[NDArray]()
     for piece in pieces:
         sizes = np.abs(piece)
         if not np.isfinite(highest := sizes.max(initial=0)):
@@ -287,15 +295,20 @@ def _measured(audio: AudioFile, pieces: Iterable[NDArray]) -> AudioFile:
         content.update(np.ascontiguousarray(piece).data)
         fingerprinter.add(piece)
         n_samples += len(piece)
+        kept.append(piece)
+        if n_samples * channels > most_kept:
+            kept.clear()
         if min(n_samples, 60 * rate_hz) * channels > MOST_VALUES_A_MINUTE:
             raise AudioError(
                 f"{audio}: {channels} channels at {rate_hz:,} Hz are over the limit of "
                 f"{MOST_VALUES_A_MINUTE:,} values a minute. Split its channels among files."
             )
+    _last_record.clear()
+    _last_record[digest := content.hexdigest()[:32]] = kept
     return replace(
         audio,
         n_samples=n_samples,
-        digest=content.hexdigest()[:32],
+        digest=digest,
         peak=peak,
         peak_sample=peak_sample,
         fingerprint=f"{n_samples}:{fingerprinter.hexdigest()}",

@@ -153,6 +153,7 @@ class _Packer:
         whole = audio = self.task.audio.get(recording.noisy) or probe(record.noisy)
         if record.sounds and recording.noisy.span:
             audio = whole.excerpt(recording.noisy.span)
+        audio.require_samples()  # the loaders of shards would stop at it
         record = record if self.task.writer.source else portable(record)
         is_segment, is_cut = audio.n_samples < whole.n_samples, settings.export.cuts(audio)
         aligned = self._aligned(item, record, whole, audio) if is_cut or is_segment else {}

@@ -100,7 +100,7 @@ def test_odd_names_give_safe_and_distinct_ids(tmp_path):
     write_tar(tmp_path / "in/more/a.tar", {"up.wav": WAV})
     corpus = read_corpus(tmp_path / "in")
     assert [each.id for each in corpus.recordings] == [
-        *("a/up", "root", "b/é x", "talk.1", "talk.2", "twice", "twice-2", "\\udcff", "more/a/up")
+        *("a/up", "root", "b/é x", "talk.1", "talk.2", "twice", "twice-2", "?", "more/a/up")
     ]
     assert len(samples_of(corpus)) == 9
     link_failure, mute = corpus.rejected

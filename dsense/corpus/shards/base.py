@@ -10,7 +10,6 @@ from typing import Any, ClassVar
 from dsense.audio.encodings import AUDIO_SUFFIXES, LOSSLESS_SUFFIXES
 from dsense.audio.locations import Location
 from dsense.errors import DsenseError, Failure, is_fatal, is_system_error
-from dsense.fs.content import encoded
 from dsense.fs.packed import PackedFile
 from dsense.fs.paths import stamps
 
@@ -113,8 +112,8 @@ class Ids:
         self._uses: dict[str, int] = {}
 
     def new(self, key: str) -> str:
-        parts = re.split(r"[/\\\0]", key)
-        id = plain = encoded("/".join(x for x in parts if x not in ("", ".", "..")) or "_").decode()
+        parts = re.split(r"[/\\\0]", key.encode(errors="replace").decode())
+        id = plain = "/".join(x for x in parts if x not in ("", ".", "..")) or "_"
         while id in self._uses:
             self._uses[plain] += 1
             id = f"{plain}-{self._uses[plain]}"

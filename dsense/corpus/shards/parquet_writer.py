@@ -64,7 +64,7 @@ class ParquetWriter(ShardWriter):
         fields |= {name: pa.field(name, type) for name, type in types.items()}
         features = {name: x for name, x in features_of(own).items() if name not in types}
         features |= {name: {"_type": "Audio"} for name in self.layout.sounds}
-        main = min(self.layout.sounds or audio_columns(own), key=rank_of)
+        main = min(self.layout.sounds or audio_columns(own), key=rank_of, default=None)
         if self.rate_hz and main in features:  # or `datasets` would resample it to the old rate
             features[main] = features[main] | {"sampling_rate": self.rate_hz}
         described = json.dumps({"info": {"features": features}})
