@@ -168,7 +168,7 @@ class _Packer:
         enhanced = (enhance_block(each, settings.add_back) for each in signals)
         pieces, written = joined(enhanced, audio.rate_hz, warnings := Warnings()), []
         for number, output in enumerate(settings.export.outputs(audio, pieces), 1):
-            written.append(output.write(path := self.folder / "enhanced"))
+            written.append(output.write(path := self._new_file("enhanced")))
             encoding = settings.export.encoding(audio)
             n_samples = settings.export.count_samples(audio, output.start, output.stop)
             made = NewAudio.at(path, encoding, n_samples)
@@ -179,6 +179,11 @@ class _Packer:
             self.write(parts.with_id(new, parts.part_id(new.id, number)) if is_cut else new)
         self.tally.add(recording.id, written, warnings)
         self.tally.other_audio.update(list(item.record.sounds)[1:])
+
+    def _new_file(self, name: str) -> Path:
+        """Writing over the last record's file would make the disk save that one first."""
+        remove(path := self.folder / name)
+        return path
 
     def _aligned(
         self, item: _Item, record: Record, whole: AudioFile, audio: AudioFile
@@ -200,7 +205,7 @@ class _Packer:
             times = (offset + sample / rate_hz for sample in (output.start, output.stop))
             start, stop = (min(round(x * other.rate_hz), other.n_samples) for x in times)
             encoding, _ = other.encoding.for_copy(stop - start)
-            write(path := self.folder / str(number), encoding, other.pieces(start, stop))
+            write(path := self._new_file(str(number)), encoding, other.pieces(start, stop))
             excerpts[name] = NewAudio.at(path, encoding, stop - start)
         return excerpts
 
