@@ -138,6 +138,7 @@ def test_parquet_keeps_the_types_of_its_columns(tmp_path, enhance):
     from pyarrow import parquet
 
     more = {
+        "id": ["x", "y", "z"],
         "at": pa.array([1, None, 3], pa.timestamp("ns")),
         "words": [[{"word": "a", "start": 0.5}], [], None],
         "kind": pa.array(["x", "y", "x"]).dictionary_encode(),

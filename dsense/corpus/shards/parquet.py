@@ -49,8 +49,9 @@ class Cell(PackedFile):
 
 
 class Original(NamedTuple):
-    """A `row` without its audio, as a table, and the `labels` that were made of it."""
+    """The record `id` as a table's `row`, without its audio, and the `labels` made of that."""
 
+    id: str
     row: Any
     labels: dict[str, Any]
 
@@ -86,7 +87,7 @@ class ParquetShard(Shard):
                     for number in range(batch.num_rows):
                         labels = {name: values[number] for name, values in columns.items()}
                         places = {name: labels.pop(name, {}) for name in sounds}
-                        original = Original(batch.slice(number, 1), labels)
+                        original = Original("", batch.slice(number, 1), labels)
                         yield self._record(stamp, row, places, original, ids)
                         row += 1
             except (OSError, pa.ArrowException) as error:
@@ -109,7 +110,7 @@ class ParquetShard(Shard):
         if places[first] is None:
             return Failure(id, f"{self.path}: the record {id} has no {first}. Remove it.")
         sounds = {name: cell for name, cell in cells.items() if places[name] is not None}
-        return Record(id, renamed(sounds, id), original.labels, {}, original)
+        return Record(id, renamed(sounds, id), original.labels, {}, original._replace(id=id))
 
 
 def features_of(schema: Any) -> dict[str, Any]:

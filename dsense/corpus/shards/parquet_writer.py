@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from dsense.corpus.folders import bare_id
 from dsense.corpus.shards.base import Record, rank_of
 from dsense.corpus.shards.parquet import (
     HUGGING_FACE,
@@ -77,7 +78,7 @@ def _cell(record: Record, column: Any) -> Any:
 
     name, type, original = column.name, column.type, record.original
     if sound := record.sounds.get(name):
-        return pa.array([_audio_value(record.id, sound, type)], type)
+        return pa.array([_audio_value(record, name, sound, type)], type)
     value = record.blobs[name].read_bytes() if name in record.blobs else record.labels.get(name)
     is_unchanged = original and name in original.labels and original.labels[name] is value
     if is_unchanged and original.row[name].type == type:
@@ -90,8 +91,12 @@ def _cell(record: Record, column: Any) -> Any:
         return pa.array([str(value)]).cast(type)
 
 
-def _audio_value(id: str, sound: PackedFile, type: Any) -> Any:
-    if isinstance(sound, Cell) and (value := sound.value()) and isinstance(value, dict):
-        return value
-    name, content = posixpath.basename(id) + suffix_of(sound), sound.read_bytes()
-    return {"bytes": content, "path": name} if type.num_fields else content
+def _audio_value(record: Record, column: str, sound: PackedFile, type: Any) -> Any:
+    """A whole record keeps the file name that its table gave, apart from the suffix."""
+    if isinstance(sound, Cell) and (record.original or not sound.value()):
+        return sound.value()
+    stem, original = posixpath.basename(record.id), record.original
+    if original and original.id == record.id and column in original.row.schema.names:
+        stem = bare_id(original.row[column][0]["path"].as_py() or stem)
+    content = sound.read_bytes()
+    return {"bytes": content, "path": stem + suffix_of(sound)} if type.num_fields else content
