@@ -27,7 +27,16 @@ from dsense.jobs.export import Export
 from dsense.jobs.inputs import member_files
 from dsense.jobs.manifests import Finished, Manifest
 from dsense.jobs.naming import output_name, output_names, part_name, refuse_collisions
-from dsense.jobs.rendering import VERSION, Cut, Part, Rendered, Task, render, render_part
+from dsense.jobs.rendering import (
+    VERSION,
+    Cut,
+    Part,
+    Rendered,
+    Task,
+    prepare_batch,
+    render,
+    render_part,
+)
 from dsense.jobs.session import Session
 from dsense.jobs.tally import Tally, orphan_notes, write_failures
 from dsense.model import Model
@@ -234,7 +243,12 @@ class Enhancement:
             self.due[id] = replace(self.due[id], blocks=[], stored={}, parts=sorted(parts[id]))
         tasks = sorted(self.due.values(), key=lambda task: task.id not in parts)
         for batch in session.map_batches(
-            "Enhancing", render, tasks, self._model, seconds=lambda task: task.seconds
+            "Enhancing",
+            render,
+            tasks,
+            self._model,
+            seconds=lambda task: task.seconds,
+            prepare=prepare_batch,
         ):
             self.publish(batch)
             for part in (x for task, _ in batch for x in task.parts):

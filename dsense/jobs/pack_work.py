@@ -1,8 +1,10 @@
 """A worker's part of `enhance` into shards: one batch, record by record, into one draft shard."""
 
+import itertools
 import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -25,12 +27,12 @@ from dsense.fs.drafts import Draft, Plan, drafted_together
 from dsense.fs.packed import PackedFile
 from dsense.fs.paths import remove
 from dsense.inference.add_back import AddBack
+from dsense.inference.batches import batching_members, run_ahead
 from dsense.inference.members import channel_blocks
-from dsense.inference.runner import Warnings, enhance_block
-from dsense.inference.signals import Signals
+from dsense.inference.runner import Warnings
 from dsense.jobs.batches import Batch
 from dsense.jobs.export import Export, Output, source_times
-from dsense.jobs.rendering import joined
+from dsense.jobs.rendering import enhanced_blocks, joined
 from dsense.jobs.tally import Tally
 from dsense.model import Model
 
@@ -96,7 +98,7 @@ def pack(task: ShardTask, settings: Settings) -> Packed:
             task.writer.opened(paths) as add,
         ):
             packer = _Packer(task, settings, Path(folder), add, tally)
-            for item in _items(task.batch, settings.condition):
+            for item in packer.prepared(_items(task.batch, settings.condition)):
                 if isinstance(item, Failure):
                     failures.append(item)
                     continue
@@ -148,11 +150,22 @@ class _Packer:
     write: Callable[[Record], None]
     tally: Tally
 
+    def prepared(self, items: Iterator[_Item | Failure]) -> Iterator[_Item | Failure]:
+        """The same items. Members that ask for batches run on each group before it is given."""
+        pipeline = self.settings.model.pipeline
+        sizes = [each.batch_size or 1 for each in batching_members(pipeline).values()]
+        while sizes and not self.task.trail and (group := [*itertools.islice(items, max(sizes))]):
+            blocks = []
+            for item in (each for each in group if isinstance(each, _Item)):
+                with suppress(AudioError):  # `add` reports it
+                    blocks += channel_blocks(self._audio(item)[1])
+            run_ahead(pipeline, ((each, None) for channels in blocks for each in channels))
+            yield from group
+        yield from items
+
     def add(self, item: _Item) -> None:
         (recording, record), settings = item, self.settings
-        whole = audio = self.task.audio.get(recording.noisy) or probe(record.noisy)
-        if record.sounds and recording.noisy.span:
-            audio = whole.excerpt(recording.noisy.span)
+        whole, audio = self._audio(item)
         audio.require_samples()  # the loaders of shards would stop at it
         record = record if self.task.writer.source else portable(record)
         is_segment, is_cut = audio.n_samples < whole.n_samples, settings.export.cuts(audio)
@@ -164,8 +177,7 @@ class _Packer:
         record = parts.part_of(record) if is_cut else record
 
         blocks = channel_blocks(audio, None, self.task.member_files.get(recording.id))
-        signals = ((Signals(settings.model, each) for each in channels) for channels in blocks)
-        enhanced = (enhance_block(each, settings.add_back) for each in signals)
+        enhanced = enhanced_blocks(blocks, settings.model, settings.add_back, {})
         pieces, written = joined(enhanced, audio.rate_hz, warnings := Warnings()), []
         for number, output in enumerate(settings.export.outputs(audio, pieces), 1):
             written.append(output.write(path := self._new_file("enhanced")))
@@ -179,6 +191,14 @@ class _Packer:
             self.write(parts.with_id(new, parts.part_id(new.id, number)) if is_cut else new)
         self.tally.add(recording.id, written, warnings)
         self.tally.other_audio.update(list(item.record.sounds)[1:])
+
+    def _audio(self, item: _Item) -> tuple[AudioFile, AudioFile]:
+        """All of the record's, and what is to be enhanced. For a file, they are the same."""
+        noisy = item.recording.noisy
+        if not item.record.sounds:
+            return self.task.audio[noisy], self.task.audio[noisy]
+        whole = probe(item.record.noisy)
+        return whole, whole.excerpt(noisy.span) if noisy.span else whole
 
     def _new_file(self, name: str) -> Path:
         """Writing over the last record's file would make the disk save that one first."""

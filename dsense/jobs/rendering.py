@@ -14,6 +14,7 @@ from dsense.audio.files import AudioFile
 from dsense.fs.content import read_arrays, written_whole
 from dsense.fs.drafts import Draft, Plan, drafted
 from dsense.inference.add_back import AddBack
+from dsense.inference.batches import run_ahead
 from dsense.inference.cache import StoredBlock
 from dsense.inference.members import ChannelBlock
 from dsense.inference.runner import Warnings, enhance_block
@@ -79,6 +80,11 @@ class Rendered(NamedTuple):
     warnings: Warnings
 
 
+def prepare_batch(tasks: Sequence[Task], model: Model) -> None:
+    blocks = ((task, x) for task in tasks for channels in task.blocks for x in channels)
+    run_ahead(model.pipeline, ((x, y.stored.get((x.noisy.index, x.channel))) for y, x in blocks))
+
+
 def render(task: Task, model: Model) -> Rendered:
     parts = ((read_arrays(each.path)["samples"], each.warnings) for each in task.parts)
     return write_drafts(task, parts if task.parts else _enhanced(task, model))
@@ -121,7 +127,16 @@ def render_part(task: Task, model: Model) -> Part:
     return Part(task.blocks[0][0].noisy.index, path, warnings)
 
 
+def enhanced_blocks(
+    blocks: Iterable[Sequence[ChannelBlock]],
+    model: Model,
+    add_back: AddBack,
+    stored: Mapping[tuple[int, int], StoredBlock],
+) -> Iterator[tuple[NDArray, Warnings]]:
+    for channels in blocks:
+        signals = (Signals(model, x, stored.get((x.noisy.index, x.channel))) for x in channels)
+        yield enhance_block(signals, add_back)
+
+
 def _enhanced(task: Task, model: Model) -> Iterator[tuple[NDArray, Warnings]]:
-    for channels in task.blocks:
-        signals = (Signals(model, x, task.stored.get((x.noisy.index, x.channel))) for x in channels)
-        yield enhance_block(signals, task.add_back)
+    return enhanced_blocks(task.blocks, model, task.add_back, task.stored)

@@ -10,6 +10,7 @@ from dsense.dsp.alignment import Correction
 from dsense.errors import DsenseError, Failure
 from dsense.fs.journal import Journal
 from dsense.fs.paths import files_below, remove
+from dsense.inference.batches import run_ahead
 from dsense.inference.cache import (
     Layer,
     StoredBlock,
@@ -146,7 +147,8 @@ def _extract(
         work.timings += members.timings.items()
         return signals
 
-    wanted = (each for each in shard.blocks if each.info.label in task.audio)
+    wanted = [each for each in shard.blocks if each.info.label in task.audio]
+    run_ahead(model.pipeline, ((task.audio[each.info.label], each) for each in wanted))
     for id, group in itertools.groupby(wanted, lambda each: each.info.recording):
         blocks, output = list(group), task.outputs.get(id)
         filled = map(fill, blocks)
