@@ -2,6 +2,7 @@
 
 import math
 import time
+from dataclasses import replace
 from typing import Unpack
 
 from dsense.cluster.cluster import ClusterOptions
@@ -40,6 +41,7 @@ def adapt(
     if not 0 < minutes < math.inf or seed < 0:
         raise DsenseError("The minutes must be more than 0, and the seed 0 or more.")
     _require_adaptable(chosen := Pipeline.load(pipeline))
+    chosen = _with_parent(chosen)
     source = as_path(input)
     folder = ModelFolder(as_path(model), "adapt", source, chosen, overwrite=overwrite)
     folder.require_same_pipeline()
@@ -54,6 +56,20 @@ def adapt(
             _ = session.client
             started += time.monotonic() - waiting
         return adapt_into(folder, session, corpus, clean, started + 60 * minutes, minutes, seed)
+
+
+def _with_parent(pipeline: Pipeline) -> Pipeline:
+    """Unless it says otherwise, a pipeline with other members than `fast` starts from `best`.
+
+    That fusion has learned to combine networks, and its weights need no download.
+    """
+    stacker = pipeline.stacker
+    if (
+        "start_from" in stacker.model_fields_set
+        or pipeline.recipes() == Pipeline.load("fast").recipes()
+    ):
+        return pipeline
+    return replace(pipeline, stacker=stacker.model_copy(update={"start_from": "best"}))
 
 
 def _require_adaptable(pipeline: Pipeline) -> None:

@@ -55,7 +55,11 @@ def test_it_resumes_and_beats_its_member_on_other_recordings(
 ):
     calls = corpus(tmp_path / "calls", hissing, 8_000, 26)
     (calls / "broken.wav").write_text("not audio")
-    chosen, save, saved = pipeline(tmp_path, OWN + FUSION + "steps = 18"), CheckpointFile.save, []
+    chosen, save, saved = (
+        pipeline(tmp_path, OWN + FUSION + "start_from = 'fast'\nsteps = 18"),
+        CheckpointFile.save,
+        [],
+    )
 
     def save_and_stop_once(self, arrays):
         save(self, arrays)

@@ -18,6 +18,7 @@ from dsense.outcome import STACKER
 from dsense.pipeline import Pipeline
 from dsense.stackers.base import Arrays, Checkpoint, Parent
 from dsense.stackers.fusion import Fusion
+from dsense.stackers.fusion.clips import best_average
 from dsense.stackers.fusion.network import averaging
 from dsense.stackers.fusion.training import Course, Job, train, with_prefix
 from dsense.tasks.workers import Partitions, Workers
@@ -25,7 +26,7 @@ from dsense.training.adaptation import loading
 from dsense.training.adaptation.loading import Excerpt, Heard, Sound
 from dsense.training.adaptation.remixing import Remixer
 from dsense.training.adaptation.separation import Parts, surest_noise, with_noise, with_speech
-from dsense.training.adaptation.teaching import Teacher, average_weights
+from dsense.training.adaptation.teaching import Teacher, error_products
 from dsense.training.validation import START, Validation, is_sure
 
 VERSION = 1
@@ -122,7 +123,7 @@ class Adapter:
         held_known = material.known[::_KNOWN_HELD_ONE_IN]
         known = [x for at, x in enumerate(material.known) if at % _KNOWN_HELD_ONE_IN]
         probes = self._held_mixtures(held_parts, held_known, with_known=True)
-        member_weights = average_weights(model, members, probes)
+        member_weights = best_average(error_products(model, members, probes))
         job, start = self._settings().start(pipeline.stft, members, member_weights, parent)
         sources = [*members, *guides, STACKER]
         teacher = Teacher.chosen(replace(model, arrays=start.arrays), sources, probes)

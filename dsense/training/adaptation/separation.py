@@ -1,4 +1,4 @@
-"""Splitting noisy excerpts into speech and noise, given a teacher's estimate of the speech."""
+"""Splitting noisy excerpts into speech and noise, given some estimates of the speech."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -12,7 +12,7 @@ from dsense.dsp.stft import Stft, power
 
 _LEAST_SPEECH_DB, _LEAST_NOISE_DB = -8, 25  # as SNRs: past these, an excerpt has only the other
 _SPEECH_SHARE, _NOISE_SHARE = 1 / 2, 2 / 3
-_DOUBT = 0.3
+_LEAST_VOTE = 0.03  # of the average, so that one estimate alone cannot silence a voice
 _DONOR_SECONDS = (0.18, -0.28, 0.46, -0.62)
 
 
@@ -25,19 +25,23 @@ class Parts(NamedTuple):
     snr_db: float
 
 
-def separate(recording: str, noisy: NDArray, estimate: NDArray, rate_hz: int) -> Parts:
-    """Split (sample,) audio. The two parts do not add up to it, since each drops what is in doubt.
+def separate(
+    recording: str, noisy: NDArray, estimates: NDArray, weights: NDArray, rate_hz: int
+) -> Parts:
+    """Split (sample,) audio, given (source, sample) `estimates` of its speech and their `weights`.
 
-    Noise that stayed in the speech would teach the fusion to keep noise, and speech that stayed in
-    the noise would teach it to remove speech.
+    The two parts do not add up to the audio, since each drops what is in doubt. Noise that stayed
+    in the speech would teach the fusion to keep noise, and speech in the noise to remove speech.
     """
-    stft, residual = Stft.speech_frames(rate_hz), noisy - estimate
+    stft, level, average = Stft.speech_frames(rate_hz), rms(noisy), weights @ estimates
+    residual = noisy - average
     residual -= residual.mean()  # an offset is not noise to learn from
-    speech, noise = (stft.analyse(each, rms(noisy)) for each in (estimate, residual))
-    spectra = speech * _share(speech, _DOUBT**0.5 * noise, (3, 5)), _refilled(noise, speech, stft)
-    speech, noise = (stft.synthesise(each, len(noisy)) for each in spectra)
+    spectra = np.array([stft.analyse(each, level) for each in estimates])
+    speech, noise = np.tensordot(weights, spectra, 1), stft.analyse(residual, level)
+    parts = _agreed(speech, spectra, weights), _refilled(noise, speech, stft)
+    speech, noise = (stft.synthesise(each, len(noisy)) for each in parts)
     speech, noise = ((each / rms(each)).astype(np.float16) for each in (speech, noise))
-    return Parts(recording, speech, noise, float(20 * np.log10(rms(estimate) / rms(residual))))
+    return Parts(recording, speech, noise, float(20 * np.log10(rms(average) / rms(residual))))
 
 
 def with_speech(excerpts: Sequence[Parts]) -> list[Parts]:
@@ -56,16 +60,18 @@ def surest_speech(excerpts: Sequence[Parts]) -> list[Parts]:
 
 
 def surest_noise(excerpts: Sequence[Parts]) -> list[Parts]:
-    found = with_noise(excerpts)
-    return found[: int(np.ceil(_NOISE_SHARE * len(found)))]
+    """It is never empty, even if a later teacher finds less noise than the first one did."""
+    count = int(np.ceil(_NOISE_SHARE * len(with_noise(excerpts))))
+    return sorted(excerpts, key=lambda each: each.snr_db)[: max(count, 1)]
 
 
-def _share(own: NDArray, other: NDArray, neighbourhood: tuple[int, int]) -> NDArray:
-    """`own`'s share of the two (frame, frequency) spectra's power, around each bin."""
-    ours, theirs = (
-        np.maximum(scipy.ndimage.uniform_filter(power(x), neighbourhood), 0) for x in (own, other)
-    )
-    return ours / (ours + theirs + 1e-12)
+def _agreed(average: NDArray, spectra: NDArray, weights: NDArray) -> NDArray:
+    """The (frame, frequency) `average`, with the geometric mean of the `spectra`'s magnitudes.
+
+    A plain average keeps a share of any noise that one estimate left. This is as quiet as most are.
+    """
+    votes = np.maximum(np.abs(spectra) / (np.abs(average) + np.float32(1e-12)), _LEAST_VOTE)
+    return average * np.minimum(np.exp(np.tensordot(weights, np.log(votes), 1)), 1)
 
 
 def _refilled(noise: NDArray, speech: NDArray, stft: Stft) -> NDArray:
@@ -73,7 +79,8 @@ def _refilled(noise: NDArray, speech: NDArray, stft: Stft) -> NDArray:
 
     There the residual holds more of the teacher's errors than of the noise.
     """
-    is_noise = 1 - _share(speech, noise, (1, 3))
+    voice, rest = (scipy.ndimage.convolve1d(power(x), np.ones(3), axis=1) for x in (speech, noise))
+    is_noise = rest / (rest + voice + np.float32(1e-12))
     filled, missing = np.zeros_like(noise), np.ones_like(is_noise)
     for seconds in (0, *_DONOR_SECONDS):
         shift = round(seconds / stft.hop_seconds)

@@ -15,12 +15,11 @@ from dsense.inference.runner import Runner
 from dsense.inference.signals import Signals
 from dsense.model import Model
 from dsense.outcome import STACKER
-from dsense.stackers.fusion.clips import best_average
 from dsense.tasks.workers import Partitions
 from dsense.training.adaptation.separation import Parts, separate
 
 _GUIDES = ("fast", "best")
-_LEAST_WEIGHT = 0.05
+_SHARPNESS, _LEAST_WEIGHT = 3.0, 0.04  # an error that is 1 dB larger halves the weight
 
 
 def guides_at_hand() -> dict[str, Model]:
@@ -74,8 +73,13 @@ class Teacher:
 
     @classmethod
     def chosen(cls, model: Model, names: Sequence[str], mixtures: Partitions) -> "Teacher":
-        """The average of `names` that has the least error on `mixtures` of known speech."""
-        weights = average_weights(model, names, mixtures)
+        """Weigh `names` by their errors on `mixtures` of known speech.
+
+        The best average there would trust the winner alone. But those voices are not the corpus's,
+        so one that comes close may be the better on the corpus, and gets nearly as much weight.
+        """
+        errors = np.diag(error_products(model, names, mixtures))
+        weights = errors**-_SHARPNESS / np.sum(errors**-_SHARPNESS)
         weights[weights < min(_LEAST_WEIGHT, weights.max())] = 0
         shares = zip(names, (weights / weights.sum()).tolist(), strict=True)
         return cls(model, {name: share for name, share in shares if share})
@@ -85,9 +89,9 @@ class Teacher:
         return excerpts.sum(_separate, self)[0]
 
 
-def average_weights(model: Model, names: Sequence[str], mixtures: Partitions) -> NDArray:
-    """The (name,) weights of the average that has the least error on blocks with clean speech."""
-    return best_average(*mixtures.sum(_error_products, model, names))
+def error_products(model: Model, names: Sequence[str], mixtures: Partitions) -> NDArray:
+    """The (name, name) products of the errors, on partitions of blocks with clean speech."""
+    return mixtures.sum(_error_products, model, names)[0]
 
 
 def _estimates(signals: Signals, names: Sequence[str]) -> NDArray:
@@ -98,7 +102,7 @@ def _estimates(signals: Signals, names: Sequence[str]) -> NDArray:
 
 
 def _error_products(blocks: Iterable[StoredBlock], model: Model, names: Sequence[str]) -> tuple:
-    """The (name, name) products of the errors. Every block counts the same, as in a mean of dB."""
+    """Every block counts the same, as in a mean of dB."""
     total = np.zeros((len(names), len(names)))
     for signals in (Signals(model, stored=each) for each in blocks):
         errors = _estimates(signals, names).astype(np.float64) - signals.clean_waveform
@@ -111,9 +115,7 @@ def _separate(blocks: Iterable[StoredBlock], teacher: Teacher) -> tuple[list[Par
     weights, parts = np.array(list(teacher.weights.values()), np.float32), []
     for block in blocks:
         signals = Signals(teacher.model, stored=block)
-        estimate, rate_hz = (
-            weights @ _estimates(signals, list(teacher.weights)),
-            signals.stft.sample_rate_hz,
-        )
-        parts.append(separate(block.info.recording, signals.noisy_waveform, estimate, rate_hz))
+        noisy, estimates = signals.noisy_waveform, _estimates(signals, list(teacher.weights))
+        rate_hz = signals.stft.sample_rate_hz
+        parts.append(separate(block.info.recording, noisy, estimates, weights, rate_hz))
     return (parts,)
