@@ -7,12 +7,13 @@
 shares of the input. It mixes what `scripts/rebuild_models.py gather` held out of the training
 split, and takes wav2vec 2.0's text of the clean speech as the truth.
 
-COUNT is the number of mixtures for each SNR and rate. WORK keeps the transcripts, so a second run
-or a larger COUNT transcribes only new audio.
+COUNT is the number of mixtures for each SNR and rate. WORK gets each mixture's errors. It also
+keeps the transcripts, so a second run or a larger COUNT transcribes only new audio.
 """
 
 import argparse
 import csv
+import itertools
 from collections import defaultdict
 from pathlib import Path
 
@@ -38,6 +39,7 @@ BANDS_DB = {
     "20 to 30": (20, 30),
     "clean": (np.inf,),
 }
+LIGHT_BANDS = ("20 to 30", "clean")  # the output is mostly the input, so a third of COUNT will do
 SHARES = (0, 0.15, 0.3, 0.5)
 LABELLER = "facebook/wav2vec2-base-960h"
 # Whisper takes as long for 3 s as for 30 s, so it hears several utterances of a speaker at once.
@@ -102,34 +104,37 @@ def outputs(model, noisy, rate_hz, options):
     return made | {x: model.enhance(noisy, rate_hz, purpose=x) for x in purposes}
 
 
-def measure(speech, noises, options):
-    """A table of mixtures, with a column of word errors for each system."""
+def rounds(speech, noises, options):
+    """Yield rows for one more mixture of each band and rate, with each system's word errors."""
     model, recognise = dsense.load(options.model), BatchRecogniser(options.recogniser, options.work)
     seconds = WHISPER_SECONDS if "whisper" in options.recogniser else OTHER_SECONDS
-    rows, waiting = [], []
-    for rate_hz in RATES_HZ:
-        for number, (band, snrs_db) in enumerate(BANDS_DB.items()):
-            if options.band and band not in options.band:
+    for index in range(options.count):
+        rows, waiting = [], []
+        for rate_hz, (number, band) in itertools.product(RATES_HZ, enumerate(BANDS_DB)):
+            is_spared = options.stage == "test" and band in LIGHT_BANDS and index % 3
+            if is_spared or band not in (options.band or BANDS_DB):
                 continue
-            for index in range(options.count):
-                rng = np.random.default_rng([rate_hz, number, index])
-                snr_db = snrs_db[index % len(snrs_db)]
-                speaker, text, noisy = mixture(speech, noises, snr_db, rate_hz, seconds, rng)
-                said, made = words_of(text, ENGLISH), outputs(model, noisy, rate_hz, options)
-                row = {"rate_hz": rate_hz, "band": band, "snr_db": snr_db, "speaker": speaker}
-                rows.append(row | {"words": len(said)})
-                waiting += [(rows[-1], said, *each) for each in made.items()]
-            texts = recognise([resample(each[-1], rate_hz, RATE_HZ) for each in waiting])
-            for (row, said, system, _), text in zip(waiting, texts, strict=True):
-                row[system] = count_edits(said, words_of(text, ENGLISH))
-            waiting.clear()
-    return pd.DataFrame(rows)
+            rng = np.random.default_rng([rate_hz, number, index])
+            snr_db = BANDS_DB[band][index % len(BANDS_DB[band])]
+            speaker, text, noisy = mixture(speech, noises, snr_db, rate_hz, seconds, rng)
+            said, made = words_of(text, ENGLISH), outputs(model, noisy, rate_hz, options)
+            row = {"rate_hz": rate_hz, "band": band, "snr_db": snr_db, "speaker": speaker}
+            rows.append(row | {"words": len(said)})
+            waiting += [(rows[-1], said, k, resample(x, rate_hz, RATE_HZ)) for k, x in made.items()]
+        texts = recognise([each[-1] for each in waiting])
+        for (row, said, system, _), text in zip(waiting, texts, strict=True):
+            row[system] = count_edits(said, words_of(text, ENGLISH))
+        yield rows
 
 
 def summary(table):
     """The input's word error rate, and each system's change with its paired 95% interval."""
     words, before = table["words"].to_numpy(), table["input"].to_numpy()
-    cells = {"words": words.sum(), "input": f"{100 * before.sum() / words.sum():.1f}%"}
+    cells = {
+        "files": len(words),
+        "words": words.sum(),
+        "input": f"{100 * before.sum() / words.sum():.1f}%",
+    }
     for system in table.loc[:, "input":].columns[1:]:
         more = 100 * (table[system].to_numpy() - before)
         [width] = half_widths(more[None] / words, words, table["speaker"].to_numpy())
@@ -145,6 +150,19 @@ def cut_in_errors(table):
     return f"{np.average(cuts, weights=sums['input']):.0f}% ± {width:.0f}"
 
 
+def show(table):
+    """Print the results twice, because a few files on which Whisper loops widen every interval."""
+    capped, systems = table.copy(), table.loc[:, "input":].columns
+    capped[systems] = table[systems].clip(upper=table["words"], axis=0)
+    for title, each in ("All errors", table), ("At most 100% for each file", capped):
+        print(f"\n{title}")
+        for groups in ["rate_hz", "band"], ["band"]:
+            print(each.groupby(groups, sort=False).apply(summary).to_string())
+        if "asr" in systems and len(low := each[each["snr_db"] <= 3]):
+            for name, part in [*low.groupby("rate_hz"), ("both", low)]:
+                print(f"Errors removed at 3 dB and below, rate {name}: {cut_in_errors(part)}")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("stage", choices=("tune", "test"))
@@ -158,15 +176,14 @@ def main():
     options = parser.parse_args()
     options.work.mkdir(parents=True, exist_ok=True)
     if options.stage == "tune":
-        table = measure(*held_out_sounds(options.sounds, options.work), options)
+        sounds = held_out_sounds(options.sounds, options.work)
     else:
-        table = measure(*test_sounds(options.sounds), options)
-    table.to_csv(options.work / f"{options.stage}-{Path(options.recogniser).name}.csv", index=False)
-    print(table.groupby(["rate_hz", "band"], sort=False).apply(summary).to_string())
-    print(table.groupby("band", sort=False).apply(summary).to_string())
-    if options.stage == "test" and len(low := table[table["snr_db"] <= 3]):
-        for name, part in [*low.groupby("rate_hz"), ("both", low)]:
-            print(f"Errors removed at 3 dB and below, rate {name}: {cut_in_errors(part)}")
+        sounds = test_sounds(options.sounds)
+    rows, name = [], f"{options.stage}-{Path(options.recogniser).name}.csv"
+    for more in rounds(*sounds, options):
+        rows += more
+        pd.DataFrame(rows).to_csv(options.work / name, index=False)
+    show(pd.DataFrame(rows))
 
 
 if __name__ == "__main__":
