@@ -134,7 +134,7 @@ def test_a_dropped_connection_is_not_taken_for_the_end_of_a_file(s3, tmp_path, m
 
     content = write(tmp_path / "a.w64", np.tile(sentence(0), 9)).read_bytes()
     s3.pipe("bucket/a.w64", content)
-    monkeypatch.setattr("dsense.audio.sndfile.open_remote", lambda _: Dropping(content))
+    monkeypatch.setattr("dsense.audio.sources.open_remote", lambda _: Dropping(content))
     with pytest.raises(AudioError, match="Connection reset"):
         probe(as_path("s3://bucket/a.w64"))
 
