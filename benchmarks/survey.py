@@ -8,6 +8,9 @@ The files that this makes go into WORK. The exit status is 1 if a target is miss
 
 import argparse
 import csv
+import functools
+import io
+import re
 import resource
 import subprocess
 import sys
@@ -31,7 +34,8 @@ from dsense.simulate.labelled import c50_db, speech_frames
 Case = tuple[NDArray, int, dict]
 """(sample,), its rate, and what is true of it."""
 
-CODECS = {"libmp3lame": "mp3", "aac": "m4a", "libopus": "opus"}
+CODECS = {"libmp3lame": "mp3", "aac": "mp4", "libopus": "opus"}
+NOISES = {"music": "music", "babble and crying": "babble|cafe|crowd|baby"}
 
 
 class Pair(NamedTuple):
@@ -83,7 +87,7 @@ def with_pauses(pairs: list[Pair], rng: Generator) -> Iterator[Case]:
 def without_speech(shared: Path) -> Iterator[Case]:
     """The first 10 s of each noise, and every 10 s of the music."""
     for samples, rate_hz, path in held_out(shared, "noise"):
-        kind = next((x for x in ("music", "babble") if x in path.name), "noise")
+        kind = next((x for x, words in NOISES.items() if re.search(words, path.name)), "others")
         for start in range(0, len(samples) - 5 * rate_hz if kind == "music" else 1, 10 * rate_hz):
             yield samples[start:][: 10 * rate_hz], rate_hz, {"kind": kind}
 
@@ -109,7 +113,8 @@ def band_limited(pairs: list[Pair], rng: Generator) -> Iterator[Case]:
         noisy = pair.at(rng.uniform(0, 40))[: 4 * pair.rate_hz]
         through_hz = 2 * limit_hz if kind == "upsampled" else 48_000
         noisy = signal.resample_poly(noisy, through_hz, pair.rate_hz)
-        truth = {"bandwidth_hz": limit_hz, "kind": kind}
+        true_hz = codec_band_hz(kind, limit_hz) if kind in CODECS else limit_hz
+        truth = {"bandwidth_hz": true_hz, "kind": kind, "cutoff_hz": limit_hz}
         yield signal.resample_poly(noisy, 48_000, through_hz), 48_000, truth
 
 
@@ -127,14 +132,31 @@ def write(stem: Path, case: Case, rng: Generator) -> None:
     """In 16 bits or through its codec, with a peak from -20 to -1 dBFS."""
     samples, rate_hz, truth = case
     samples = (samples / abs(samples).max() * 10 ** rng.uniform(-1, -0.05)).astype(np.float32)
-    if (codec := truth.get("kind")) not in CODECS:
-        return soundfile.write(f"{stem}.flac", samples, rate_hz)
-    with av.open(f"{stem}.{CODECS[codec]}", "w") as file:
-        options = {"cutoff": str(truth.get("bandwidth_hz", 0)), "b": "64000"}
+    if (codec := truth.get("kind")) in CODECS:
+        content = encoded(samples, rate_hz, codec, truth.get("cutoff_hz", 0))
+        stem.with_suffix(f".{CODECS[codec]}").write_bytes(content)
+    else:
+        soundfile.write(f"{stem}.flac", samples, rate_hz)
+
+
+def encoded(samples: NDArray, rate_hz: int, codec: str, cutoff_hz: int) -> bytes:
+    with av.open(content := io.BytesIO(), "w", CODECS[codec]) as file:
+        options = {"cutoff": str(cutoff_hz), "b": "64000"}
         stream = file.add_stream(codec, rate_hz, options, layout="mono")
-        frame = av.AudioFrame.from_ndarray(samples[None], "flt", "mono")
+        frame = av.AudioFrame.from_ndarray(np.float32(samples)[None], "flt", "mono")
         frame.sample_rate, frame.pts = rate_hz, 0
-        return file.mux([*stream.encode(frame), *stream.encode(None)])
+        file.mux([*stream.encode(frame), *stream.encode(None)])
+    return content.getvalue()
+
+
+@functools.cache
+def codec_band_hz(codec: str, cutoff_hz: int) -> float:
+    """Where white noise comes out 10 dB down. Encoders round their cut-offs up by as much as 30%."""
+    white = np.random.default_rng(0).normal(0, 0.1, 96_000)
+    with av.open(io.BytesIO(encoded(white, 48_000, codec, cutoff_hz))) as file:
+        decoded = np.concatenate([each.to_ndarray()[0] for each in file.decode(audio=0)])
+    hz, powers = signal.welch(decoded, 48_000, nperseg=1024)
+    return hz[powers > np.median(powers[hz < 3_000]) / 10][-1]
 
 
 def surveyed(folder: Path, cases: Iterator[Case], on: dict) -> tuple[dict, dict]:
@@ -219,8 +241,7 @@ def figures(args: argparse.Namespace, on: dict) -> Iterator[tuple[str, bool]]:
     found, true = surveyed(args.work / "noise", without_speech(args.shared), on)
     for kind in np.unique(true["kind"]):
         shares = found["speech_share"][true["kind"] == kind]
-        figure, is_met = within(f"speech_share, {kind}", "0.05", shares < 0.05)
-        yield figure, is_met or kind == "babble"  # which is speech of a kind
+        yield within(f"speech_share, {kind}", "0.05", shares < 0.05)
 
 
 def main() -> int:

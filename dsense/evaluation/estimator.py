@@ -11,7 +11,7 @@ from dsense.fs.content import read_arrays
 
 BUNDLED = Path(__file__).parent.parent / "data" / "survey.npz"
 DRIEST_DB = 25  # the speech of the fit has a room of its own, so no higher C50 is known
-_LEAST_LOG_ODDS = 0.5  # six in seven of the fit's windows have speech, which favours it
+_LEAST_LOG_ODDS = 1  # six in seven of the fit's windows have speech, which favours it
 
 
 class Regression(NamedTuple):
