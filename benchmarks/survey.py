@@ -151,7 +151,7 @@ def encoded(samples: NDArray, rate_hz: int, codec: str, cutoff_hz: int) -> bytes
 
 @functools.cache
 def codec_band_hz(codec: str, cutoff_hz: int) -> float:
-    """Where white noise comes out 10 dB down. Encoders round their cut-offs up by as much as 30%."""
+    """Where white noise comes out 10 dB down. Encoders do not keep to their cut-offs."""
     white = np.random.default_rng(0).normal(0, 0.1, 96_000)
     with av.open(io.BytesIO(encoded(white, 48_000, codec, cutoff_hz))) as file:
         decoded = np.concatenate([each.to_ndarray()[0] for each in file.decode(audio=0)])

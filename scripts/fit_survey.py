@@ -4,7 +4,7 @@
 
 SOUNDS is the folder that the stage `gather` of rebuild_models.py fills. WORK keeps the mixtures,
 so that a second run only enhances and fits. Run this whenever `fast` changes. It needs PyTorch,
-and takes about six minutes on one core.
+and takes about five minutes on one core.
 """
 
 import argparse
