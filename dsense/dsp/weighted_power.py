@@ -28,17 +28,19 @@ class WeightedPower:
 
     def add(self, block: NDArray) -> None:
         """Take the next (sample, channel) block. The channels' powers are summed."""
+        from scipy import fft  # slow to import
+
         n_ringing = self._ringing.shape[1]
         n_fft = 1 << (8 * n_ringing).bit_length()
         step = n_fft - 2 * n_ringing  # the filter also rings a little ahead, and that is dropped
         response = _response(self._weighting, self.rate_hz, n_fft)
         for start in range(0, len(block), step):
-            piece = block[start : start + step].T.astype(np.float64)
-            filtered = np.fft.irfft(np.fft.rfft(piece, n_fft) * response)
+            piece = block[start : start + step].T.astype(np.float32)
+            filtered = fft.irfft(fft.rfft(piece, n_fft) * response)
             filtered[:, :n_ringing] += self._ringing
             length = piece.shape[1]
             self._ringing = filtered[:, length : length + n_ringing]
-            self._gather(np.square(filtered[:, :length]).sum(axis=0))
+            self._gather(np.square(filtered[:, :length], dtype=np.float64).sum(axis=0))
 
     def powers(self) -> NDArray:
         """The (frame,) mean squares."""
@@ -66,4 +68,4 @@ class WeightedPower:
 
 @functools.lru_cache(16)
 def _response(weighting: Weighting, rate_hz: int, n_fft: int) -> NDArray:
-    return weighting(np.fft.rfftfreq(n_fft, 1 / rate_hz))
+    return weighting(np.fft.rfftfreq(n_fft, 1 / rate_hz)).astype(np.complex64)
