@@ -154,6 +154,10 @@ def measure(enhance: Enhance, speech, other, number: int) -> Iterator[tuple[str,
     yield "bass in rumble: lost", lost_db(bass, output[len(speech) :])
     gains = np.where(np.arange(len(speech)) < len(speech) // 2, 1, rng.choice([0.1, 10]))
     yield "level jump: worse", plain - snr_db(speech, enhance(noisy * gains) / gains)
+    window = signal.windows.tukey(4 * RATE // 10, 0.2)
+    start = signal.fftconvolve(above_rumble(speech) ** 2, window, "valid").argmax()
+    word = np.pad(at(above_rumble(speech)[start:][: len(window)] * window), 3 * RATE)
+    yield "lone word: lost", lost_db(word, enhance(word + hiss(word, -5, rng)))
 
 
 def limit_db(check: str) -> float:

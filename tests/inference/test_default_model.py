@@ -107,7 +107,7 @@ def test_every_kind_of_voice_is_kept():
     benchmark = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "voices.py"))
     voices = [benchmark["read_voice"](min(x.iterdir())) for x in sorted(DEMO_SPEECH.iterdir())]
     figures = benchmark["worst_figures"]("fast", voices)
-    assert len(figures) == 18
+    assert len(figures) == 19
     assert not {check: db for check, db in figures.items() if not benchmark["passes"](check, db)}
 
 
