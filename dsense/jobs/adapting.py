@@ -26,7 +26,7 @@ from dsense.training.adaptation.teaching import guides_at_hand
 from dsense.training.data import CheckpointFile, as_parent
 
 _DEMO_SPEECH = Path(__file__).parent.parent / "data" / "demo"
-_SAMPLE_SECONDS_PER_MINUTE, _SAMPLE_SECONDS = 120, (360, 1_800)
+_SAMPLE_SECONDS_PER_MINUTE, _SAMPLE_SECONDS = 120, (600, 1_800)
 _FEWEST_SECONDS, _FEWEST_CLEAN_SECONDS = 60, 30
 _CLOSING_SECONDS = 3
 

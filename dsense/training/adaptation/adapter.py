@@ -34,7 +34,9 @@ VERSION = 1
 _LEARNING_RATE, _MOST_REPLICAS = 0.001, 32
 _LISTENING_SHARE, _CHECKING_SHARE, _MIXING_SHARE = 0.15, 0.05, 0.25  # of the time, at most
 _GENERATION_SECONDS, _PLANNED_GENERATIONS, _FEWEST_SECONDS = 180, 3, 20
-_BLOCKS_PER_TASK, _MIXTURES_PER_PARTITION, _SECONDS_PER_PARTITION = 12, 48, 6
+_BLOCKS_PER_TASK, _MIXTURES_PER_PARTITION = 12, 48
+# A replica gets a partition for so many seconds or steps, and so meets each mixture a few times.
+_SECONDS_PER_PARTITION, _STEPS_PER_PARTITION = 10, 80
 _FEWEST_CHECKED, _MOST_CHECKED = 8, 48
 _KNOWN_HELD_ONE_IN = 5
 _LEAST_SHARE = 0.1  # of the excerpts must have speech, and noise
@@ -225,10 +227,10 @@ class Adapter:
         workers, generations, now = self._workers, self._generations, time.monotonic()
         number, settings = len(generations.scores) + 1, job.settings
         workers.progress.start(f"Generation {number}: mixing")
-        # About as much audio as the steps can use twice.
-        rounds = min((until - now) / _SECONDS_PER_PARTITION, settings.steps / 32)
-        seeds = ([self._seed, number, at] for at in range(math.ceil(rounds) * settings.replicas))
-        parts = [(_MIXTURES_PER_PARTITION, seed) for seed in seeds] or [(1, [self._seed])]
+        each = min((until - now) / _SECONDS_PER_PARTITION, settings.steps / _STEPS_PER_PARTITION)
+        count = max(math.ceil(each), 1) * settings.replicas
+        size = min(_MIXTURES_PER_PARTITION, settings.steps)
+        parts = [(size, [self._seed, number, at]) for at in range(count)]
         shared = workers.load("", _itself, [(self._model,), (remixer,)])
         mixed_by = now + _MIXING_SHARE * (until - now)
         clips = loading.load_until(

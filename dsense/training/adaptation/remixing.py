@@ -25,7 +25,7 @@ MIXTURE_SECONDS = 6
 
 _LEVEL = 0.05
 _SNR_SHIFTS_DB = (-7, 3)  # from the corpus's own; harder mixtures hide the teacher's errors
-_SHARE_WITHOUT_NOISE = 0.05
+_SHARE_WITHOUT_NOISE, _SHARE_UNEVEN = 0.05, 0.2
 _FASTEST, _DEEPEST_COLOUR_DB = 1.1, 3
 _MOST_BOOST_DB = 12
 
@@ -64,6 +64,8 @@ class Remixer:
         """Float32 (noisy, clean), each (sample,). Both parts are varied a little."""
         voices = self.known if rng.random() < self.known_share else self.speech
         speech, noise = self._varied(voices, rng), self._varied(self.noise, rng)
+        if rng.random() < _SHARE_UNEVEN:
+            return _uneven(speech, noise, self.rate_hz, rng)
         snr_db = rng.choice(self.snrs_db) + rng.uniform(*_SNR_SHIFTS_DB)
         return _mixed(speech, noise, np.inf if rng.random() < _SHARE_WITHOUT_NOISE else snr_db)
 
@@ -89,6 +91,24 @@ def _mixed(speech: NDArray, noise: NDArray, snr_db: float) -> tuple[NDArray, NDA
     speech, noise = speech.astype(np.float32), noise.astype(np.float32)
     noisy, clean = mix_at_snr(speech * (_LEVEL / rms(speech)), noise, float(snr_db))
     return noisy.astype(np.float32), clean.astype(np.float32)
+
+
+def _uneven(
+    speech: NDArray, noise: NDArray, rate_hz: int, rng: Generator
+) -> tuple[NDArray, NDArray]:
+    """A mixture with a quiet talker or a jump in level, often in hiss instead of the `noise`.
+
+    The surest speech of a corpus is loud and even, so a model would forget to keep any other.
+    """
+    if rng.random() < 0.5:
+        noise = coloured(rng.standard_normal(len(noise)), rate_hz, rng, rng.choice([0, 6]))
+    start, depth_db = rng.integers(len(speech) * 2 // 3), rng.uniform(10, 40)
+    gains = np.ones(len(speech), np.float32)
+    gains[start : start + rng.integers(len(speech) // 3, len(speech))] = 10 ** (-depth_db / 20)
+    gains = gains[:: rng.choice([-1, 1])]
+    if rng.random() < 0.7:
+        return _mixed(speech * gains, noise, depth_db + rng.uniform(0, 30))
+    return _mixed(speech * gains**0.6, noise * gains**0.6, rng.uniform(0, 20))
 
 
 def _equalised(speech: NDArray, like: NDArray, rate_hz: int) -> NDArray:
