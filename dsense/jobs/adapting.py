@@ -1,6 +1,7 @@
 """Adapting a pipeline's fusion to a noisy corpus, into a model's folder."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import compress
 from pathlib import Path
@@ -9,14 +10,16 @@ from numpy.typing import NDArray
 
 from dsense.audio.files import probe
 from dsense.corpus.base import Corpus
-from dsense.errors import DsenseError
+from dsense.errors import DsenseError, Failure
+from dsense.evaluation.findings import margin
 from dsense.fs.content import digest
 from dsense.fs.paths import remove
 from dsense.jobs.model_folder import ModelFolder
 from dsense.jobs.sampling import Sample, draw_sample
 from dsense.jobs.session import Session
 from dsense.jobs.training import outcome_of
-from dsense.outcome import Outcome, counted
+from dsense.model import Model
+from dsense.outcome import STACKER, Outcome, counted
 from dsense.simulate.mixing import whole
 from dsense.stats.holdout import hold_out
 from dsense.tasks.workers import succeeded
@@ -24,6 +27,7 @@ from dsense.training.adaptation.adapter import VERSION, Adapter, Material
 from dsense.training.adaptation.loading import Excerpt
 from dsense.training.adaptation.teaching import guides_at_hand
 from dsense.training.data import CheckpointFile, as_parent
+from dsense.training.validation import START
 
 _DEMO_SPEECH = Path(__file__).parent.parent / "data" / "demo"
 _SAMPLE_SECONDS_PER_MINUTE, _SAMPLE_SECONDS = 120, (600, 1_800)
@@ -53,19 +57,20 @@ def adapt_into(
         clean = draw_sample(session, speech, "clean", wanted, seed, folder)
         _require_enough(speech, clean, _FEWEST_CLEAN_SECONDS)
         failures, notes = [*failures, *speech.rejected, *clean.failures], notes + speech.notes
-    settings = [pipeline.name, pipeline.tables(), sorted(pipeline.stacker.model_fields_set)]
+    # Adaptation has its own defaults for some of the fusion's settings that are not set.
+    given = sorted(pipeline.stacker.model_fields_set)
+    settings = [pipeline.name, pipeline.tables(), pipeline.recipes(), given]
     models = [each and each.recipe() for each in (parent, *guides.values())]
     key = digest(VERSION, settings, models, noisy.key, clean and clean.key, float(minutes), seed)
     count = len({each.id for each in noisy.excerpts})
     if model := folder.up_to_date(key):
-        outcome = outcome_of(f"{folder.root} is up to date.", model, failures)
-        return replace(outcome, verdict="", output=folder.root, reused=count, notes=notes)
+        outcome = _outcome(f"{folder.root} is up to date.", model, failures)
+        return replace(outcome, output=folder.root, reused=count, notes=notes)
 
     groups = [each.group for each in noisy.excerpts]
     is_held = hold_out([{}] * len(groups), groups).is_held
-    held, fitting = (
-        list(compress(noisy.excerpts, (x is y for x in is_held))) for y in (True, False)
-    )
+    held = list(compress(noisy.excerpts, is_held))
+    fitting = list(compress(noisy.excerpts, (not each for each in is_held)))
     known = _known_speech(session, clean, pipeline.stft.sample_rate_hz)
     checkpoint, deadline = CheckpointFile(folder.root, key), deadline - _CLOSING_SECONDS
     adapter = Adapter(session, session.n_threads, pipeline, guides, checkpoint, deadline, seed)
@@ -77,22 +82,35 @@ def adapt_into(
 
     heard = f"{model.training['sample_minutes']:g} minutes of audio"
     failures = sorted({*failures, *adapter.failures})
-    outcome = outcome_of(f"Wrote {folder.root}, from {heard}.", model, failures)
+    outcome = _outcome(f"Wrote {folder.root}, from {heard}.", model, failures)
+    notes += adapter.notes
     notes.append(
         "The scores are of held-out speech and noise, mixed anew. They flatter a model that "
         "resembles its teacher, so expect a smaller gain on the recordings themselves."
     )
     if (late := time.monotonic() - deadline) > 0.2 * 60 * minutes:
         notes.append(f"The least that adapt does took {late:.0f} s too long. Give more --minutes.")
-    return replace(outcome, verdict="", output=folder.root, done=count, notes=notes)
+    return replace(outcome, output=folder.root, done=count, notes=notes)
+
+
+def _outcome(message: str, model: Model, failures: Sequence[Failure]) -> Outcome:
+    """Where the gain is over the starting model, it adds the kept model's lead over the members."""
+    facts, systems = model.training, model.training["systems"]
+    kept = {**systems, STACKER: systems.get(START, {})} if "kept" in facts else systems
+    lead = margin(kept, list(model.pipeline.enhancers))
+    if facts["gain"]["over"] == START:
+        message = (
+            f"The model is {lead['sdr_over_best_member']:.2f} dB above its best member, "
+            f"{lead['best_member']}. {message}"
+        )
+    return replace(outcome_of(message, model, failures), verdict="")
 
 
 def _require_enough(corpus: Corpus, sample: Sample, fewest_seconds: int) -> None:
     if sample.seconds < fewest_seconds:
-        failed = sample.failures
-        lost = (
-            f" {counted(len(failed), 'file')} failed, such as {failed[0].cause}" if failed else ""
-        )
+        failed, lost = sample.failures, ""
+        if failed:
+            lost = f" {counted(len(failed), 'file')} failed, such as {failed[0].cause}"
         raise DsenseError(
             f"{corpus.source}: too little audio. It has {sample.seconds:.0f} s that is not silent, "
             f"but adapt needs at least {fewest_seconds} s. Give more recordings.{lost}"

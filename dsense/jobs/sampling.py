@@ -17,7 +17,7 @@ from dsense.tasks.workers import batched
 from dsense.training.adaptation.loading import Excerpt
 
 _LONGEST_SECONDS = 8
-_FIRST_RECORDINGS = 8
+_FIRST_RECORDINGS, _LARGEST_VAIN_WAVE = 8, 512
 _MOST_DECODED = 20  # times the sample; a file is decoded whole to check it
 _FEWEST_GROUPS = 20
 
@@ -61,7 +61,7 @@ def draw_sample(
             sum(min(each, _LONGEST_SECONDS) for each in lengths) / seconds,
             min(sum(wholes.values()) / _MOST_DECODED, sum(lengths)) / seconds,
         )
-        if done >= 1:
+        if done >= 1 or (not files and count >= _LARGEST_VAIN_WAVE):
             break
         count = min(2 * count, int(len(files) * (1 / done - 1)) + 1) if done else 2 * count
 

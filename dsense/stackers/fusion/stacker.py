@@ -109,9 +109,8 @@ class Fusion(Stacker):
         fixed = {"trust": member_weights} | fixed_arrays(parent.arrays)
         weights = inherit(parent.arrays, parent.members, members, member_weights)
         arrays = deepened(weights, size, self.seed) | fixed
-        return Job(self, size, stft, fixed), Fit(
-            arrays, {"started_from": parent.name}, start=arrays
-        )
+        facts = {"started_from": parent.name}
+        return Job(self, size, stft, fixed), Fit(arrays, facts, start=arrays)
 
     def predict(self, arrays: Arrays, spectra: Spectra) -> NDArray:
         return fuse(arrays, self.size(spectra.stft, len(spectra.present), arrays), spectra)

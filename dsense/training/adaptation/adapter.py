@@ -93,7 +93,7 @@ class Adapter:
     """One adaptation, which ends by the `deadline` on `time.monotonic`.
 
     A resumed one ends earlier, by the time that it had already trained. `failures` lists the
-    recordings that could not be used.
+    recordings that could not be used, and `notes` are for the user.
     """
 
     def __init__(
@@ -110,7 +110,7 @@ class Adapter:
         self._model, self._guides = Model(pipeline), guides
         self._generations, self._seconds = Generations(checkpoint), deadline - time.monotonic()
         self._deadline = deadline - self._generations.seconds
-        self.failures = list[Failure]()
+        self.failures, self.notes = list[Failure](), list[str]()
 
     def run(self, material: Material, parent: Parent | None) -> Model:
         """The adapted model or, if that is not surely better, the best that the user had."""
@@ -127,6 +127,7 @@ class Adapter:
         probes = self._held_mixtures(held_parts, held_known, with_known=True)
         member_weights = best_average(error_products(model, members, probes))
         job, start = self._settings().start(pipeline.stft, members, member_weights, parent)
+        self.notes += start.notes
         sources = [*members, *guides, STACKER]
         teacher = Teacher.chosen(replace(model, arrays=start.arrays), sources, probes)
         own = self._held_mixtures(teacher.separate(held), held_known, with_known=False)
