@@ -14,7 +14,7 @@ from dsense.training.data import CheckpointFile
 FAST = "[enhancers.logmmse]\n[enhancers.quick-mmse]\nmethod = 'mmse'\nsmoothing = 0.8\n"
 OWN = "[enhancers.own]\nfunction = 'members.py:wiener'\n"
 FUSION = "[stacker]\nmethod = 'fusion'\nreplicas = 2\n"
-HARMFUL = "steps = 4\nlearning_rate = 0.1\n"
+HARMFUL = "steps = 2\nlearning_rate = 0.1\n"
 
 
 @pytest.fixture(autouse=True)
@@ -95,14 +95,17 @@ def test_with_no_gain_it_says_so_first_and_keeps_the_starting_model(
 
 
 @pytest.mark.slow
-def test_with_no_starting_model_it_keeps_the_best_member(tmp_path, one_generation, on):
+def test_with_no_time_and_no_starting_model_it_keeps_the_best_member(tmp_path, on):
     """The corpus has only noise, so the speech is all the user's."""
     noise = corpus(tmp_path / "noise", lambda x: hissing(x) - sentence(x))
     members = OWN + "[enhancers.nothing]\nfunction = 'members.py:scaled'\n"
-    tiny = "start_from = ''\nsteps = 1\nlearning_rate = 1e-6\nwidth = 8\nmemory = 4\nblocks = 1"
+    tiny = "start_from = ''\nlearning_rate = 1e-6\nwidth = 8\nmemory = 4\nblocks = 1"
     chosen, speech = pipeline(tmp_path, members + FUSION + tiny), tmp_path / "speech"
     corpus(speech, sentence, count=11)
-    outcome = dsense.adapt(noise, tmp_path / "model", pipeline=chosen, speech=speech, **on)
+    outcome = dsense.adapt(
+        noise, tmp_path / "model", pipeline=chosen, speech=speech, minutes=0.01, **on
+    )
+    assert outcome.facts["steps"] == 16 and "more --minutes" in outcome.notes[-1]
     assert outcome.message.startswith("Nothing was gained, so the member own alone is kept.")
     kept = dsense.load(outcome.output, pipeline=chosen).enhance(hissing(50), RATE)
     member = dsense.load(enhancer="own", pipeline=chosen).enhance(hissing(50), RATE)

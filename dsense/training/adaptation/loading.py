@@ -16,6 +16,7 @@ from dsense.inference.batches import batching_members, run_ahead
 from dsense.inference.cache import StoredBlock
 from dsense.inference.signals import Signals
 from dsense.model import Model
+from dsense.simulate.mixing import loudest_channel
 from dsense.stackers.fusion.clips import Clips
 from dsense.tasks.progress import Progress
 from dsense.tasks.workers import Partitions
@@ -45,8 +46,10 @@ class Excerpt(NamedTuple):
         return (self.stop - self.start) / self.audio.rate_hz
 
     def read(self, rate_hz: int) -> NDArray:
-        """Float32 (sample,)."""
-        samples = self.audio.read(self.start, self.stop)[:, self.channel].copy()
+        """Float32 (sample,). If its channel is silent there, the loudest one stands in."""
+        channels = self.audio.read(self.start, self.stop)
+        own = channels[:, self.channel].copy()
+        samples = own if own.any() else loudest_channel(channels)
         return resample(samples, self.audio.rate_hz, rate_hz)
 
 
