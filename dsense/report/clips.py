@@ -17,6 +17,7 @@ _MOST_BYTES = 10_000_000  # and a third more in the page
 _LOWEST_RATE_HZ, _HIGHEST_RATE_HZ = 8_000, 48_000  # that every browser plays
 _PEAK = 0.9
 _FRAMES, _BINS = 500, 256  # at most, in a spectrogram
+_COLOURS = np.array([(0, 0, 4), (81, 18, 124), (183, 55, 121), (252, 137, 97), (252, 253, 191)])
 
 
 class Player(NamedTuple):
@@ -70,8 +71,10 @@ def _flac(samples: NDArray, rate_hz: int) -> bytes:
 
 def _jpeg(levels: NDArray) -> bytes:
     """Draw (frame, frequency) levels in dB as a spectrogram."""
-    from matplotlib.image import imsave
+    from PIL import Image  # far quicker to import than matplotlib
 
     columns = np.maximum.reduceat(levels, np.arange(0, len(levels), -(-len(levels) // _FRAMES)))
-    imsave(image := io.BytesIO(), columns.T, -RANGE_DB, 0, "magma", "jpeg", "lower")
+    anchors_db = np.linspace(-RANGE_DB, 0, len(_COLOURS))
+    pixels = np.dstack([np.interp(columns.T[::-1], anchors_db, each) for each in _COLOURS.T])
+    Image.fromarray(pixels.astype(np.uint8)).save(image := io.BytesIO(), "jpeg")
     return image.getvalue()
