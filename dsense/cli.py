@@ -29,6 +29,11 @@ _COMMON = [
     _option(
         "--scheduler ADDRESS", "Use the running Dask cluster at this address, and start no workers."
     ),
+    _option(
+        "--dashboard PORT",
+        "Serve the local cluster's dashboard on 127.0.0.1, at this port.",
+        type=int,
+    ),
     _option("--json", "Print the result as JSON instead of text.", "as_json"),
     _option("--summary-dir DIR", "Save the JSON result in this folder, even if the command fails."),
 ]

@@ -13,6 +13,7 @@ class Outcome:
     """The result of a finished command. Items that failed are listed in `failures`, not raised.
 
     `done` counts the items that were processed, and `reused` those that were already up to date.
+    `hours` is the audio in those that were processed, for `enhance`, `extract` and `survey`.
     `systems` has the mean scores by system and metric, and `verdict` sums them up in words.
     `facts` has further JSON values, which depend on the command.
     """
@@ -22,6 +23,7 @@ class Outcome:
     output: Path | None = None
     done: int = 0
     reused: int = 0
+    hours: float = 0.0
     failures: Sequence[Failure] = ()
     notes: Sequence[str] = ()
     systems: Mapping[str, Mapping[str, float]] = field(default_factory=dict)

@@ -11,8 +11,8 @@ import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
-from contextvars import copy_context
+from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar, copy_context
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypedDict
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 _KINDS = ("local", "slurm")
 _SCRATCH = "dsense-scratch-"
 _LEAST_BYTES = 200e6
+_lost = ContextVar[set[str] | None]("lost_workers", default=None)
 
 
 class ClusterOptions(TypedDict, total=False):
@@ -95,6 +96,8 @@ class Cluster(Workers):
     def __exit__(self, error_type: object, *_: object) -> None:
         with self._resources:
             self.progress.end(finished=error_type is None)
+            if (lost := _lost.get()) is not None and error_type is not KeyboardInterrupt:
+                lost |= self._lost_workers()
 
     @cached_property
     def client(self) -> "Client":
@@ -124,13 +127,12 @@ class Cluster(Workers):
         """How many tasks can run at once."""
         return 1 if self.in_process else sum(self.client.nthreads().values())
 
-    def count_lost_workers(self) -> int:
-        """How many have died or vanished since this connected."""
-        if "client" not in vars(self):
-            return 0
+    def _lost_workers(self) -> set[str]:
+        if "client" not in vars(self) or self.client.status != "running":
+            return set()
         from dsense.cluster import launch
 
-        return len(launch.departures(self.client) - self._left_earlier)
+        return launch.departures(self.client) - self._left_earlier
 
     def require_visible(self, path: Path) -> None:
         if not self._is_ours:
@@ -165,6 +167,16 @@ class Cluster(Workers):
         )
 
 
+@contextmanager
+def noting_lost_workers() -> Iterator[set[str]]:
+    """Each cluster in this block adds, as it closes, the addresses of the workers that it lost."""
+    token = _lost.set(lost := set[str]())
+    try:
+        yield lost
+    finally:
+        _lost.reset(token)
+
+
 def _here(
     function: Callable[..., Result], tasks: Iterable[Item], shared: Sequence[object]
 ) -> Iterator[tuple[Item, Result | Exception, float]]:
@@ -186,10 +198,6 @@ def _bytes_in(size: str) -> int:
     if n_bytes < _LEAST_BYTES:  # Dask would restart them for ever
         raise DsenseError(f"A worker cannot start in {n_bytes:,} bytes. Give a size such as 4GB.")
     return n_bytes
-
-
-if TYPE_CHECKING:
-    from distributed import Client
 
 
 def current_client() -> "Client | None":

@@ -94,12 +94,8 @@ def enhance(
         return fill_store(session, job.corpus, store, ready, outputs, **options).outcome
 
     def work(job: Enhancement | Packing, store: Path | None) -> Outcome:
-        if isinstance(job, Enhancement):
-            job.plan(session, ready, add_back)
-        stored = None if store is None else fill(store, job)
-        if isinstance(job, Enhancement):
-            return job.finish(session, stored, prune=prune)
-        return job.run(session, ready, add_back, stored, prune=prune)
+        job.plan(session, ready, add_back)
+        return job.finish(session, None if store is None else fill(store, job), prune=prune)
 
     def trial(sample: Corpus, scratch: Path) -> Outcome:
         with (out := OutputFolder(scratch / "out", "enhance")).writing():

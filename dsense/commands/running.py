@@ -14,11 +14,13 @@ import click
 
 import dsense
 from dsense import build
+from dsense.cluster.cluster import noting_lost_workers
 from dsense.errors import DsenseError, is_disk_full
 from dsense.fs.content import write_text
 from dsense.fs.paths import as_path, is_url, require_writable
-from dsense.outcome import Outcome
+from dsense.outcome import Outcome, counted
 from dsense.report.terminal import failure_lines, printable, result_lines
+from dsense.tasks.logs import log_with_timestamps
 
 _SOME_FAILED, _COULD_NOT_RUN, _SIGNALLED = 1, 2, 128
 _STOP_SIGNALS = [each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP")]
@@ -29,14 +31,17 @@ def run_verb(verb: str, as_json: bool, summary_dir: str | None, **arguments: Any
     """Call `dsense.<verb>`, print its outcome, and return the exit status."""
     started, clock = datetime.now(UTC), time.monotonic()
     given = {k: x for k, x in arguments.items() if x not in (None, ())}
-    status, result = _call(verb, given, summary_dir)
+    with noting_lost_workers() as lost:
+        status, result = _call(verb, given, summary_dir)
     if as_json or summary_dir:
+        seconds = time.monotonic() - clock
         summary = {
             "command": verb,
             "status": status,
             "started": started.isoformat(timespec="seconds"),
-            "seconds": round(time.monotonic() - clock, 1),
-            **(result.as_json() if isinstance(result, Outcome) else {"error": result}),
+            "seconds": round(seconds, 1),
+            "workers_lost": len(lost),
+            **(_as_json(result, seconds) if isinstance(result, Outcome) else {"error": result}),
             "versions": build.versions(),
         }
         text = json.dumps(summary, indent=2)
@@ -54,8 +59,14 @@ def run_verb(verb: str, as_json: bool, summary_dir: str | None, **arguments: Any
         click.echo("\n".join(map(printable, lines)))
     for line in failure_lines(result) if isinstance(result, Outcome) else [f"dsense: {result}"]:
         click.echo(printable(line), err=True)
+    if lost:
+        click.echo(f"dsense: lost {counted(len(lost), 'worker')} during the run.", err=True)
     gc.freeze()  # or Python would search every object for garbage as it exits
     return status
+
+
+def _as_json(outcome: Outcome, seconds: float) -> dict[str, Any]:
+    return {"times_real_time": round(3600 * outcome.hours / seconds, 1), **outcome.as_json()}
 
 
 def collect_less_often() -> None:
@@ -71,6 +82,7 @@ def _call(
         if signal.getsignal(each) != signal.SIG_IGN:  # nohup ignores SIGHUP
             signal.signal(each, _interrupt)
     collect_less_often()
+    log_with_timestamps()
     try:
         function = getattr(dsense, verb)
         if summary_dir and not is_url(summary_dir):

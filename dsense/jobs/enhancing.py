@@ -131,7 +131,7 @@ class Enhancement:
             elif own := [errors[cut.name] for cut in result.drafts if cut.name in errors]:
                 self.failures.append(Failure.of(task.id, own[0]))
             else:
-                self._tally.add(task.id, result.written, result.warnings)
+                self._tally.add(task.id, task.audio.seconds, result.written, result.warnings)
                 self._finished[task.id] = self._finished[task.id]._replace(files=[*result.drafts])
         if were_cut:
             lines = [(task.name, task.plan.key, list(each.drafts)) for task, each in were_cut]
@@ -160,6 +160,7 @@ class Enhancement:
             output=folder.root,
             done=done,
             reused=self._n_reused,
+            hours=self._tally.seconds / 3600,
             failures=failures,
             notes=[
                 *(stored.notes if stored else session.duration_notes(self.corpus.recordings)),

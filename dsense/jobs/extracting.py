@@ -112,11 +112,13 @@ def fill_store(
     if outputs and outputs.due:
         _read_from_store(outputs, store, infos)
     corrections = ((name, each) for (_, name), each in work.corrections.items())
+    processed = (x for x in corpus.recordings if x.id in work.worked_on and x.id not in failed)
     outcome = Outcome(
         message=f"{tally('Extracted', done, 'recording', len(finished) - done)} into {path}.",
         output=store.path,
         done=done,
         reused=len(finished) - done,
+        hours=sum(session.audio(each.noisy).seconds for each in processed) / 3600,
         failures=failures,
         notes=[
             *correction_notes(corrections),

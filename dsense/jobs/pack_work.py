@@ -189,7 +189,7 @@ class _Packer:
             labels = self._labels(item, record.labels, audio, output, made, is_cut or is_segment)
             new = replace(record, sounds=sounds, labels=labels)
             self.write(parts.with_id(new, parts.part_id(new.id, number)) if is_cut else new)
-        self.tally.add(recording.id, written, warnings)
+        self.tally.add(recording.id, audio.seconds, written, warnings)
         self.tally.other_audio.update(list(item.record.sounds)[1:])
 
     def _audio(self, item: _Item) -> tuple[AudioFile, AudioFile]:

@@ -40,7 +40,7 @@ class _Contents(NamedTuple):
 
 
 class Packing:
-    """One job that writes shards. Call `run` while the folder is `writing`."""
+    """One job that writes shards. Call `plan` and then `finish`, while the folder is `writing`."""
 
     def __init__(self, planner: ShardPlanner, folder: OutputFolder) -> None:
         self.corpus, self.folder, self._planner = planner.corpus, folder, planner
@@ -48,24 +48,20 @@ class Packing:
         folder.inputs += self.corpus.files()
         folder.check(planner.first_names())
 
-    def run(
-        self,
-        session: Session,
-        model: Model,
-        add_back: AddBack,
-        stored: Outcome | None,
-        *,
-        prune: bool,
-    ) -> Outcome:
-        """`stored` is how filling a store went. `prune` deletes outputs whose inputs are gone."""
+    def plan(self, session: Session, model: Model, add_back: AddBack) -> None:
+        """Find what each shard is to hold, and refuse any name that would destroy a file."""
         folder = self.folder
         session.require_visible(folder.state / "lock")
-        plan = self._planner.plan(session, folder, model, add_back, self._held())
+        self._plan = plan = self._planner.plan(session, folder, model, add_back, self._held())
         plans = {name: task.plan for task in plan.tasks for name in task.names}
         owners = {f"{x.batch} ({y})": y for x in plan.tasks for y in x.names}
         refuse_collisions(folder.root, owners, [])
         folder.check(plans)
         adopt_after_move(folder, plans, lambda _: False)
+
+    def finish(self, session: Session, stored: Outcome | None, *, prune: bool) -> Outcome:
+        """`stored` is how filling a store went. `prune` deletes outputs whose inputs are gone."""
+        folder, plan = self.folder, self._plan
         # What cannot be read is not gone.
         prune, failed = prune and not self.corpus.rejected, {each.id for each in plan.failures}
         tasks, untouched = list[ShardTask](), list[str]()
@@ -80,7 +76,8 @@ class Packing:
 
         self._failures += stored.failures if stored else ()
         failures = sorted({*plan.failures, *self._failures, *self._tally.member_failures})
-        orphans = unused_outputs(folder, self.corpus.source, {*plans, *plan.spared})
+        names = {name for task in plan.tasks for name in task.names}
+        orphans = unused_outputs(folder, self.corpus.source, {*names, *plan.spared})
         pruned = folder.remove(orphans) if prune else []
         orphans = sorted(set(orphans).difference(pruned))
         # The list names no audio, because a retry of some records would replace their whole shard.
@@ -91,6 +88,7 @@ class Packing:
             output=folder.root,
             done=done,
             reused=self._n_reused,
+            hours=self._tally.seconds / 3600,
             failures=failures,
             notes=[
                 *plan.notes,

@@ -21,6 +21,7 @@ class Tally:
     """Counts, and the ids of only the unusual recordings, so that it stays small."""
 
     n_recordings: int = 0
+    seconds: float = 0.0
     n_outputs: int = 0
     n_limited: int = 0
     clipped_samples: dict[str, int] = field(default_factory=dict)
@@ -29,8 +30,9 @@ class Tally:
     member_failures: list[Failure] = field(default_factory=list)
     corrections: list[tuple[str, Correction]] = field(default_factory=list)
 
-    def add(self, id: str, files: Sequence[Written], warnings: Warnings) -> None:
+    def add(self, id: str, seconds: float, files: Sequence[Written], warnings: Warnings) -> None:
         self.n_recordings += 1
+        self.seconds += seconds
         self.n_outputs += len(files)
         self.n_limited += sum(each.is_limited for each in files)
         if count := sum(each.clipped_samples for each in files):

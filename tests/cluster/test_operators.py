@@ -11,7 +11,7 @@ import pytest
 from helpers import wait_until
 
 import dsense
-from dsense.cluster.cluster import Cluster
+from dsense.cluster.cluster import Cluster, noting_lost_workers
 
 
 def weigh_file(number):
@@ -24,7 +24,7 @@ def test_the_dashboard_is_on_loopback_and_names_the_work_and_a_lost_worker_is_co
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    with Cluster(workers=1, dashboard=port) as cluster:
+    with noting_lost_workers() as lost, Cluster(workers=1, dashboard=port) as cluster:
         assert dict(cluster.map_items("", weigh_file, [1, 2])) == {1: 1, 2: 2}
         assert "weigh_file" in cluster.client.cluster.scheduler.task_prefixes
         with direct.open(f"http://127.0.0.1:{port}/status") as page:
@@ -32,9 +32,10 @@ def test_the_dashboard_is_on_loopback_and_names_the_work_and_a_lost_worker_is_co
         listening = (x.laddr for x in psutil.Process().net_connections() if x.status == "LISTEN")
         assert {each.ip for each in listening if each.port == port} == {"127.0.0.1"}
 
-        assert cluster.count_lost_workers() == 0
-        os.kill(*cluster.client.run(os.getpid).values(), signal.SIGKILL)
-        wait_until(lambda: cluster.count_lost_workers() == 1)
+        [(address, pid)] = cluster.client.run(os.getpid).items()
+        os.kill(pid, signal.SIGKILL)
+        wait_until(lambda: set(cluster.client.nthreads()) - {address})
+    assert lost == {address}
     stamp = r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d[+-]\d\d:\d\d"
     line = rf"^{stamp} The dashboard is at http://127.0.0.1:{port}/status$"
     assert re.search(line, capsys.readouterr().err, re.MULTILINE)

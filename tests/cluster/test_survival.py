@@ -291,6 +291,8 @@ def test_a_nightly_run_does_only_the_new_work_and_leaves_a_summary(tmp_path, sma
     assert (
         summary["failures"][0]["id"] == "bad" and summary["seconds"] and summary["versions"]["zarr"]
     )
+    assert summary["hours"] == pytest.approx(1 / 3600) and summary["workers_lost"] == 0
+    assert summary["times_real_time"] == pytest.approx(1 / summary["seconds"], rel=0.2, abs=0.1)
     assert "\x1b" not in finished.stderr and "took 0:00:00" not in finished.stderr
     assert (tmp_path / "store/mask/c/0/0/0/0").stat().st_mtime_ns == first_shard.st_mtime_ns
 
