@@ -12,6 +12,7 @@ from dsense.errors import DsenseError, Failure
 from dsense.outcome import Outcome
 
 if TYPE_CHECKING:
+    from dsense.commands.adapt import adapt
     from dsense.commands.demo import demo
     from dsense.commands.enhance import enhance
     from dsense.commands.extract import extract
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from dsense.commands.prior import prior
     from dsense.commands.run import run
     from dsense.commands.score import score
+    from dsense.commands.survey import survey
     from dsense.commands.train import train
     from dsense.inference.runner import load
 
