@@ -144,7 +144,7 @@ def summary(table):
 
 def cut_in_errors(table):
     """The share of the input's errors that `--for asr` removes, with its 95% interval."""
-    sums = table.groupby("speaker")[["input", "asr"]].sum()
+    sums = table.groupby("speaker")[["input", "asr"]].sum().clip(lower=1e-9)  # never 0 / 0
     cuts = 100 * (1 - sums["asr"] / sums["input"]).to_numpy()
     [width] = half_widths(cuts[None], sums["input"].to_numpy(), sums.index.to_numpy())
     return f"{np.average(cuts, weights=sums['input']):.0f}% ± {width:.0f}"
