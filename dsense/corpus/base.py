@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from dsense.audio.encodings import AUDIO_SUFFIXES
 from dsense.audio.locations import Location
@@ -168,6 +168,13 @@ class CorpusFormat(ABC):
     @abstractmethod
     def read(self) -> Corpus:
         """List the recordings, each with its own id. Put bad entries in `Corpus.rejected`."""
+
+    def labels(self) -> Mapping[str, Mapping[str, Any]]:
+        """By recording id, what its record in a shard should hold besides its columns.
+
+        These labels keep their names and types, and may be lists or objects.
+        """
+        return {}
 
     def companions(self, outputs: Mapping[str, Enhanced]) -> Mapping[str, Mapping[str, Companion]]:
         """Other files that the new manifest needs, by recording id and then by name in OUT.

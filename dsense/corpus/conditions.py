@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from dsense.errors import DsenseError
-from dsense.fs.tables import number_in
+from dsense.fs.tables import NO_NUMBER, number_in
 from dsense.settings import unknown
 
 MOST_CHARACTERS = 100_000
@@ -47,7 +47,6 @@ _RELATIONS: dict[type, Callable[[Any, Any], bool]] = {
     ast.Eq: operator.eq,
     ast.NotEq: operator.ne,
 }
-_NO_VALUE = {"", "nan", "na", "n/a", "#n/a", "null", "none"}
 # A number whose mark may separate thousands, and one that shows the other mark to be the decimal.
 _MIXED_MARKS = [
     (re.compile(r"-?[1-9]\d{0,2},\d{3}"), re.compile(r"-?\d+\.\d+")),
@@ -132,7 +131,7 @@ class _Column:
         return row.get(self.key, "").strip()
 
     def number(self, row: Row) -> float | None:
-        if (cell := self.text(row)).lower() in _NO_VALUE:
+        if (cell := self.text(row)).lower() in NO_NUMBER:
             return None
         if math.isnan(number := _number(cell)):
             raise ConditionError(
@@ -241,7 +240,7 @@ class _Parser:
             operand = typed[1:-1].replace(2 * typed[0], typed[0])
         elif token.lastgroup == "name":
             operand = _Column(column_key(typed[1:-1]))
-        elif token.lastgroup == "words" and typed.lower() in _NO_VALUE - {"na"}:
+        elif token.lastgroup == "words" and typed.lower() in NO_NUMBER - {"na"}:
             raise self._error(f"{typed} is not a value. To find empty cells, compare with ''")
         elif token.lastgroup == "words":
             number = _number(typed)

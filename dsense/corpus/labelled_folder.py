@@ -3,7 +3,7 @@
 import posixpath
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from dsense.audio.locations import Location
 from dsense.corpus.base import Companion, Corpus, CorpusFormat, Enhanced, Recording
@@ -65,7 +65,8 @@ class LabelledFolder(CorpusFormat):
                     continue
                 name = self._rows[each.name, position] = spellings.get(composed(name), name)
                 paths.setdefault(name, locate(f"./{name}", self._root))
-                labelled.setdefault(name, (json_columns(row, ["id", *each.columns]), others))
+                cells = each.file.with_points(row) if isinstance(each.file, Table) else row
+                labelled.setdefault(name, (json_columns(cells, ["id", *each.columns]), others))
         references = {name for _, others in labelled.values() for name in others.values()}
         self._ids = ids_of(sorted(x for x in paths if x in labelled or x not in references))
         self._references = {self._ids[name]: x for name, (_, x) in labelled.items()}
@@ -81,6 +82,17 @@ class LabelledFolder(CorpusFormat):
             other_files=[self._root / name for name in (*self.manifest_names, *references)],
             notes=folder.notes if folder else [],
         )
+
+    def labels(self) -> dict[str, dict[str, Any]]:
+        """A table's cells are all among the columns, apart from its ids."""
+        found = dict[str, dict[str, Any]]()
+        for each in self._all:
+            for position, row in each.rows.items():
+                names = row.keys() & {"id"} if isinstance(each.file, Table) else row
+                if name := self._rows.get((each.name, position)):
+                    own = {x: row[x] for x in names if x not in each.columns}
+                    found.setdefault(self._ids[name], own)
+        return found
 
     def companions(self, outputs: Mapping[str, Enhanced]) -> dict[str, dict[str, Companion]]:
         """`datasets` reads no file outside the folder, so the other files of a row are copied."""

@@ -49,6 +49,10 @@ class Lhotse(CorpusFormat):
             self.path, recordings, self._file.damaged + rejected + repeated, [], self._others
         )
 
+    def labels(self) -> dict[str, Entry]:
+        entries = ((x.id, self._file.entries[position]) for position, x in self._found.items())
+        return {id: _labels(entry) for id, entry in entries if "recording" in entry}
+
     def companions(self, outputs: Mapping[str, Enhanced]) -> dict[str, dict[str, Companion]]:
         return self._rewritten(outputs)[1].by_id
 
@@ -188,6 +192,18 @@ def _cut_channels(cut: Entry) -> list[int]:
 
 def _columns(cut: Entry) -> dict[str, str]:
     return json_columns(cut.get("custom") or {}, ["id"]) | cut_labels(cut, ["speaker", "language"])
+
+
+def _labels(cut: Entry) -> Entry:
+    """Custom recordings and arrays are left out, and so are times that a transform has changed."""
+    custom = {
+        name: value
+        for name, value in (cut.get("custom") or {}).items()
+        if not (isinstance(value, dict) and value.keys() & {"sources", "array", "storage_type"})
+    }
+    olds = (cut.get("supervisions") or []) if _speed(cut["recording"]) == 1 else []
+    supervisions = [_new_supervision(x, str(cut["id"]), float(cut["start"])) for x in olds]
+    return custom | cut_labels(cut) | ({"supervisions": supervisions} if supervisions else {})
 
 
 def cut_labels(cut: Entry, shared: Sequence[str] = SUPERVISED[1:]) -> dict[str, str]:

@@ -45,6 +45,14 @@ class Nemo(CorpusFormat):
         others = [path for position in found for path in self._other_files(entries[position])]
         return Corpus(self.path, recordings, self._file.damaged + rejected + repeated, [], others)
 
+    def labels(self) -> dict[str, Entry]:
+        found = dict[str, Entry]()
+        for position, recording in self._found.items():
+            entry = self._file.entries[position]
+            left_out = _key(entry), "offset", "duration", *_FEATURES
+            found.setdefault(recording.id, {x: entry[x] for x in entry if x not in left_out})
+        return found
+
     def companions(self, outputs: Mapping[str, Enhanced]) -> dict[str, dict[str, Companion]]:
         return self._rewritten(outputs)[1].by_id
 

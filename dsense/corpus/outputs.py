@@ -5,7 +5,7 @@ from pathlib import Path
 from dsense.audio.locations import Location
 from dsense.corpus.base import CorpusSource
 from dsense.corpus.inputs import read_corpus
-from dsense.corpus.sharded import shards_in
+from dsense.corpus.sharded import shard_names, shards_in
 from dsense.errors import AudioError
 
 
@@ -20,6 +20,9 @@ class Outputs:
             corpus = read_corpus(root)
             self.rejected, self.notes = corpus.rejected, corpus.notes
             self.audio = {each.id: each.noisy for each in corpus.recordings}
+            # Where the input's shards share a key, these may not, if `--where` dropped the rest.
+            names = {x.path: name for x, name in shard_names(corpus.source, corpus.shards).items()}
+            self._by_id = {f"{names[x.path]}/{id}": x for id, x in self.audio.items()} | self.audio
         else:
             self.rejected, self.notes = folder.rejected, folder.notes
             self.audio = {id: Location(path) for id, path in folder.files.items()}
@@ -27,6 +30,6 @@ class Outputs:
     def counterpart(self, id: str) -> Location:
         if not self._is_sharded:
             return Location(self._folder.counterpart(id))
-        if id not in self.audio:
+        if id not in self._by_id:
             raise AudioError(f"{self.root}: mismatched; it has no record for {id}. Add it.")
-        return self.audio[id]
+        return self._by_id[id]

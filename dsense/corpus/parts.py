@@ -1,7 +1,7 @@
 """The names and labels of the parts that `--split` cuts from a recording."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -14,8 +14,11 @@ _NUMBERED = re.compile(r"-part\d{4,}$")
 _WHAT_IS_SAID = re.compile(
     r"\w*transcri\w*|texts?|txt|sentences?|words?|phon(e|eme)s|tokens?|translations?|lyrics"
     r"|captions?|subtitles?|segments|supervisions|alignments?|srt|vtt|ctm|stm|lab|trn|textgrid"
+    r"|normali[sz]ed|verbatim"
 )
 _WHEN = re.compile(r"start|begin|end|stop|offset|timestamps?|vad|rttm|diari[sz]ation")
+_HOW_LONG = re.compile(r"durations?|dur|seconds|length|len|samples|frames")
+_OF_AUDIO = re.compile(r"^(audio|clip|wav)_")
 _LONGEST_LABEL, _MOST_WORDS = 100, 12  # a speaker's or a title's, as against half a minute's speech
 
 
@@ -33,17 +36,27 @@ def describes_whole(name: str) -> bool:
     >>> [describes_whole(x) for x in ("normalizedText", "en.vtt", "sentence_id", "context")]
     [True, True, False, False]
     """
-    words = [each.lower() for each in re.findall(r"TextGrid|[A-Z]?[a-z]+|[A-Z]+", name)]
+    words = _words(name)
     is_named_so = any(_WHAT_IS_SAID.fullmatch(x) or _WHEN.fullmatch(x) for x in words)
     return is_named_so and words[-1] != "id"
 
 
 def labels_of_part(labels: Mapping[str, Any]) -> dict[str, Any]:
-    """Those that are still true of a part. Long text counts as a transcript, whatever its name."""
+    """Those that are true of a part, or that `with_length` will make true.
+
+    Long text counts as a transcript, whatever its name.
+    """
+    return _still_true(labels, _lengths(1, 1))
+
+
+def _still_true(labels: Mapping[str, Any], corrected: Container[str] = ()) -> dict[str, Any]:
+    def is_wrong_length(name: str) -> bool:
+        return any(map(_HOW_LONG.fullmatch, _words(name))) and _bare(name) not in corrected
+
     kept = {
-        name: labels_of_part(value) if isinstance(value, dict) else value
+        name: _still_true(value) if isinstance(value, dict) else value
         for name, value in labels.items()
-        if not (describes_whole(name) or _is_about_words(value))
+        if not (describes_whole(name) or is_wrong_length(name) or _is_about_words(value))
     }
     return {name: value for name, value in kept.items() if value != {}}
 
@@ -75,23 +88,43 @@ def with_source(
 
 def with_rate(labels: Mapping[str, Any], n_samples: int, rate_hz: int) -> dict[str, Any]:
     """Correct the labels that count the samples of audio that was resampled."""
-    new = dict.fromkeys(("sample_rate", "sampling_rate", "sr"), rate_hz)
-    new |= dict.fromkeys(("num_samples", "n_samples"), n_samples)
-    return {name: new.get(name.lower(), value) for name, value in labels.items()}
+    return _corrected(labels, _counts(n_samples, rate_hz))
 
 
 def with_length(labels: Mapping[str, Any], n_samples: int, rate_hz: int) -> dict[str, Any]:
     """As `with_rate`, for audio that was cut too."""
-    seconds, labels = n_samples / rate_hz, with_rate(labels, n_samples, rate_hz)
-    new = dict.fromkeys(DURATION_COLUMNS, seconds) | {"duration_ms": round(1_000 * seconds)}
-    return {name: new.get(name.lower(), value) for name, value in labels.items()}
+    return _corrected(labels, _lengths(n_samples, rate_hz))
+
+
+def _counts(n_samples: int, rate_hz: int) -> dict[str, float]:
+    rates = dict.fromkeys(("sample_rate", "sampling_rate", "sr"), rate_hz)
+    return {**rates, "num_samples": n_samples, "n_samples": n_samples}
+
+
+def _lengths(n_samples: int, rate_hz: int) -> dict[str, float]:
+    seconds = n_samples / rate_hz
+    durations = dict.fromkeys(DURATION_COLUMNS, seconds) | {"duration_ms": round(1_000 * seconds)}
+    return _counts(n_samples, rate_hz) | durations
+
+
+def _corrected(labels: Mapping[str, Any], new: Mapping[str, float]) -> dict[str, Any]:
+    return {name: new.get(_bare(name), value) for name, value in labels.items()}
+
+
+def _words(name: str) -> list[str]:
+    return [each.lower() for each in re.findall(r"TextGrid|[A-Z]?[a-z]+|[A-Z]+", name)]
+
+
+def _bare(name: str) -> str:
+    return _OF_AUDIO.sub("", name.lower())
 
 
 def _is_about_words(value: object) -> bool:
     if isinstance(value, list):
         texts = [each for each in value if isinstance(each, str)]
-        is_timed = any(isinstance(x, dict) and labels_of_part(x) != x for x in value)
-        is_nested = any(isinstance(x, list) and any(isinstance(y, str) for y in x) for x in value)
+        is_timed = any(isinstance(x, dict) and _still_true(x) != x for x in value)
+        rows = (x for x in value if isinstance(x, list))  # of a word and its times, or of two times
+        is_nested = any(len(x) == 2 or any(isinstance(y, str) for y in x) for x in rows)
         return is_timed or is_nested or _is_about_words(" ".join(texts))
     if not isinstance(value, str):
         return False

@@ -1,18 +1,14 @@
 """A shard, or a folder that holds shards and no loose audio, as a corpus."""
 
 from collections import Counter
-from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
 from dsense.corpus.base import Corpus, CorpusFormat, CorpusSource, Recording
 from dsense.corpus.manifests import json_columns
-from dsense.corpus.parts import with_id
 from dsense.corpus.shards.base import Record, Shard
-from dsense.corpus.shards.finding import shard_at, shards_among
-from dsense.corpus.spreadsheet import user_columns
+from dsense.corpus.shards.finding import shards_among, shards_at
 from dsense.errors import AudioError, Failure
-from dsense.fs.tables import column_name, number_in
 
 
 class Sharded(CorpusFormat):
@@ -33,7 +29,7 @@ class Sharded(CorpusFormat):
 def shards_in(source: CorpusSource) -> list[Shard]:
     """None count if there is loose audio beside them, since they may be only its backup."""
     if source.is_file:
-        return list(filter(None, [shard_at(source.path)]))
+        return list(shards_at([source.path]).values())
     return [] if source.folder.files else shards_among(source.path, source.folder.others)
 
 
@@ -64,21 +60,6 @@ def recording_of(shard: Shard, record: Record) -> Recording:
         columns.setdefault("speaker", columns["speaker_id"])
     noisy = shard.location(record.noisy)
     return Recording(record.id, noisy, shard.location(clean) if clean else None, columns)
-
-
-def relabelled(record: Record, row: Recording, numeric: Mapping[str, float]) -> Record:
-    """A record with the id and the cells of the manifest's `row` that names it.
-
-    A cell that only repeats a label leaves it as it is. `numeric` has a zero for each column of
-    numbers.
-    """
-    labels, names = dict(record.labels), {column_name(name): name for name in record.labels}
-    for column, cell in user_columns(row.columns).items():
-        name = names.get(column, column)
-        is_new = cell and cell.split() != str(labels.get(name, "")).split()
-        if is_new and name not in {*record.sounds, *record.blobs}:
-            labels[name] = numeric[column] + number_in(cell) if column in numeric else cell
-    return with_id(replace(record, labels=labels), row.id)
 
 
 def shard_names(root: Path, shards: list[Shard]) -> dict[Shard, str]:

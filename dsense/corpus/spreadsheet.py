@@ -86,7 +86,7 @@ class Spreadsheet(CorpusFormat):
         if not id or side not in sides:
             self._unused_files += (each.path for each in sides.values())
             raise EntryError(f"the {side if id else 'id'} cell is empty. Fill it in.")
-        noisy, columns = sides.get("noisy", sides[side]), columns_in(cells)
+        noisy, columns = sides.get("noisy", sides[side]), columns_in(self._table.with_points(cells))
         stated = None if "offset" in cells else stated_seconds(cells.get("duration"))
         return Recording(id, noisy, sides.get("clean"), columns, stated)
 

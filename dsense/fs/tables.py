@@ -10,6 +10,7 @@ import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -26,6 +27,8 @@ _TITLE_LINES = 50
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 _FILE_NAME = re.compile(r"\w\.[A-Za-z]\w{1,3}\b")
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?([eE][+-][0-9]{1,2})?|-?inf")
+NO_NUMBER = {"", "nan", "na", "n/a", "#n/a", "null", "none"}
+"""In lower case, the cells that stand for a missing number."""
 
 
 class NoHeaderError(DsenseError):
@@ -168,6 +171,23 @@ class Table:
                 rows[position] = {name: cell for name, cell in named if name}
                 raw_rows[position] = raw[: len(names)]
         return cls(path, header, rows, raw_rows, damaged, dialect)
+
+    def with_points(self, row: Mapping[str, str]) -> dict[str, str]:
+        """A row's cells, with a point for each decimal comma."""
+        return {**row, **{name: row[name].replace(",", ".") for name in self._with_commas}}
+
+    @cached_property
+    def _with_commas(self) -> list[str]:
+        """The columns of numbers, if a spreadsheet saved them with decimal commas. It then puts
+        semicolons between cells. Beside a number with a point, a comma may group thousands."""
+        numeric = []
+        for name in filter(None, self.header.names) if self.header.separator == ";" else ():
+            cells = [x[name] for x in self.rows.values() if x[name].lower() not in NO_NUMBER]
+            if all(_NUMBER.fullmatch(cell.replace(",", ".")) for cell in cells):
+                if any("." in cell for cell in cells):
+                    return []
+                numeric.append(name)
+        return numeric
 
     def rewritten(self, changes: Mapping[str, Mapping[str, str]]) -> bytes:
         """The file's new content. It has the rows in `changes`, which gives their new cells."""

@@ -1,6 +1,7 @@
 """Deciding which recordings go into which output shard."""
 
 import itertools
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,10 +10,11 @@ from pathlib import Path
 from dsense.corpus.base import Corpus, Recording
 from dsense.corpus.sharded import shard_names
 from dsense.corpus.shards.base import Shard
-from dsense.corpus.shards.finding import shard_at
+from dsense.corpus.shards.finding import shards_at
 from dsense.tasks.workers import batched
 
 _MOST_FILES, _MOST_SECONDS = 1_000, 1_000  # in a shard that is made of files
+_SPLIT = re.compile(r"(train(ing)?|val(id(ation)?)?|dev|test(ing)?|eval(uation)?)([_0-9-][\w-]*)?")
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,7 @@ def batches_of_shards(corpus: Corpus) -> list[Batch]:
     shards, root = corpus.shards, corpus.source
     if not shards:
         named = {x.noisy.path for x in corpus.recordings + corpus.dropped if x.noisy.inside}
-        shards = [shard for path in sorted(named, key=str) if (shard := shard_at(path))]
+        shards = sorted(set(shards_at(named).values()), key=lambda shard: str(shard.path))
         root = _common_folder([shard.path for shard in shards])
     return [Batch(x, shard, rows[shard.path]) for shard, x in shard_names(root, shards).items()]
 
@@ -62,11 +64,23 @@ def batches_of_files(
         if ids:
             rows = [left.pop(id) for id in ids if id in left]
             yield Batch(stem, None, rows, [id for id in ids if id not in known])
-    stems = (f"files-{number:06}" for number in itertools.count())
-    free = (stem for stem in stems if held.get(stem, []) == [])
-    least = _MOST_SECONDS / _MOST_FILES
-    for rows in batched(left.values(), lambda x: max(seconds[x.id], least), _MOST_SECONDS):
-        yield Batch(next(free), None, rows)
+    splits, least = defaultdict[str, list[Recording]](list), _MOST_SECONDS / _MOST_FILES
+    for each in left.values():
+        splits[_split_of(each.id)].append(each)
+    for split, own in splits.items():
+        stems = (f"{split}files-{number:06}" for number in itertools.count())
+        free = (stem for stem in stems if held.get(stem, []) == [])
+        for rows in batched(own, lambda x: max(seconds[x.id], least), _MOST_SECONDS):
+            yield Batch(next(free), None, rows)
+
+
+def _split_of(id: str) -> str:
+    """The name of the split's folder in an id, so that no shard mixes training and test audio.
+
+    >>> [_split_of(x) for x in ("train/a", "../data/dev-clean/19/a", "latest/a", "test")]
+    ['train/', 'dev-clean/', '', '']
+    """
+    return next((f"{x}/" for x in id.split("/")[:-1] if _SPLIT.fullmatch(x)), "")
 
 
 def _common_folder(paths: Sequence[Path]) -> Path:

@@ -1,6 +1,5 @@
 """Planning the shards that `enhance` writes: the records, the fields and the key of each."""
 
-import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import astuple, replace
 from typing import NamedTuple
@@ -8,19 +7,20 @@ from typing import NamedTuple
 from dsense.audio.files import AudioFile
 from dsense.audio.locations import Location
 from dsense.corpus.base import Corpus, Recording
+from dsense.corpus.cells import label_names, numeric_columns
 from dsense.corpus.conditions import Condition
 from dsense.corpus.parts import SOURCE_COLUMNS, with_length
 from dsense.corpus.selection import Amount, nothing_selected, selection_note
+from dsense.corpus.shards.base import Record
 from dsense.corpus.shards.layout import Layout
 from dsense.corpus.shards.parquet_writer import ParquetWriter
 from dsense.corpus.shards.shar_writer import SharWriter
 from dsense.corpus.shards.tar_writer import TarWriter
-from dsense.corpus.shards.writing import MAIN_SOUND, ShardWriter
+from dsense.corpus.shards.writing import MAIN_SOUND, ShardWriter, portable
 from dsense.corpus.spreadsheet import user_columns
 from dsense.errors import Failure
 from dsense.fs.content import digest
 from dsense.fs.drafts import Plan
-from dsense.fs.tables import column_name, number_in
 from dsense.inference.add_back import AddBack
 from dsense.jobs.batches import Batch, batches_of_files, batches_of_shards
 from dsense.jobs.export import Export
@@ -36,7 +36,7 @@ WRITERS: dict[str, type[ShardWriter]] = {
     "parquet": ParquetWriter,
     "shar": SharWriter,
 }
-_PACKING_VERSION = 1  # raise it whenever the same outputs make another shard
+_PACKING_VERSION = 2  # raise it whenever the same outputs make another shard
 
 
 class ShardPlan(NamedTuple):
@@ -64,6 +64,7 @@ class ShardPlanner:
         self._condition = None if corpus.recordings or where is None else Condition.parse(where)
         self._batches = batches_of_shards(corpus)
         self._loose = [side for each in corpus.recordings for side in _loose_sides(each)]
+        self._labels = corpus.rewriter.labels() if corpus.rewriter else {}
         kinds = {each.shard.kind for each in self._batches if each.shard}
         self._keeps_form = kind is None or (kinds == {kind} and not self._loose)
         self.kinds = {kind} if kind else kinds
@@ -90,7 +91,7 @@ class ShardPlanner:
         dropped, notes = self._selection(found.values())
         audio, unreadable = self._decoded(session, home, model)
         self._files = member_files(session, corpus, model.pipeline, home)
-        numeric = _numeric_columns(corpus.recordings)
+        numeric = numeric_columns(corpus.recordings + corpus.dropped)
         layout = self._layout(found.values(), numeric) if with_layout else Layout()
         settings = Settings(model, add_back, self._export, self._condition, numeric, home.scratch)
         shared = digest(
@@ -155,19 +156,20 @@ class ShardPlanner:
         own, added, recordings = Layout([MAIN_SOUND]), Layout(), self.corpus.recordings
         for each in found:
             own.merge(each.layout)
-        known = {column_name(name): name for name in own.types}
+        for labelled in (x for x in recordings if x.id in self._labels):
+            own.add([], portable(Record(labelled.id, {}, self._labels[labelled.id])).labels)
+        known = label_names(own.types)
         columns = {name: None for each in recordings for name in user_columns(each.columns)}
-        added.add([], {name: numeric.get(name, "") for name in columns if name not in known})
-        for name in (
-            known[x] for x, zero in numeric.items() if x in known and isinstance(zero, float)
-        ):
-            if str(own.types[name]) in ("int64", "null"):  # the cells may have replaced its labels
-                added.add([], {name: 0.0})
+        for column in columns:  # a cell may replace a label, which then needs room for it
+            name, cell = known.get(column, column), numeric.get(column, "")
+            type = str(own.types.get(name, "null"))
+            if type == "null" or (type == "int64" and isinstance(cell, float)):
+                added.add([], {name: cell})
         if self._loose:
             has_clean = any(each.clean in _loose_sides(each) for each in recordings)
             added.add(["clean"] if has_clean else [], {"id": ""})
         if self._export.split or any(each.noisy.span for each in recordings):
-            lengths = with_length(dict.fromkeys(own.types), 1, 1).items()
+            lengths = with_length(dict.fromkeys(own.types | added.types), 1, 1).items()
             added.add([], {name: value for name, value in lengths if isinstance(value, float)})
         if self._export.split or not self._keeps_form:
             added.add([], {"duration": 0.0})
@@ -192,16 +194,17 @@ class ShardPlanner:
         rows, described = batch.rows or (), []
         own = {side: audio[side] for each in rows for side in _loose_sides(each)}
         files = {each.id: self._files[each.id] for each in rows if each.id in self._files}
+        labels = {each.id: self._labels[each.id] for each in rows if each.id in self._labels}
         for each in rows:
             noisy, made = each.noisy, [x.digest for x in files.get(each.id, {}).values()]
             loose = [(own[side].digest, own[side].format_key) for side in _loose_sides(each)]
             place = noisy.path.name, noisy.inside, noisy.span and astuple(noisy.span)
             described.append(digest(each.id, place, dict(each.columns), loose, made))
-        content = digest(inventory and inventory.digest, described)
+        content = digest(inventory and inventory.digest, described, labels)
         # Rows are the manifest's choice, so another manifest's shard is not the same output.
         source = batch.shard.path if batch.shard and self.corpus.shards else self.corpus.source
         plan = Plan(digest(shared_key, content), (str(source.resolve()), content))
-        return ShardTask(batch, writer, plan, own, files)
+        return ShardTask(batch, writer, plan, own, files, labels)
 
 
 def _loose_sides(recording: Recording) -> list[Location]:
@@ -212,14 +215,3 @@ def _loose_sides(recording: Recording) -> list[Location]:
 
     sides = filter(None, (recording.noisy, recording.clean))
     return [x for x in sides if not (x.inside and record(x) == record(recording.noisy))]
-
-
-def _numeric_columns(recordings: Iterable[Recording]) -> dict[str, float]:
-    """The columns that hold only numbers, each with a zero of its type."""
-    zeros, texts = dict[str, float](), set[str]()
-    for name, cell in (x for each in recordings for x in each.columns.items() if x[1]):
-        if name not in texts and math.isnan(number := number_in(cell)):
-            texts.add(name)
-        elif name not in texts:
-            zeros[name] = zeros.get(name, 0) + type(number)()
-    return {name: zero for name, zero in zeros.items() if name not in texts}

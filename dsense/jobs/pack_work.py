@@ -1,5 +1,6 @@
 """A worker's part of `enhance` into shards: one batch, record by record, into one draft shard."""
 
+import functools
 import itertools
 import tempfile
 from collections import defaultdict
@@ -14,9 +15,10 @@ from dsense.audio.locations import Location, durations_differ
 from dsense.audio.writing import write
 from dsense.corpus import parts
 from dsense.corpus.base import Recording
+from dsense.corpus.cells import relabelled
 from dsense.corpus.conditions import Condition
 from dsense.corpus.selection import meets
-from dsense.corpus.sharded import recording_of, relabelled
+from dsense.corpus.sharded import recording_of
 from dsense.corpus.shards.base import Record
 from dsense.corpus.shards.finding import named_records
 from dsense.corpus.shards.writing import MAIN_SOUND, NewAudio, ShardWriter, portable
@@ -36,6 +38,8 @@ from dsense.jobs.rendering import enhanced_blocks, joined
 from dsense.jobs.tally import Tally
 from dsense.model import Model
 
+_FIELDS_KEPT = 8
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -54,7 +58,7 @@ class Settings:
 
 @dataclass(frozen=True)
 class ShardTask:
-    """`audio` has the rows' audio that is not in the batch's shard.
+    """`audio` has the rows' audio that is not in the batch's shard, and `labels` has theirs.
 
     With a `trail`, the worker writes each id into that file as it starts on it, so that a record
     which kills workers can be found. Those that were found are the `killers`, by id.
@@ -65,6 +69,7 @@ class ShardTask:
     plan: Plan
     audio: Mapping[Location, AudioFile]
     member_files: Mapping[str, Mapping[str, MemberFile]]
+    labels: Mapping[str, Mapping[str, Any]]
     trail: Path | None = None
     killers: Mapping[str, Exception] = field(default_factory=dict)
 
@@ -83,7 +88,7 @@ class Packed(NamedTuple):
 
 
 class _Item(NamedTuple):
-    """A recording to enhance, and its record with that audio first. A file has an empty record."""
+    """A recording to enhance, and its record with that audio first. A file's record has none."""
 
     recording: Recording
     record: Record
@@ -98,7 +103,7 @@ def pack(task: ShardTask, settings: Settings) -> Packed:
             task.writer.opened(paths) as add,
         ):
             packer = _Packer(task, settings, Path(folder), add, tally)
-            for item in packer.prepared(_items(task.batch, settings.condition)):
+            for item in packer.prepared(_items(task, settings.condition)):
                 if isinstance(item, Failure):
                     failures.append(item)
                     continue
@@ -117,10 +122,11 @@ def pack(task: ShardTask, settings: Settings) -> Packed:
     return Packed([x if is_final else x.unkeyed() for x in drafts], tally, failures, is_final)
 
 
-def _items(batch: Batch, condition: Condition | None) -> Iterator[_Item | Failure]:
+def _items(task: ShardTask, condition: Condition | None) -> Iterator[_Item | Failure]:
     """In the shard's own order, so that it is read once from start to end."""
-    if not batch.shard:
-        yield from (_Item(row, Record(row.id, {})) for row in batch.rows or ())
+    if not (batch := task.batch).shard:
+        for row in batch.rows or ():
+            yield _Item(row, Record(row.id, {}, task.labels.get(row.id, {})))
     elif batch.rows is None:
         for record in batch.shard.records():
             if isinstance(record, Failure):
@@ -149,6 +155,10 @@ class _Packer:
     folder: Path
     write: Callable[[Record], None]
     tally: Tally
+    # Many rows in turn may name segments of one record, which is then decoded only once.
+    _probe: Callable[[PackedFile], AudioFile] = field(
+        default_factory=lambda: functools.lru_cache(_FIELDS_KEPT)(probe)
+    )
 
     def prepared(self, items: Iterator[_Item | Failure]) -> Iterator[_Item | Failure]:
         """The same items. Members that ask for batches run on each group before it is given."""
@@ -173,7 +183,8 @@ class _Packer:
         if clean := self.task.audio.get(recording.clean) if recording.clean else None:
             aligned["clean"] = clean, 0.0
         record = parts.part_of(record) if is_segment else record
-        record = relabelled(record, recording, settings.numeric)
+        shard = self.task.batch.shard
+        record = relabelled(record, recording, settings.numeric, shard.stem if shard else "")
         record = parts.part_of(record) if is_cut else record
 
         blocks = channel_blocks(audio, None, self.task.member_files.get(recording.id))
@@ -197,7 +208,7 @@ class _Packer:
         noisy = item.recording.noisy
         if not item.record.sounds:
             return self.task.audio[noisy], self.task.audio[noisy]
-        whole = probe(item.record.noisy)
+        whole = self._probe(item.record.noisy)
         return whole, whole.excerpt(noisy.span) if noisy.span else whole
 
     def _new_file(self, name: str) -> Path:
@@ -209,7 +220,7 @@ class _Packer:
         self, item: _Item, record: Record, whole: AudioFile, audio: AudioFile
     ) -> dict[str, tuple[AudioFile, float]]:
         """The other audio that is as long as the record's, and the second where `audio` starts."""
-        others = {name: probe(file) for name, file in list(record.sounds.items())[1:]}
+        others = {name: self._probe(file) for name, file in list(record.sounds.items())[1:]}
         start, _ = source_times(audio, 0, 0)
         same = (
             name for name, x in others.items() if not durations_differ(x.seconds, whole.seconds)

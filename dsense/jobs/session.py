@@ -11,7 +11,7 @@ from dsense.audio.pipes import join_pipes
 from dsense.cluster.cluster import Cluster, ClusterOptions
 from dsense.corpus.base import Recording
 from dsense.corpus.shards.base import Shard
-from dsense.corpus.shards.finding import named_records, shard_at
+from dsense.corpus.shards.finding import named_records, shards_at
 from dsense.fs.journal import Journal
 from dsense.fs.packed import PackedFile
 from dsense.fs.paths import stamps
@@ -69,7 +69,7 @@ class Session(Cluster):
         touched = stamps({each.path: None for each in wholes if not each.pipes}, with_ctime=True)
         if touched:
             self.require_visible(next(iter(touched)))
-        shards = {x: shard for x in {x.path for x in wholes if x.inside} if (shard := shard_at(x))}
+        shards = shards_at(each.path for each in wholes if each.inside)
         touched |= {path: shard.stamp() for path, shard in shards.items() if shard.others}
         journal, unknown = Journal(home.state / "inputs.jsonl") if home else None, {}
         for each in wholes | wanted:

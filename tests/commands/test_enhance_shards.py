@@ -286,3 +286,112 @@ def test_a_record_that_kills_workers_costs_only_itself(tmp_path, monkeypatch):
     assert [key for key, *_ in by_webdataset(tmp_path / "out")] == ["u0", "u2"]
     monkeypatch.setattr(pack_work, "probe", real_probe)
     assert not dsense.enhance(source, tmp_path / "out", enhancer="logmmse").failures
+
+
+def rows_in(path):
+    from pyarrow import parquet
+
+    return parquet.read_table(path).drop_columns("audio").to_pylist()
+
+
+def test_what_a_spreadsheet_does_to_cells_changes_no_label(tmp_path, enhance):
+    labels = {"id": "01", "speaker": "007", "ok": True, "mos": 10 / 3, "room": "12", "n": None}
+    for name in "ab":
+        files = {"01.wav": encoded_as("wav", noisy(0)), "01.json": labels}
+        write_tar(tmp_path / f"{name}.tar", files)
+    rows = [
+        "id;noisy;speaker;ok;mos;room;n;snr_db",
+        "1;a.tar#01.wav;7;TRUE;3,333333333;12;;2,5",
+        "b/01;b.tar#01.wav;8;FALSE;4;13;x;3",
+    ]
+    (path := tmp_path / "rows.csv").write_text("\n".join(rows))
+    edited = {"speaker": "8", "ok": False, "mos": 4, "room": "13", "n": "x", "snr_db": 3}
+    assert not enhance(path, tmp_path / "table", shards="parquet").failures
+    assert not enhance(path, tmp_path / "tar", shards="tar").failures
+    for name, new in ("a", {"snr_db": 2.5}), ("b", edited):
+        assert rows_in(tmp_path / f"table/{name}.parquet") == [labels | new | {"duration": 1}]
+        assert json.loads(read_tar(tmp_path / f"tar/{name}.tar")["01.json"]) == labels | new
+
+
+def test_commas_are_no_decimals_beside_a_point(tmp_path):
+    (path := tmp_path / "metadata.csv").write_text("file_name;snr;hz\na.wav;2,5;7200")
+    assert read_corpus(path).recordings[0].columns == {"snr": "2.5", "hz": "7200"}
+    path.write_text("file_name;snr;hz\na.wav;2.5;7,200")
+    assert read_corpus(path).recordings[0].columns == {"snr": "2.5", "hz": "7,200"}
+
+
+def test_a_column_has_one_type_whatever_is_selected(tmp_path, enhance):
+    write(tmp_path / "a.wav", noisy(1))
+    rows = [
+        "id,noisy,speaker,room,audio,seconds,age",
+        "a,a.wav,19,4,x,1,N/A",
+        "b,a.wav,26,007,y,2,9",
+    ]
+    (path := tmp_path / "rows.csv").write_text("\n".join(rows))
+    enhance(path, tmp_path / "out", shards="parquet", where="id = 'a'", split=True)
+    [row] = rows_in(tmp_path / "out/files-000000.parquet")
+    assert (row["speaker"], row["room"], row["original_audio"], row["age"]) == (
+        "19",
+        "4",
+        "x",
+        None,
+    )
+    assert isinstance(row["seconds"], float)  # a part's would not be whole
+
+
+@pytest.mark.parametrize(
+    ("name", "key"), [("metadata.jsonl", "file_name"), ("n.json", "audio_file")]
+)
+def test_json_labels_keep_their_names_and_types(tmp_path, enhance, name, key):
+    labels = {"id": "x", "speakerId": "19", "ok": True, "words": [{"word": "a", "start": 0.5}]}
+    write(tmp_path / "in/x.wav", noisy(0))
+    (path := tmp_path / "in" / name).write_text(json.dumps({key: "x.wav", **labels}))
+    enhance(path, tmp_path / "out", shards="parquet")
+    assert rows_in(tmp_path / "out/files-000000.parquet") == [labels | {"duration": 1}]
+
+
+def test_training_and_test_files_share_no_shard(tmp_path, enhance):
+    for name in "train/a", "train/b", "test/a":
+        write(tmp_path / f"in/{name}.wav", noisy(0))
+    enhance(tmp_path / "in", tmp_path / "out", shards="parquet")
+    assert load_dataset(tmp_path / "out").data["id"].to_pylist() == ["train/a", "train/b"]
+    assert enhance(tmp_path / "in", tmp_path / "out", shards="parquet").reused == 3
+
+
+def test_cuts_keep_their_supervisions_and_custom_fields(tmp_path, enhance):
+    cut = lhotse.Recording.from_file(write(tmp_path / "r.wav", noisy(0))).to_cut()
+    for n, start in enumerate((0.25, 0.5)):
+        words = {"word": [lhotse.supervision.AlignmentItem("w", start, 0.25)]}
+        said = lhotse.SupervisionSegment(f"s{n}", "r", start, 0.25, text="w", alignment=words)
+        cut.supervisions.append(said)
+    cuts = lhotse.CutSet([cut.truncate(offset=0.25, preserve_id=True).with_custom("text", "raw")])
+    cuts.to_file(tmp_path / "list.jsonl")
+    enhance(tmp_path / "list.jsonl", tmp_path / "packed", shards="shar")
+    [new] = lhotse.CutSet.from_shar(in_dir=tmp_path / "packed")
+    lhotse.validate(new)
+    times = [(x.start, x.alignment["word"][0].start) for x in new.supervisions]
+    assert times == [(0, 0), (0.25, 0.25)]
+    (tmp_path / "in").mkdir()
+    cuts.to_shar(tmp_path / "in", {"recording": "wav"})
+    enhance(tmp_path / "in", tmp_path / "out")
+    assert [x.custom["text"] for x in lhotse.CutSet.from_shar(in_dir=tmp_path / "out")] == ["raw"]
+
+
+def test_the_segments_of_a_record_decode_it_once(tmp_path, monkeypatch):
+    probed = []
+    monkeypatch.setattr(pack_work, "probe", lambda file: probed.append(file) or real_probe(file))
+    monkeypatch.setattr("dsense.cluster.cluster.current_client", lambda: None)
+    write_tar(tmp_path / "a.tar", tar_files([0]))
+    rows = ["id,noisy,offset,duration", *(f"s{n},a.tar#u0.wav,{n / 4},0.25" for n in range(3))]
+    (path := tmp_path / "rows.csv").write_text("\n".join(rows))
+    outcome = dsense.enhance(path, tmp_path / "out", enhancer="logmmse", shards="tar")
+    assert (outcome.done, len(probed)) == (3, 1)
+
+
+def test_a_selection_is_scored_although_its_keys_no_longer_clash(tmp_path, enhance, on):
+    for n in range(2):
+        files = {"0.wav": encoded_as("wav", noisy(n)), "0.json": {"n": n}}
+        write_tar(tmp_path / f"in/{n}.tar", files)
+    enhance(tmp_path / "in", tmp_path / "out", where="n = 1")
+    options = {"reference": tmp_path / "in", "where": "n = 1", "metrics": ["si_sdr"]}
+    assert not dsense.score(tmp_path / "out", **options, **on).failures

@@ -13,7 +13,7 @@ from shard_makers import clean, load_dataset, long_talk, noisy
 
 import dsense
 from dsense.corpus.inputs import read_corpus
-from dsense.corpus.parts import labels_of_part
+from dsense.corpus.parts import labels_of_part, with_length
 from dsense.dsp.resampling import resample, resampled_pieces
 from dsense.errors import DsenseError
 
@@ -123,8 +123,11 @@ def test_a_part_keeps_only_labels_that_are_true_of_it():
     of_whole = {
         **{"Transcription": "a", "normalized_text": "a", "start": 2.5, "asr": "word " * 40},
         **{"zh": "天" * 60, "cues": [{"start": 0, "w": "a"}], "items": [["a", 0.1, 0.3]]},
+        **{"regions": [[0, 1.5], [2, 9]], "normalized": "a", "length": 33, "numFrames": 9},
     }
-    assert labels_of_part(kept | of_whole | {"meta": of_whole}) == kept
+    assert labels_of_part(kept | of_whole | {"meta": of_whole | {"duration": 33}}) == kept
+    lengths = labels_of_part({"audio_duration": 33, "duration_ms": 33_000})
+    assert with_length(lengths, 8_000, 16_000) == {"audio_duration": 0.5, "duration_ms": 500}
 
 
 def test_where_keeps_and_never_prunes_the_outputs_that_it_drops(tmp_path, enhance):

@@ -30,12 +30,18 @@ def shards_among(root: Path, names: Iterable[str]) -> list[Shard]:
     return sorted(shards, key=lambda shard: str(shard.path))
 
 
-def shard_at(path: Path) -> Shard | None:
-    """The shard that a file is, or is a part of."""
-    names, found = [path.name], shar.FILE_NAME.fullmatch(path.name)
-    if found and found["field"] in (shar.CUTS, shar.RECORDING) and path.parent.is_dir():
-        names += (each.name for each in path.parent.iterdir() if (found["stem"] or "") in each.name)
-    return next((x for x in shards_among(path.parent, names) if path in x.files), None)
+def shards_at(paths: Iterable[Path]) -> dict[Path, Shard]:
+    """The shard that each file is, or is a part of. Each folder is listed at most once."""
+    wanted, shards = defaultdict[Path, set[str]](set), dict[Path, Shard]()
+    for path in paths:
+        wanted[path.parent].add(path.name)
+    for folder, names in wanted.items():
+        fields = {found["field"] for x in names if (found := shar.FILE_NAME.fullmatch(x))}
+        may_be_shar = fields & {shar.CUTS, shar.RECORDING} and folder.is_dir()
+        beside = [each.name for each in folder.iterdir()] if may_be_shar else []
+        for shard in shards_among(folder, [*names, *beside]):
+            shards |= {path: shard for path in shard.files if path.name in names}
+    return shards
 
 
 def split_reference(text: str) -> tuple[str, str]:

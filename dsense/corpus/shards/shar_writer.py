@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from dsense.audio.files import probe
-from dsense.corpus.lhotse import SUPERVISED
+from dsense.corpus.lhotse import SUPERVISED, cut_labels
 from dsense.corpus.shards.base import Record
 from dsense.corpus.shards.shar import CUTS, RECORDING, SharShard
 from dsense.corpus.shards.tar_writer import Content, add_files, gzip_writer, opened_tar
@@ -106,18 +106,22 @@ def _cut(record: Record, manifests: Mapping[str, Any], elsewhere: Mapping[str, A
     )
     whole = {"id": record.id, "start": 0, "duration": recording["duration"], "channel": channel}
     supervised = {name: str(labels[name]) for name in SUPERVISED if labels.get(name) is not None}
-    supervisions = labels.get("supervisions") if old else None
-    if supervisions is None:
-        supervisions = [whole] if supervised else []
+    placed = {"duration", "__key__", *SUPERVISED, *elsewhere}
+    placed |= {"id"} if labels.get("id") == record.id and not old else set()
+    supervisions = [whole] if supervised else []
+    if _are_supervisions(listed := labels.get("supervisions", [])):
+        supervisions = listed if old else [each | {"channel": channel} for each in listed]
+        placed.add("supervisions")
     if len(supervisions) == 1:
         supervisions = [supervisions[0] | supervised]
-    placed = {"duration", "__key__", *SUPERVISED, *elsewhere}
-    placed |= {"supervisions"} if old else {"id"} if labels.get("id") == record.id else set()
+    old_custom = old.get("custom") or {}
     custom = {
         name: value
         for name, value in labels.items()
-        if name in (old.get("custom") or ()) or not (name in placed or value is None)
+        if name in old_custom or not (name in placed or value is None)
     }
+    # Among the labels, the supervisions' values hide the custom fields of the same names.
+    custom |= {name: old_custom[name] for name in custom.keys() & old_custom & {*cut_labels(old)}}
     custom |= {name: blob.read_bytes() for name, blob in record.blobs.items() if not old}
     custom |= {field: each for field, each in manifests.items() if field != RECORDING}
     return whole | {
@@ -126,3 +130,9 @@ def _cut(record: Record, manifests: Mapping[str, Any], elsewhere: Mapping[str, A
         **({"custom": custom} if custom else {}),
         "type": "MultiCut" if isinstance(channel, list) else "MonoCut",
     }
+
+
+def _are_supervisions(label: object) -> bool:
+    needed = {"id", "recording_id", "start", "duration"}
+    items = label if isinstance(label, list) else []
+    return bool(items) and all(isinstance(x, dict) and needed <= x.keys() for x in items)
