@@ -1,6 +1,6 @@
 """Measuring a recording with no reference. docs/surveying.md defines each measure.
 
-Each block gives a `Tally`. Tallies add up, so the blocks of a long recording can go to different
+Each block gives its `Totals`. They add up, so the blocks of a long recording can go to different
 workers, and none of them holds more than a minute of audio.
 """
 
@@ -40,7 +40,7 @@ class Measures(NamedTuple):
 
 
 @dataclass
-class Tally:
+class Totals:
     """Sums over some of a recording. The energies are mean squares times seconds.
 
     `speech` and `noise` are the input's energy, and `error` that of the enhanced audio's error.
@@ -59,8 +59,8 @@ class Tally:
     spectrum: NDArray = field(default_factory=lambda: np.zeros(1))
     loudness_windows: list[NDArray] = field(default_factory=list)
 
-    def __add__(self, other: "Tally") -> "Tally":
-        return Tally(*(getattr(self, x.name) + getattr(other, x.name) for x in fields(self)))
+    def __add__(self, other: "Totals") -> "Totals":
+        return Totals(*(getattr(self, x.name) + getattr(other, x.name) for x in fields(self)))
 
     def measures(self, rate_hz: int) -> Measures:
         if not self.seconds:
@@ -83,26 +83,26 @@ def survey_key(model: Model) -> object:
     return [_VERSION, model.recipe(), file_digest(BUNDLED)]
 
 
-def tally_block(block: Block, model: Model) -> Tally:
+def block_totals(block: Block, model: Model) -> Totals:
     """Measure a block, without the second that the next block has too."""
     samples, rate_hz = block.samples(), block.audio.rate_hz
     if (block.start_seconds + BLOCK_SECONDS + OVERLAP_SECONDS) * rate_hz < block.audio.n_samples:
         samples = samples[: BLOCK_SECONDS * rate_hz]
-    total = Tally(loudness_windows=[loudness_windows(samples, rate_hz)])
+    total = Totals(loudness_windows=[loudness_windows(samples, rate_hz)])
     for window in np.array_split(samples, math.ceil(len(samples) / (_WINDOW_SECONDS * rate_hz))):
         seconds = len(window) / rate_hz
-        tallies, speech = zip(*(_channel(x, rate_hz, model) for x in window.T), strict=True)
+        totals, speech = zip(*(_channel(x, rate_hz, model) for x in window.T), strict=True)
         anyone = functools.reduce(np.logical_or, speech)
-        total = sum(tallies, total + Tally(seconds, seconds * float(anyone.mean())))
+        total = sum(totals, total + Totals(seconds, seconds * float(anyone.mean())))
     return total
 
 
-def _channel(samples: NDArray, rate_hz: int, model: Model) -> tuple[Tally, NDArray]:
-    """The tally of one window's (sample,), and whether each frame is speech."""
+def _channel(samples: NDArray, rate_hz: int, model: Model) -> tuple[Totals, NDArray]:
+    """The sums of one window's (sample,), and whether each frame is speech."""
     samples = np.ascontiguousarray(samples)
-    tally = Tally(n_values=len(samples), n_clipped=count_clipped(samples))
+    sums = Totals(n_values=len(samples), n_clipped=count_clipped(samples))
     if samples.min() == samples.max():
-        return tally, np.zeros(1, bool)
+        return sums, np.zeros(1, bool)
     centred = samples - samples.mean()
     peak, seconds = float(np.abs(centred).max()), len(samples) / rate_hz
     centred /= peak  # or the squares of very quiet audio would underflow
@@ -117,13 +117,13 @@ def _channel(samples: NDArray, rate_hz: int, model: Model) -> tuple[Tally, NDArr
     output = cues.power * cues.kept.sum(axis=1).mean()  # with no speech, all of it is error
     error = speech * 10 ** (-si_sdr_db / 10) if share else output
     noise += cues.removed_above(powers[:, HIGHEST_HZ // BIN_HZ :].sum(axis=1))
-    tally.speech, tally.noise, tally.error = (
+    sums.speech, sums.noise, sums.error = (
         float(x) * seconds * peak**2 for x in (speech, noise, error)
     )
-    tally.heard_seconds = seconds * float(is_speech.mean())
-    tally.clarity = tally.heard_seconds * c50_db
-    tally.spectrum = powers.sum(axis=0, dtype=float) * peak**2
-    return tally, is_speech
+    sums.heard_seconds = seconds * float(is_speech.mean())
+    sums.clarity = sums.heard_seconds * c50_db
+    sums.spectrum = powers.sum(axis=0, dtype=float) * peak**2
+    return sums, is_speech
 
 
 def _ratio_db(wanted: float, unwanted: float) -> float | None:

@@ -4,7 +4,7 @@ from numpy.typing import NDArray
 
 from dsense.audio.blocks import Block
 from dsense.audio.files import AudioFile
-from dsense.evaluation.survey import Tally, tally_block
+from dsense.evaluation.survey import Totals, block_totals
 from dsense.inference.runner import Runner
 from dsense.model import Model
 from dsense.simulate.mixing import loudest_channel
@@ -12,8 +12,8 @@ from dsense.simulate.mixing import loudest_channel
 _CLIP_SECONDS = 6
 
 
-def tally_task(task: tuple[str, Block], model: Model) -> Tally:
-    return tally_block(task[1], model)
+def survey_block(task: tuple[str, Block], model: Model) -> Totals:
+    return block_totals(task[1], model)
 
 
 def cut_clip(task: tuple[str, AudioFile, bool], model: Model) -> tuple[int, dict[str, NDArray]]:

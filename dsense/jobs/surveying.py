@@ -10,7 +10,7 @@ from dsense.corpus.spreadsheet import cells_of
 from dsense.errors import Failure
 from dsense.evaluation import triage
 from dsense.evaluation.excerpts import Excerpt, Sound
-from dsense.evaluation.survey import Measures, Tally, survey_key
+from dsense.evaluation.survey import Measures, Totals, survey_key
 from dsense.evaluation.triage import Group
 from dsense.fs.content import digest
 from dsense.fs.journal import Journal
@@ -18,7 +18,7 @@ from dsense.fs.locks import require_held
 from dsense.fs.record import OutputFolder
 from dsense.fs.tables import csv_text
 from dsense.jobs.session import Session
-from dsense.jobs.survey_work import cut_clip, tally_task
+from dsense.jobs.survey_work import cut_clip, survey_block
 from dsense.jobs.tally import some, write_failures
 from dsense.model import Model
 from dsense.outcome import Outcome, counted, tally
@@ -39,6 +39,7 @@ class Survey:
         self.corpus, self.folder, self._model = corpus, folder, model
         self._audio, self._measures = dict[str, AudioFile](), dict[str, Measures]()
         self._failures, self._n_reused = list(corpus.rejected), 0
+        self._seconds = 0.0
         folder.inputs += corpus.files()
         folder.require_free([TABLE, PAGE])
 
@@ -64,6 +65,7 @@ class Survey:
         journal.compact()
         for finished in self._measured(session, list(keys)):
             self._measures |= finished
+            self._seconds += sum(each.seconds for each in finished.values())
             require_held()
             journal.add([[id, keys[id], *measures] for id, measures in finished.items()])
 
@@ -94,6 +96,7 @@ class Survey:
             output=folder.root,
             done=done,
             reused=self._n_reused,
+            hours=self._seconds / 3600,
             failures=failures,
             notes=[
                 *notes,
@@ -106,21 +109,21 @@ class Survey:
     def _measured(self, session: Session, ids: list[str]) -> Iterator[dict[str, Measures]]:
         """Yield the recordings' measures as they finish. Each block may go to another worker."""
         tasks = [(id, block) for id in ids for block in blocks_of(self._audio[id])]
-        n_blocks, tallies = Counter(id for id, _ in tasks), defaultdict[str, dict](dict)
+        n_blocks, totals = Counter(id for id, _ in tasks), defaultdict[str, dict](dict)
         yield {id: Measures(0.0) for id in ids if id not in n_blocks}
         for batch in session.map_batches(
-            "Surveying", tally_task, tasks, self._model, seconds=_work
+            "Surveying", survey_block, tasks, self._model, seconds=_work
         ):
             finished = {}
             for (id, block), result in batch:
-                tallies[id][block.index] = result
-                if len(tallies[id]) < n_blocks[id]:
+                totals[id][block.index] = result
+                if len(totals[id]) < n_blocks[id]:
                     continue
-                parts = [part for _, part in sorted(tallies.pop(id).items())]
+                parts = [part for _, part in sorted(totals.pop(id).items())]
                 if errors := [each for each in parts if isinstance(each, Exception)]:
                     self._failures.append(Failure.of(id, errors[0]))
                 else:
-                    finished[id] = sum(parts, Tally()).measures(block.audio.rate_hz)
+                    finished[id] = sum(parts, Totals()).measures(block.audio.rate_hz)
             yield finished
 
     def _excerpts(self, session: Session, groups: list[Group], count: int) -> list[Excerpt]:

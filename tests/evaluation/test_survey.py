@@ -11,7 +11,7 @@ from dsense.audio.arrays import AudioArray
 from dsense.audio.blocks import blocks_of
 from dsense.corpus.conditions import Condition
 from dsense.evaluation import triage
-from dsense.evaluation.survey import Measures, Tally, tally_block
+from dsense.evaluation.survey import Measures, Totals, block_totals
 from dsense.simulate.labelled import c50_db
 from dsense.simulate.noise import FAMILIES
 
@@ -19,8 +19,8 @@ FAST = dsense.load("fast")
 
 
 def measured(samples, rate_hz=RATE):
-    tallies = (tally_block(each, FAST.model) for each in blocks_of(AudioArray(samples, rate_hz)))
-    return sum(tallies, Tally()).measures(rate_hz)
+    totals = (block_totals(each, FAST.model) for each in blocks_of(AudioArray(samples, rate_hz)))
+    return sum(totals, Totals()).measures(rate_hz)
 
 
 @pytest.mark.parametrize("snr_db", [-5, 5, 15, 25])
