@@ -105,7 +105,9 @@ def mix(
         pairs = list(
             crossed_pairs(given) if crossed else drawn_pairs(given, count or len(voices), augment)
         )
-        errors, n_written = _write_pairs(session, folder, pairs, earlier)
+        places = {audio.path: number for number, (_, audio) in enumerate(voices)}
+        in_order = sorted(pairs, key=lambda x: places[x.speech.path])  # a shard is read forwards
+        errors, n_written = _write_pairs(session, folder, in_order, earlier)
         failures += [Failure.of(*each) for each in errors.items()]
         rows = [pair.row for pair in pairs if pair.row["id"] not in errors]
         folder.write(MANIFEST_NAME, csv_text(["id", *SIDES], rows))

@@ -104,7 +104,8 @@ class LabelledFolder(CorpusFormat):
         }
 
     def write_manifest(self, outputs: Mapping[str, Enhanced]) -> dict[str, bytes]:
-        contents = {}
+        """`datasets` refuses a split that has only a metadata file, so none is begun for that."""
+        contents, root = {}, next(iter(outputs.values())).root
         for each in self._all:
             changes, folder = {}, posixpath.dirname(each.name) or "."
             for position, row in each.rows.items():
@@ -114,6 +115,8 @@ class LabelledFolder(CorpusFormat):
                     changes[position] = {
                         column: posixpath.relpath(x.name, folder) for column, x in new.items() if x
                     }
+            if not (changes or (root / folder).exists()):
+                continue
             if isinstance(each.file, Table):
                 contents[each.name] = each.file.rewritten(changes)
             else:

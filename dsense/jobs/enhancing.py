@@ -119,7 +119,7 @@ class Enhancement:
         rendered = [(task, each) for task, each in results if isinstance(each, Rendered)]
         drafts = {cut.name: draft for _, each in rendered for cut, draft in each.drafts.items()}
         if drafts and self._outdates_manifest:  # if the job is killed, no manifest may be untrue
-            self.folder.remove(self._manifest.names)
+            self.folder.remove(self._manifest.all_names)
             self._outdates_manifest = False
         were_cut = [(task, each) for task, each in rendered if self._export.cuts(task.audio)]
         self.folder.refuse_inputs(cut.name for _, each in were_cut for cut in each.drafts)

@@ -31,16 +31,19 @@ class Finished(NamedTuple):
 class Manifest:
     """Of the input's kind. With `--split` it is dsense's own CSV, whatever the input is.
 
-    `names` has its files. Once it is written, `companions` has the other files that it needs.
+    `names` has its files, and `all_names` those that it has with or without `--split`. Once it is
+    written, `companions` has the other files that it needs.
     """
 
     def __init__(self, corpus: Corpus, export: Export, *, is_retry: bool) -> None:
         self._export, self.companions = export, set[str]()
         self._rewriter = None if export.split else corpus.rewriter
-        self.names: Sequence[str] = self._rewriter.manifest_names if self._rewriter else []
-        if export.split and not is_retry:
-            stem = corpus.source.name.removesuffix(".gz").rpartition(".")[0] or corpus.source.name
-            self.names = [f"{stem}.csv" if corpus.source.is_file() else MANIFEST_NAME]
+        stem = corpus.source.name.removesuffix(".gz").rpartition(".")[0] or corpus.source.name
+        own_name = f"{stem}.csv" if corpus.source.is_file() else MANIFEST_NAME
+        of_parts = [] if is_retry else [own_name]
+        of_wholes = corpus.rewriter.manifest_names if corpus.rewriter else []
+        self.names: Sequence[str] = of_parts if export.split else of_wholes
+        self.all_names = [*of_parts, *of_wholes]
         self.origin = str(corpus.source.resolve()), ""
 
     def allows(self, id: str, audio: AudioFile) -> bool:

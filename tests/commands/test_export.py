@@ -157,3 +157,20 @@ def test_datasets_loads_an_enhanced_audio_folder(tmp_path, enhance, name):
         np.testing.assert_array_equal(
             read(row["clean"]["path"]), read(tmp_path / f"in/train/{n}.wav")
         )
+
+
+def test_a_split_with_nothing_selected_is_left_out(tmp_path, enhance):
+    for split in "train", "test":
+        write(tmp_path / f"in/{split}/a.wav", noisy(0))
+        (tmp_path / f"in/{split}/metadata.csv").write_text(f"file_name,use\na.wav,{split}")
+    enhance(tmp_path / "in", tmp_path / "out", where="use = 'train'")
+    assert load_dataset(tmp_path / "out").data["use"].to_pylist() == ["train"]
+
+
+def test_split_leaves_no_earlier_manifest_that_states_the_old_rate(tmp_path, enhance):
+    lhotse = pytest.importorskip("lhotse")
+    recording = lhotse.Recording.from_file(write(tmp_path / "a.wav", noisy(0)))
+    lhotse.RecordingSet([recording]).to_file(source := tmp_path / "all.jsonl")
+    enhance(source, tmp_path / "out")
+    enhance(source, tmp_path / "out", split=True, rate_hz=8_000)
+    assert [each.name for each in (tmp_path / "out").glob("all.*")] == ["all.csv"]

@@ -4,6 +4,7 @@ import tarfile
 
 import numpy as np
 import pytest
+from distributed import Client
 from helpers import causes, load, write
 from shard_makers import (
     clean,
@@ -16,6 +17,7 @@ from shard_makers import (
 )
 
 import dsense
+import dsense.commands.mix
 from dsense.corpus.inputs import read_corpus
 from dsense.corpus.spreadsheet import cells_of
 from dsense.errors import DsenseError
@@ -148,3 +150,15 @@ def test_shards_are_scored_against_shards(tmp_path, on):
     outcome = dsense.score(tmp_path / "system", reference=tmp_path / "clean.tar", **on)
     assert outcome.systems["system"]["si_sdr"] == pytest.approx(5, abs=0.2)
     assert list(causes(outcome)) == ["u2"]
+
+
+def test_mix_reads_a_shard_forwards(tmp_path, monkeypatch):
+    rows, real = [], dsense.commands.mix.whole
+    monkeypatch.setattr(
+        "dsense.commands.mix.whole", lambda x, rate: rows.append(x.path.row) or real(x, rate)
+    )
+    speech = write_parquet(tmp_path / "a.parquet", range(6))
+    write_tar(noise := tmp_path / "noise.tar", tar_files([7]))
+    with Client(processes=False, n_workers=1, threads_per_worker=1, dashboard_address=None):
+        assert dsense.mix(speech, noise, tmp_path / "out", progress=False).done == 6
+    assert rows == list(range(6))
