@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from contextlib import suppress
 
+from dsense.dsp.levels import without_large_offset
 from dsense.enhancers.function import Function
 from dsense.errors import DsenseError
 from dsense.inference.cache import Layer, StoredBlock
@@ -32,5 +33,6 @@ def run_ahead(pipeline: Pipeline, work: Iterable[tuple[ChannelBlock, StoredBlock
             if not (stored and Layer("mask", name) in stored):
                 with suppress(DsenseError, OSError):
                     lead_seconds = member.warm_up_seconds
-                    inputs.append(block.noisy.read(block.channel, member.rate_hz, lead_seconds))
+                    samples = block.noisy.read(block.channel, member.rate_hz, lead_seconds)
+                    inputs.append(without_large_offset(samples))
         member.run_ahead(inputs)

@@ -127,12 +127,13 @@ class Members:
             output, self.corrections[name] = file.aligned(noisy, block, channel, own_hz)
             return output, own_hz
         lead_seconds, written_hz = block.lead_within(enhancer.warm_up_seconds), own_hz
-        segment, started = self._segment(own_hz, lead_seconds), time.perf_counter()
+        given = self._segment(own_hz, lead_seconds)
+        segment, started = given.shared(_centred, lambda: _centred(given)), time.perf_counter()
         if isinstance(enhancer, BlackBox):
             start = block.start_seconds - lead_seconds
             output, written_hz, self.corrections[name] = enhancer.measured(segment.samples, start)
         else:
-            output = enhancer.enhance(segment.shared(_centred, lambda: _centred(segment)))
+            output = enhancer.enhance(segment)
         if output.shape != segment.samples.shape or not np.isfinite(output).all():
             raise MemberError("it returned NaN or another length")
         hours = max(len(output), 1) / own_hz / 3600
@@ -154,7 +155,7 @@ class Members:
 
 
 def _centred(segment: Segment) -> Segment:
-    """A noise tracker would take the leakage of a DC offset for noise under the voice."""
+    """Enhancers would take the leakage of a DC offset for noise under the voice."""
     samples = without_large_offset(segment.samples)
     samples.flags.writeable = False
     return Segment(samples)

@@ -27,7 +27,7 @@ def conditioned(noisy: NDArray, members: NDArray, rate_hz: int, arrays: Arrays) 
     """Map the (sample,) mixture and the (algorithm, sample) members to what the network is given.
 
     That is the mixture without rumble, the mixture as the members heard it, and then each member.
-    Built-in members hear no large offset. An outside member does, and may have kept it.
+    Members hear no large offset, but a folder of outputs that were made elsewhere may have one.
     """
     if (heard := without_large_offset(noisy)) is not noisy:
         members = members - members.mean(axis=1, keepdims=True)
