@@ -30,7 +30,7 @@ import soxr
 from voices import si_sdr_db
 
 import dsense
-from dsense.training.validation import is_sure
+from dsense.training.validation import START, is_sure
 
 FAST = '[enhancers.logmmse]\n[enhancers.quick-mmse]\nmethod = "mmse"\nsmoothing = 0.8\n'
 BEST = "[enhancers.gtcrn]\n[enhancers.ulunas]\n[enhancers.dtln]\n[enhancers.logmmse]\n"
@@ -140,8 +140,9 @@ def run(case: str, corpus: Path, work: Path, models: Path, minutes: float) -> np
         f"{facts['steps']} | {result.get('seconds', '')}",
     ]
     print(f"| {' | '.join(cells)} |", flush=True)
-    # A model that the check rejected is gone, so its truth is unknown.
-    return np.r_[gains, np.nan if "kept" in facts else is_sure(check) == (gains[0] > 0)]
+    # The truth is unknown for a rejected model, which is gone, or a rival that was not scored.
+    is_known = "kept" not in facts and check["over"] in (rivals if case in RIVALS else [START])
+    return np.r_[gains, is_sure(check) == (gains[0] > 0) if is_known else np.nan]
 
 
 def main() -> None:

@@ -86,7 +86,7 @@ def adapt_into(
     notes += adapter.notes
     notes.append(
         "The scores are of held-out speech and noise, mixed anew. They flatter a model that "
-        "resembles its teacher, so expect a smaller gain on the recordings themselves."
+        "resembles its teacher, so the gain on the recordings themselves can differ."
     )
     if (late := time.monotonic() - deadline) > 0.2 * 60 * minutes:
         notes.append(f"The least that adapt does took {late:.0f} s too long. Give more --minutes.")
