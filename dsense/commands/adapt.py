@@ -40,7 +40,7 @@ def adapt(
     started = time.monotonic()
     if not 0 < minutes < math.inf or seed < 0:
         raise DsenseError("The minutes must be more than 0, and the seed 0 or more.")
-    _require_adaptable(chosen := Pipeline.load(pipeline))
+    _require_adaptable(chosen := Pipeline.load(pipeline, default_stacker="fusion"))
     chosen = _with_parent(chosen)
     source = as_path(input)
     folder = ModelFolder(as_path(model), "adapt", source, chosen, overwrite=overwrite)

@@ -13,7 +13,7 @@ from dsense.training.data import CheckpointFile
 
 FAST = "[enhancers.logmmse]\n[enhancers.quick-mmse]\nmethod = 'mmse'\nsmoothing = 0.8\n"
 OWN = "[enhancers.own]\nfunction = 'members.py:wiener'\n"
-FUSION = "[stacker]\nmethod = 'fusion'\nreplicas = 2\n"
+FUSION = "[stacker]\nreplicas = 2\n"  # adapt needs no method
 HARMFUL = "steps = 2\nlearning_rate = 0.1\n"
 
 
