@@ -91,11 +91,16 @@ class Signals:
         info = self._stored.info
         return info.label, info.columns.get("speaker", ""), info.clean_recording
 
-    @cached_property
+    @property
     def prediction(self) -> Prediction:
-        """The stacker's. Both its mask and the output come from this one pass."""
+        """The stacker's. It refers to these signals, so keeping it would delay freeing them."""
+        return Prediction(self.model.pipeline.stacker, self._predicted, self)
+
+    @cached_property
+    def _predicted(self) -> NDArray:
+        """Both the stacker's mask and the output come from this one pass."""
         assert self.model.arrays is not None
-        return Prediction(self.model.pipeline.stacker, self.model.arrays, self)
+        return self.model.pipeline.stacker.predict(self.model.arrays, self)
 
     def output(self) -> NDArray:
         """Float32 (sample,) from the stacker or, if that is not trained, from the only member."""
@@ -112,7 +117,7 @@ class Signals:
         for name in pipeline.enhancers if pipeline.can_spare_a_member else ():
             other = copy.copy(self)
             other._left_out = name
-            vars(other).pop("prediction", None)
+            vars(other).pop("_predicted", None)
             outputs.append(other.output())
         return outputs
 

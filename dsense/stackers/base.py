@@ -207,9 +207,9 @@ class Stacker(Settings):
 class Prediction:
     """A trained stacker's result for one block, `spectra`. All arrays are (frame, frequency)."""
 
-    def __init__(self, stacker: Stacker, arrays: Arrays, spectra: Spectra) -> None:
-        self.spectra, self._stacker = spectra, stacker
-        self._values = stacker.predict(arrays, spectra)
+    def __init__(self, stacker: Stacker, values: NDArray, spectra: Spectra) -> None:
+        """`values` are what the stacker's `predict` returned."""
+        self.spectra, self._stacker, self._values = spectra, stacker, values
         stft = spectra.stft
         expected = (stft.count_frames(len(spectra.noisy_waveform)), len(stft.frequencies_hz))
         if np.shape(self._values) != expected:

@@ -1,6 +1,8 @@
 """What `fast` promises, and the limit on attenuation."""
 
+import gc
 import runpy
+import tracemalloc
 from dataclasses import replace
 from pathlib import Path
 
@@ -109,6 +111,20 @@ def test_every_kind_of_voice_is_kept():
     figures = benchmark["worst_figures"]("fast", voices)
     assert len(figures) == 19
     assert not {check: db for check, db in figures.items() if not benchmark["passes"](check, db)}
+
+
+def test_a_blocks_arrays_are_freed_without_waiting_for_the_garbage_collector():
+    model, noisy = dsense.load("fast"), soxr.resample(with_noise(sentence(0)), RATE, 48_000)
+    model.enhance(noisy, 48_000)
+    gc.disable()
+    tracemalloc.start()
+    try:
+        model.enhance(noisy, 48_000)
+        held_bytes, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+        gc.enable()
+    assert held_bytes < noisy.nbytes / 4
 
 
 def test_an_offset_is_removed_from_both_channels():
