@@ -62,7 +62,7 @@ class Pipeline:
     def load(cls, name_or_path: "PathLike | Pipeline", default_stacker: str = "") -> "Pipeline":
         """Read a TOML file, or a bundled pipeline by its name. A `Pipeline` is only checked.
 
-        `default_stacker` is the method for a file that names none, in place of the usual one.
+        `default_stacker` is the method for a file that has no [stacker] table.
 
         >>> list(Pipeline.load("ensemble-2013").enhancers)
         ['mmse', 'logmmse', 'omlsa', 'vts', 'indirect-vts']
@@ -80,9 +80,7 @@ class Pipeline:
         except ValueError as error:
             raise DsenseError(f"{path}: not a TOML file ({error}).") from None
         if default_stacker:
-            tables = _table(tables, str(path))
-            stacker = _table(tables.get("stacker", {}), f"{path}, [stacker]")
-            tables["stacker"] = {"method": default_stacker, **stacker}
+            tables = {"stacker": {"method": default_stacker}, **_table(tables, str(path))}
         return cls.from_tables(path.stem, tables, path, declarations.declared)
 
     @classmethod

@@ -43,7 +43,10 @@ def _small_workers():
     for each in _clients:
         sizes = each.run(lambda: psutil.Process().memory_info().rss)
         if large := [address for address, size in sizes.items() if size > _MOST_IDLE_BYTES]:
-            each.restart_workers(large)
+            results = each.restart_workers(large, timeout=30, raise_for_error=False)
+            # Now and then, Dask never gets a restarted worker back.
+            if n_stuck := sum(result != "OK" for result in results.values()):
+                each.cluster.scale(len(each.cluster.worker_spec) + n_stuck)
             each.wait_for_workers(len(sizes), 120)
 
 

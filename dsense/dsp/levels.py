@@ -5,6 +5,7 @@ from numpy.typing import NDArray
 
 _WINDOW_SECONDS = 4
 _LARGE_OFFSET = 0.2  # of the RMS
+_FEWEST_SAMPLES = 1_000  # the mean of fewer may be a part of a slow wave
 
 
 def local_mean(values: NDArray, is_counted: NDArray, hop_seconds: float) -> NDArray:
@@ -30,7 +31,7 @@ def without_large_offset(samples: NDArray) -> NDArray:
 
     Without such an offset, the result is `samples` itself.
     """
-    offset = float(samples.mean()) if len(samples) else 0.0
+    offset = float(samples.mean()) if len(samples) >= _FEWEST_SAMPLES else 0.0
     return samples - offset if abs(offset) > _LARGE_OFFSET * rms(samples) else samples
 
 

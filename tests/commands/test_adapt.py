@@ -13,7 +13,7 @@ from dsense.training.data import CheckpointFile
 
 FAST = "[enhancers.logmmse]\n[enhancers.quick-mmse]\nmethod = 'mmse'\nsmoothing = 0.8\n"
 OWN = "[enhancers.own]\nfunction = 'members.py:wiener'\n"
-FUSION = "[stacker]\nreplicas = 2\n"  # adapt needs no method
+FUSION = "[stacker]\nmethod = 'fusion'\nreplicas = 2\n"
 HARMFUL = "steps = 2\nlearning_rate = 0.1\n"
 
 
@@ -126,6 +126,12 @@ def test_a_corpus_with_nothing_to_learn_from_is_refused(tmp_path, make, count, m
     with pytest.raises(dsense.DsenseError, match=message):
         dsense.adapt(corpus(tmp_path / "in", make, count=count), tmp_path / "model", **on)
     assert not (tmp_path / "model" / "model.json").exists()
+
+
+def test_a_pipeline_needs_no_stacker(tmp_path, on):
+    few, chosen = corpus(tmp_path / "in", hissing, count=1), pipeline(tmp_path, FAST)
+    with pytest.raises(dsense.DsenseError, match="too little audio"):
+        dsense.adapt(few, tmp_path / "model", pipeline=chosen, **on)
 
 
 def test_what_cannot_be_adapted_is_refused_before_any_work(tmp_path, noisy, on):
