@@ -12,7 +12,8 @@ from dsense.stackers.fusion.network import Size
 from dsense.stackers.fusion.rumble import conditioned
 
 # A block much longer than the clips of training is cut into windows, each judged at its own level.
-_WINDOW_SECONDS, _OVERLAP_SECONDS = 10.5, 1
+# Longer windows or less overlap would be faster, but keep quiet talkers and lone words less well.
+_WHOLE_SECONDS, _WINDOW_SECONDS, _OVERLAP_SECONDS = 10.5, 6, 2
 
 Network = Callable[[NDArray], NDArray]
 
@@ -29,12 +30,12 @@ def fuse(arrays: Arrays, size: Size, spectra: Spectra) -> NDArray:
     heard = spectra.noisy if centred is given else stft.analyse(centred)
     noisy = heard if filtered is centred else stft.analyse(filtered)
     members = np.stack([stft.analyse(each) for each in outputs])
-    longest, overlap = (
-        math.ceil(s / stft.hop_seconds) for s in (_WINDOW_SECONDS, _OVERLAP_SECONDS)
+    whole, longest, overlap = (
+        math.ceil(s / stft.hop_seconds) for s in (_WHOLE_SECONDS, _WINDOW_SECONDS, _OVERLAP_SECONDS)
     )
     fade_in = (np.arange(overlap, dtype=np.float32)[:, None] + 0.5) / overlap
     fused = np.zeros_like(noisy)
-    for window in _windows(len(noisy), longest, overlap):
+    for window in _windows(len(noisy), whole if len(noisy) <= whole else longest, overlap):
         # To a peak of 1, since squares of very quiet audio would underflow.
         scale = np.float32(1 / max(float(np.abs(heard[window]).max()), 1e-30))
         raw, theirs = heard[window] * scale, members[:, window] * scale
