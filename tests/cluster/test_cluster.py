@@ -31,7 +31,7 @@ def no_workers(monkeypatch):
     def refuse(*_):
         raise WorkersWantedError
 
-    monkeypatch.setattr(launch, "start", refuse)
+    monkeypatch.setattr(launch, "local", refuse)
     monkeypatch.setattr(cluster, "current_client", lambda: None)
 
 
