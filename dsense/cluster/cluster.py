@@ -116,7 +116,8 @@ class Cluster(Workers):
             if self._dashboard is not None:
                 self.progress.say(f"The dashboard is at {local.dashboard_link}")
         if not self._is_ours:
-            self._left_earlier = launch.departures(client)
+            if _lost.get() is not None:  # otherwise nobody asks for them
+                self._left_earlier = launch.departures(client)
             launch.require_a_worker(client, self.progress)
             launch.require_same_dsense(client)
         client.register_plugin(WorkerSetup(self._is_ours))

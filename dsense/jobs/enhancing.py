@@ -40,7 +40,7 @@ from dsense.jobs.rendering import (
 from dsense.jobs.session import Session
 from dsense.jobs.tally import Tally, orphan_notes, write_failures
 from dsense.model import Model
-from dsense.outcome import Outcome, counted, failures_note, tally
+from dsense.outcome import Outcome, counted, failures_note
 
 _TASKS_PER_THREAD = 4
 
@@ -145,7 +145,7 @@ class Enhancement:
         `prune` deletes this job's earlier outputs whose inputs are gone.
         """
         self._render(session)
-        folder, failed, done = self.folder, {x.id for x in self.failures}, self._tally.n_recordings
+        folder, failed = self.folder, {each.id for each in self.failures}
         finished = {id: each for id, each in self._finished.items() if id not in failed}
         self.failures += self._manifest.write(session, folder, finished)
         failed, of_store = {each.id for each in self.failures}, stored.failures if stored else ()
@@ -155,12 +155,10 @@ class Enhancement:
         orphans = sorted(set(orphans).difference(pruned))
         is_listed = not (self._only_name or self.is_retry)
         listed = is_listed and write_failures(folder, self.corpus, failures, self._manifest.names)
-        return Outcome(
-            message=f"{tally('Enhanced', done, 'file', self._n_reused)} into {folder.root}.",
-            output=folder.root,
-            done=done,
-            reused=self._n_reused,
-            hours=self._tally.seconds / 3600,
+        return self._tally.outcome(
+            folder.root,
+            "file",
+            self._n_reused,
             failures=failures,
             notes=[
                 *(stored.notes if stored else session.duration_notes(self.corpus.recordings)),
@@ -170,7 +168,6 @@ class Enhancement:
                 *failures_note(listed or None),
             ],
             facts={
-                **self._tally.facts(),
                 **Amount.of(self.corpus.dropped).facts,
                 **{"without_input": orphans, "pruned": pruned},
             },

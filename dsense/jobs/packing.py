@@ -21,7 +21,7 @@ from dsense.jobs.pack_work import Packed, Settings, ShardTask, pack
 from dsense.jobs.session import Session
 from dsense.jobs.tally import Tally, orphan_notes, some, write_failures
 from dsense.model import Model
-from dsense.outcome import Outcome, counted, tally
+from dsense.outcome import Outcome, counted
 from dsense.tasks.workers import WorkerDiedError
 
 _MOST_KILLERS = 8  # in one shard. With more, the records are not to blame.
@@ -82,13 +82,10 @@ class Packing:
         orphans = sorted(set(orphans).difference(pruned))
         # The list names no audio, because a retry of some records would replace their whole shard.
         listed = write_failures(folder, Corpus(self.corpus.source, []), failures)
-        done = self._tally.n_recordings
-        return Outcome(
-            message=f"{tally('Enhanced', done, 'recording', self._n_reused)} into {folder.root}.",
-            output=folder.root,
-            done=done,
-            reused=self._n_reused,
-            hours=self._tally.seconds / 3600,
+        return self._tally.outcome(
+            folder.root,
+            "recording",
+            self._n_reused,
             failures=failures,
             notes=[
                 *plan.notes,
@@ -103,7 +100,6 @@ class Packing:
                 ),
             ],
             facts={
-                **self._tally.facts(),
                 **plan.dropped.facts,
                 **{"without_input": sorted(orphans + untouched), "pruned": pruned},
             },

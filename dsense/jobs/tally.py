@@ -1,6 +1,6 @@
 """What there is to tell of the recordings that `enhance` wrote, and of those that failed."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,7 +13,7 @@ from dsense.fs.record import SHAR_STATE, OutputFolder
 from dsense.inference.runner import Warnings
 from dsense.jobs.export import Written
 from dsense.jobs.inputs import correction_notes
-from dsense.outcome import counted
+from dsense.outcome import Outcome, counted, tally
 
 
 @dataclass
@@ -67,9 +67,31 @@ class Tally:
                 f"clipped at full scale, most in {max(sorted(clipped), key=clipped.__getitem__)}."
             )
 
-    def facts(self) -> dict[str, object]:
-        clipped = dict(sorted(self.clipped_samples.items()))
-        return {"clipped_samples": clipped, "without_speech": sorted(self.without_speech)}
+    def outcome(
+        self,
+        root: Path,
+        noun: str,
+        n_reused: int,
+        *,
+        failures: Sequence[Failure],
+        notes: Sequence[str],
+        facts: Mapping[str, object],
+    ) -> Outcome:
+        """Of a job that wrote into `root`. `facts` are added to those that are counted here."""
+        return Outcome(
+            message=f"{tally('Enhanced', self.n_recordings, noun, n_reused)} into {root}.",
+            output=root,
+            done=self.n_recordings,
+            reused=n_reused,
+            hours=self.seconds / 3600,
+            failures=failures,
+            notes=notes,
+            facts={
+                "clipped_samples": dict(sorted(self.clipped_samples.items())),
+                "without_speech": sorted(self.without_speech),
+                **facts,
+            },
+        )
 
 
 def orphan_notes(kept: Sequence[str], pruned: Sequence[str]) -> Iterator[str]:
