@@ -205,14 +205,11 @@ def decode_from(
 
 
 def encode(path: Path, encoding: Encoding, pieces: Iterable[NDArray], tags: Tags) -> None:
-    """Write (sample, channel) pieces that are already rounded to the encoding's bit depth."""
+    """Write (sample, channel) pieces of int16, int32 or float, as the encoding's depth needs."""
     import av
 
     container_name, codec = FFMPEG_FORMATS[encoding.format]
-    dtype, name = {"PCM_16": (np.int16, "s16"), "PCM_24": (np.int32, "s32")}.get(
-        encoding.subtype, (np.float32, "flt")
-    )
-    scale = 1 if name == "flt" else 2.0 ** (int(name[1:]) - 1)
+    name = {"PCM_16": "s16", "PCM_24": "s32"}.get(encoding.subtype, "flt")
     layout, position = "mono" if encoding.channels == 1 else "stereo", 0
     has_covers, options = encoding.format == "M4A" and bool(tags.chunks), {}
     if has_covers:  # PyAV adds no picture to the container "ipod"
@@ -224,8 +221,8 @@ def encode(path: Path, encoding: Encoding, pieces: Iterable[NDArray], tags: Tags
         if has_covers:
             _add_covers(container, tags)
         for piece in pieces:
-            samples = (piece * scale).astype(dtype).reshape(1, -1)
-            frame = av.AudioFrame.from_ndarray(samples, name, layout)
+            samples = piece.astype(np.float32) if name == "flt" else piece
+            frame = av.AudioFrame.from_ndarray(samples.reshape(1, -1), name, layout)
             frame.sample_rate, frame.pts = encoding.rate_hz, position
             container.mux(stream.encode(frame))
             position += len(piece)

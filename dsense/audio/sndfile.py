@@ -2,7 +2,6 @@
 
 import os
 import re
-import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -140,5 +139,5 @@ def _by_name(path: Source) -> Decoder:
     with suppress(soundfile.LibsndfileError, TypeError):
         if isinstance(path, Path):
             # soundfile cannot encode a POSIX file name that is not valid Unicode.
-            return Decoder(str(path) if sys.platform == "win32" else os.fsencode(path))
+            return Decoder(os.fsencode(path))
     raise UnknownFormatError(f"{path}: in a format that libsndfile does not know.")

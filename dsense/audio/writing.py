@@ -36,7 +36,7 @@ def write(
                 samples = piece[start : start + SAMPLES_AT_ONCE]
                 if encoding.subtype not in FLOAT_SUBTYPES:
                     clipped += int(np.count_nonzero(np.abs(samples) > 1))
-                    samples = quantise(samples, encoding.bits or 16)  # libsndfile would round down
+                    samples = _as_integers(samples, encoding.bits or 16)
                 yield samples
             del piece  # free its memory before the next one is made
 
@@ -58,6 +58,12 @@ def write(
         with path.open("r+b") as finished:
             write_tags(finished, tags)
     return clipped
+
+
+def _as_integers(samples: NDArray, bits: int) -> NDArray:
+    """At the full scale of int16 or int32. libsndfile's own conversion is slow, and rounds down."""
+    dtype = np.int16 if bits <= 16 else np.int32
+    return (quantise(samples, bits) * -np.iinfo(dtype).min).astype(dtype)
 
 
 @contextmanager

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dsense.audio.blocks import USUAL_LEAD_SECONDS
-from dsense.dsp.stft import Stft, power
+from dsense.dsp.stft import Stft
 from dsense.fs.paths import is_path
 from dsense.settings import Settings
 
@@ -31,6 +31,10 @@ class Segment:
         if key not in self._results:
             self._results[key] = compute()
         return self._results[key]
+
+    def spectrum(self, stft: Stft) -> NDArray:
+        """Return the complex (frame, frequency) spectrum. It is shared, so do not change it."""
+        return self.shared(stft, lambda: stft.analyse(self.samples))
 
 
 class Enhancer(Settings):
@@ -76,6 +80,17 @@ class SpectralEnhancer(Enhancer):
     def rate_hz(self) -> int:
         return self.stft.sample_rate_hz
 
+    @abstractmethod
+    def mask(self, segment: Segment) -> NDArray:
+        """Return the (frame, frequency) amplitude gain of each bin. It may exceed 1."""
+
+    def spectrum(self, segment: Segment) -> NDArray:
+        """Return the enhanced complex (frame, frequency) spectrum, which `enhance` synthesises."""
+        return segment.spectrum(self.stft) * self.mask(segment).astype(np.float32, copy=False)
+
+    def enhance(self, segment: Segment) -> NDArray:
+        return self.stft.synthesise(self.spectrum(segment), len(segment.samples))
+
 
 class GainEnhancer(SpectralEnhancer):
     """An enhancer that computes a gain from the noisy power spectrum.
@@ -99,30 +114,26 @@ class GainEnhancer(SpectralEnhancer):
         all members with the same STFT share it.
         """
 
-    def enhance(self, segment: Segment) -> NDArray:
-        samples = segment.samples.astype(np.float32, copy=False)
-        peak = float(max(samples.max(initial=0), -samples.min(initial=0)))
-        if peak == 0:
-            return segment.samples.copy()
-        spectrum, has_sound, powers = segment.shared(
-            (_analyse, self.stft), lambda: _analyse(samples, peak, self.stft)
-        )
-        gain = self.gain(powers, segment)
-        if len(gain) < len(spectrum):
-            gain, partial = np.zeros(spectrum.shape, gain.dtype), gain
-            gain[has_sound] = partial
-        masked = spectrum * gain.astype(np.float32, copy=False)
-        return self.stft.synthesise(masked, len(samples), peak)
+    def mask(self, segment: Segment) -> NDArray:
+        spectrum = segment.spectrum(self.stft)
+        has_sound, powers = segment.shared((_powers, self.stft), lambda: _powers(spectrum))
+        if has_sound.all():
+            return self.gain(powers, segment)
+        mask = np.zeros(spectrum.shape, np.float32)
+        if has_sound.any():
+            mask[has_sound] = self.gain(powers, segment)
+        return mask
 
 
-def _analyse(samples: NDArray, peak: float, stft: Stft) -> tuple[NDArray, NDArray, NDArray]:
-    """The spectrum, which frames have sound, and the power of those frames, with a mean of 1."""
-    spectrum = stft.analyse(samples, peak)
-    powers = power(spectrum)
+def _powers(spectrum: NDArray) -> tuple[NDArray, NDArray]:
+    """Which frames have sound, and the power of those frames, with a mean of 1."""
+    powers = np.abs(spectrum, dtype=np.float32)
+    powers /= powers.max() or 1  # or the square of very faint audio would be 0
+    powers *= powers
     frame_powers = np.einsum("tf->t", powers)  # twice as fast as `sum`
     has_sound = frame_powers > 0
     powers = powers if has_sound.all() else powers[has_sound]
-    powers *= powers.size / frame_powers.sum()
-    if powers.min() < _POWER_FLOOR:  # the check is much faster than the clipping
+    powers *= powers.size / (frame_powers.sum() or 1)
+    if powers.min(initial=1) < _POWER_FLOOR:  # the check is much faster than the clipping
         np.maximum(powers, _POWER_FLOOR, out=powers)
-    return spectrum, has_sound, powers
+    return has_sound, powers

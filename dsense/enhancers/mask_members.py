@@ -2,7 +2,6 @@
 
 import functools
 import json
-from abc import abstractmethod
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -19,22 +18,11 @@ from dsense.fs.paths import PathSetting, stamp
 from dsense.stats.kernels import Bank
 
 
-class _MaskEnhancer(SpectralEnhancer):
-    warm_up_seconds: ClassVar[int] = 1
-
-    @abstractmethod
-    def mask(self, samples: NDArray) -> NDArray:
-        """Map (sample,) to a (frame, frequency) amplitude gain."""
-
-    def enhance(self, segment: Segment) -> NDArray:
-        samples, stft = segment.samples, self.stft
-        return stft.synthesise(stft.analyse(samples) * self.mask(samples), len(samples))
-
-
-class Pitch(_MaskEnhancer):
+class Pitch(SpectralEnhancer):
     """Keeps the bins of voiced frames whose agreement with the pitch is above a threshold."""
 
     version: ClassVar[int] = 1
+    warm_up_seconds: ClassVar[int] = 1
 
     unvoiced_score: float = Field(default=0.3, ge=-1, le=1)
     threshold: float = Field(default=0.6, ge=-1, le=1)
@@ -44,17 +32,18 @@ class Pitch(_MaskEnhancer):
     def stft(self) -> Stft:
         return Stft(sample_rate_hz=pitch.RATE_HZ, frame_samples=256, hop_samples=64, window="hann")
 
-    def mask(self, samples: NDArray) -> NDArray:
-        correlogram = pitch.Correlogram(samples, self.stft)
+    def mask(self, segment: Segment) -> NDArray:
+        correlogram = pitch.Correlogram(segment.samples, self.stft)
         is_low = self.stft.frequencies_hz < pitch.ENVELOPES_FROM_HZ
         thresholds = np.where(is_low, self.threshold, self.envelope_threshold)
         return correlogram.agreement(correlogram.track(self.unvoiced_score)) > thresholds
 
 
-class TrainedRvm(_MaskEnhancer):
+class TrainedRvm(SpectralEnhancer):
     """Applies a trained rvm or kernel-svm stacker. `model` is its folder or its .npz file."""
 
     version: ClassVar[int] = 1
+    warm_up_seconds: ClassVar[int] = 1
 
     model: PathSetting
 
@@ -71,8 +60,8 @@ class TrainedRvm(_MaskEnhancer):
     def identity(self) -> dict[str, Any]:
         return super().identity() | {"model": self._loaded()[1]}
 
-    def mask(self, samples: NDArray) -> NDArray:
-        return self._loaded()[0].gain(samples)
+    def mask(self, segment: Segment) -> NDArray:
+        return self._loaded()[0].gain(segment.samples)
 
     def _loaded(self) -> tuple[Bank, str]:
         # model.json holds a hash of the arrays, so it changes whenever they do.
