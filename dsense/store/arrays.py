@@ -91,8 +91,7 @@ class Arrays:
         variable, stft = VARIABLES[name], description.stft
         layers = (len(description.labels[variable.axis]),) if variable.axis else ()
         one = (1,) * len(layers)
-        longest, *bins = variable.array_shape(stft, layout.longest_block_samples(stft))
-        piece = -(-longest // layout.CHUNKS_PER_ROW)
+        piece, *bins = variable.chunk_shape(stft)
         kind = {"kind": "power_ratio"} if variable.is_mask else {}
         self._fit(
             name,
@@ -100,7 +99,7 @@ class Arrays:
             np.dtype("float32"),
             chunks=(1, *one, piece, *bins),
             shards=(description.rows_per_shard, *one, piece * layout.CHUNKS_PER_ROW, *bins),
-            compressors=BloscCodec(cname="lz4", clevel=5, shuffle="bitshuffle"),
+            compressors=BloscCodec(shuffle="bitshuffle", **layout.COMPRESSION),
             fill_value=np.nan,
             dimension_names=variable.dimensions,
             attributes={"long_name": variable.description, **kind},

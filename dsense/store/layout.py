@@ -17,8 +17,11 @@ from dsense.inference.cache import BlockInfo, Layer
 FORMAT_VERSION = 1
 LEDGER = "ledger"
 ROWS_PER_SHARD = 16
+_LONGEST_BLOCK_SECONDS = BLOCK_SECONDS + OVERLAP_SECONDS
 # A block is stored in pieces of about 10 s, so that a short one pays for little padding.
 CHUNKS_PER_ROW = 6
+# Blosc's settings. It shuffles bits within blocks, and small ones stay in the processor's cache.
+COMPRESSION: Mapping[str, Any] = {"cname": "lz4", "clevel": 5, "blocksize": 8_192}
 
 Recipes = Mapping[str, Mapping[str, Any]]
 """By axis and label, all but the audio that a layer depends on."""
@@ -42,6 +45,10 @@ class Variable:
         if self.is_mask:
             return stft.count_frames(n_samples), len(stft.frequencies_hz)
         return (n_samples,)
+
+    def chunk_shape(self, stft: Stft) -> tuple[int, ...]:
+        longest, *bins = self.array_shape(stft, _LONGEST_BLOCK_SECONDS * stft.sample_rate_hz)
+        return (-(-longest // CHUNKS_PER_ROW), *bins)
 
 
 VARIABLES = {
@@ -97,10 +104,6 @@ def block_label(recording: str, channel: int | None, block: int | None) -> str:
     """None stands for the only channel, or the only block."""
     at_channel = "" if channel is None else f"@{channel}"
     return recording + at_channel + ("" if block is None else f"#{block:03d}")
-
-
-def longest_block_samples(stft: Stft) -> int:
-    return (BLOCK_SECONDS + OVERLAP_SECONDS) * stft.sample_rate_hz
 
 
 def checksum(array: NDArray) -> int:

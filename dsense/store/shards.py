@@ -1,24 +1,24 @@
 """A worker's side of a store: reading arrays against their checksums, and writing one shard."""
 
-import itertools
 import uuid
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
-import zarr
 from numpy.typing import NDArray
 
 from dsense.dsp.stft import Stft
 from dsense.errors import StoreError
-from dsense.fs.content import write_text
+from dsense.fs.content import write_bytes, write_text
 from dsense.fs.paths import remove, stamps
 from dsense.inference.cache import BlockInfo, Layer, StoredBlock
-from dsense.store.arrays import open_array
+from dsense.store import shard_files
 from dsense.store.layout import LEDGER, VARIABLES, LedgerEntry, Recipes, array_keys, checksum
+from dsense.tasks.workers import batched
 
 # What Zarr and Blosc raise on bytes that are not what they wrote. A failed read is no damage.
 _UNDECODABLE = (IndexError, FileNotFoundError, RuntimeError, ValueError)
@@ -38,17 +38,17 @@ class ArrayReader:
 
     def __call__(self, stored: StoredBlock, layer: Layer) -> NDArray:
         """A stored array without its padding: (frame, frequency) or (sample,)."""
-        place = self.region(stored.index, layer, self.length(stored.info, layer))
+        from dsense.store.arrays import open_array  # Zarr is slow to import
+
+        place = (stored.index, *self.places[layer], slice(self.length(stored.info, layer)))
         with suppress(*_UNDECODABLE):
-            if checksum(values := np.asarray(self.array(layer)[place])) == stored.checksums[layer]:
+            values = np.asarray(open_array(self.path / layer.variable, self.opening)[place])
+            if checksum(values) == stored.checksums[layer]:
                 return values
         raise StoreError(
             f"{self.path}: the {layer.title} for {stored.info.label} is missing or damaged. "
             f"Run `dsense extract --verify` to recompute it."
         )
-
-    def region(self, blocks: int | slice, layer: Layer, length: int | None = None) -> tuple:
-        return (blocks, *self.places[layer], slice(length))
 
     def length(self, block: BlockInfo, layer: Layer) -> int:
         return VARIABLES[layer.variable].array_shape(self.stft, block.n_samples)[0]
@@ -63,9 +63,6 @@ class ArrayReader:
         rest = (0, 0) if VARIABLES[layer.variable].is_mask else (0,)
         return "/".join(map(str, (layer.variable, "c", shard, *self.places[layer], *rest)))
 
-    def array(self, layer: Layer) -> zarr.Array:
-        return open_array(self.path / layer.variable, self.opening)
-
 
 class Shard:
     """The blocks that share a file in each layer. Two writers would lose each other's arrays.
@@ -79,8 +76,9 @@ class Shard:
     ) -> None:
         self._reader, self._recipes, self._claim = reader, recipes, claim
         self._require_claim()
-        self._buffer: dict[Layer, dict[int, NDArray]] = defaultdict(dict)
-        self._buffered_bytes, self._number = 0, blocks[0].index // reader.rows_per_shard
+        self._number = blocks[0].index // reader.rows_per_shard
+        self._buffer: dict[Layer, dict[int, shard_files.Chunks]] = defaultdict(dict)
+        self._buffered_bytes, self._file_bytes = 0, dict[Layer, int]()
         self.entries: dict[tuple[int, Layer], LedgerEntry] = {}
         intact = {layer: self._empty_all_but_intact(blocks, layer) for layer in reader.places}
         self.blocks = [
@@ -89,26 +87,20 @@ class Shard:
         ]
 
     def put(self, stored: StoredBlock, layer: Layer, values: NDArray) -> None:
-        self._buffer[layer][stored.index] = values
+        chunks = shard_files.compress(values, self._chunk_shape(layer))
+        self._buffer[layer][stored.index % self._reader.rows_per_shard] = chunks
         [key] = array_keys([stored.info], layer, self._recipes)
         self.entries[stored.index, layer] = LedgerEntry(key, checksum(values))
-        self._buffered_bytes += values.nbytes
+        self._buffered_bytes += sum(map(len, chunks))
         if self._buffered_bytes > _BUFFER_BYTES:
             self.flush()
 
     def flush(self) -> None:
+        """Small files are written together, so that their waits for the disk overlap."""
         self._require_claim()
-        for layer, by_index in self._buffer.items():
-            array, along = self._reader.array(layer), 1 + len(self._reader.places[layer])
-            for span in _runs(by_index):
-                run = [by_index[index] for index in range(span.start, span.stop)]
-                # Whole chunks are written without first being read.
-                piece = array.chunks[along]
-                length = min(-(-max(map(len, run)) // piece) * piece, array.shape[along])
-                padded = np.full((len(run), length, *run[0].shape[1:]), np.nan, np.float32)
-                for target, values in zip(padded, run, strict=True):
-                    target[: len(values)] = values
-                array[self._reader.region(span, layer, length)] = padded
+        for layers in batched(self._buffer, lambda each: self._file_bytes[each], _BUFFER_BYTES):
+            with ThreadPoolExecutor(len(layers)) as threads:
+                list(threads.map(self._add_buffered, layers))
         self._buffer.clear()
         self._buffered_bytes = 0
 
@@ -124,34 +116,44 @@ class Shard:
             raise StoreError(f"{self._reader.path}: another dsense run has taken it over.")
 
     def _empty_all_but_intact(self, blocks: Sequence[StoredBlock], layer: Layer) -> set[int]:
-        array, first = self._reader.array(layer), blocks[0].index
-        file = self._reader.path / self._reader.shard_name(self._number, layer)
-        held: dict[int, NDArray] = {}
-        if any(layer in each.checksums for each in blocks) and file.exists():
-            try:
-                region = self._reader.region(slice(first, first + len(blocks)), layer)
-                held = dict(enumerate(np.asarray(array[region]), first))
-            except _UNDECODABLE:
-                held = {}
-        intact = {
-            each.index
-            for each in blocks
-            if each.index in held
-            and each.checksums.get(layer)
-            == checksum(held[each.index][: self._reader.length(each.info, layer)])
+        held = self._read(layer) if any(layer in each for each in blocks) else []
+        pairs = zip(blocks, held, strict=False)
+        intact = {each.index for each, chunks in pairs if self._is_intact(each, layer, chunks)}
+        self.entries |= {
+            (x.index, layer): LedgerEntry(0, 0) for x in blocks if x.index not in intact
         }
-        others = [each.index for each in blocks if each.index not in intact]
-        self.entries |= {(index, layer): LedgerEntry(0, 0) for index in others}
+        kept = [x if at in intact else () for at, x in enumerate(held, blocks[0].index)]
+        self._file_bytes[layer] = sum(len(chunk) for chunks in kept for chunk in chunks)
         if not intact:
-            remove(file)
-        else:
-            for run in _runs(index for index in others if not np.isnan(held[index]).all()):
-                array[self._reader.region(run, layer)] = np.nan
+            remove(self._file(layer))
+        elif list(map(any, kept)) != list(map(any, held)):
+            self._write(layer, kept)
         return intact
 
+    def _is_intact(self, stored: StoredBlock, layer: Layer, chunks: shard_files.Chunks) -> bool:
+        if layer in stored:
+            with suppress(*_UNDECODABLE):
+                values = shard_files.decompress(chunks, self._chunk_shape(layer))
+                length = self._reader.length(stored.info, layer)
+                return checksum(values[:length]) == stored.checksums[layer]
+        return False
 
-def _runs(indices: Iterable[int]) -> list[slice]:
-    """The slices that cover consecutive stretches of `indices`."""
-    groups = itertools.groupby(enumerate(sorted(indices)), lambda pair: pair[1] - pair[0])
-    stretches = [[index for _, index in group] for _, group in groups]
-    return [slice(stretch[0], stretch[-1] + 1) for stretch in stretches]
+    def _add_buffered(self, layer: Layer) -> None:
+        held = self._read(layer) if self._file_bytes[layer] else [()] * self._reader.rows_per_shard
+        self._write(layer, [self._buffer[layer].get(at, old) for at, old in enumerate(held)])
+
+    def _read(self, layer: Layer) -> list[shard_files.Chunks]:
+        content = b""
+        with suppress(FileNotFoundError):
+            content = self._file(layer).read_bytes()
+        return shard_files.unpack(content, self._reader.rows_per_shard)
+
+    def _write(self, layer: Layer, arrays: Sequence[shard_files.Chunks]) -> None:
+        write_bytes(self._file(layer), content := shard_files.pack(arrays))
+        self._file_bytes[layer] = len(content)
+
+    def _file(self, layer: Layer) -> Path:
+        return self._reader.path / self._reader.shard_name(self._number, layer)
+
+    def _chunk_shape(self, layer: Layer) -> tuple[int, ...]:
+        return VARIABLES[layer.variable].chunk_shape(self._reader.stft)

@@ -326,6 +326,6 @@ def test_a_failed_read_or_an_old_claim_deletes_nothing(own_store, store, monkeyp
     with pytest.raises(dsense.DsenseError, match="taken it over"):
         Shard(cells, [replace(each, checksums={}) for each in rows], recipes, old)
     with monkeypatch.context() as patch, pytest.raises(ConnectionResetError):
-        patch.setattr("zarr.Array.__getitem__", Mock(side_effect=ConnectionResetError))
+        patch.setattr("pathlib.Path.read_bytes", Mock(side_effect=ConnectionResetError))
         Shard(cells, rows, recipes, claim)
     xr.testing.assert_identical(load(own_store), load(store))
