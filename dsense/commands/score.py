@@ -1,30 +1,25 @@
 """`score`: measure folders of audio, against clean speech, transcripts or nothing."""
 
 import os
-from collections.abc import Mapping, Sequence
-from contextlib import nullcontext, suppress
+from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import replace
-from pathlib import Path
-from typing import Literal, Unpack
+from typing import Unpack
 
-from dsense.audio.files import AudioFile
-from dsense.audio.locations import Location
-from dsense.corpus.base import SIDES, Corpus, Recording
-from dsense.corpus.folders import left_out
-from dsense.corpus.inputs import read_corpus
-from dsense.corpus.outputs import Outputs
-from dsense.corpus.pair_folders import paired
 from dsense.corpus.selection import selected
-from dsense.enhancers.folder import require_counterpart
-from dsense.errors import AudioError, DsenseError
-from dsense.evaluation.scorer import Scorer
-from dsense.evaluation.system_outputs import FileOutputs
-from dsense.fs.paths import PathLike, as_path, is_within
+from dsense.fs.paths import PathLike, as_path
 from dsense.fs.record import OutputFolder
-from dsense.fs.tables import NoHeaderError
+from dsense.jobs.matching import (
+    matched_outputs,
+    named_systems,
+    output_folders,
+    reference_corpus,
+    search_notes,
+    system_locations,
+)
 from dsense.jobs.scoring import Evaluation, ScoreOptions
 from dsense.jobs.session import Session
-from dsense.outcome import CLEAN, NOISY, Outcome
+from dsense.outcome import NOISY, Outcome
 
 
 def score(
@@ -47,10 +42,10 @@ def score(
     outcome's `systems` has the mean scores, such as `systems["noisy"]["sdr"]`.
     """
     given = [enhanced] if isinstance(enhanced, str | os.PathLike) else enhanced
-    folders = _folders(list(dict.fromkeys(map(as_path, given))))
-    corpus = selected(_corpus(reference, input, folders, allow_commands), where)
+    folders = output_folders(list(dict.fromkeys(map(as_path, given))))
+    corpus = selected(reference_corpus(reference, input, folders, allow_commands), where)
     has_input = bool(input or reference) and any(x.noisy != x.clean for x in corpus.recordings)
-    systems = _named(folders, corpus if has_input else None)
+    systems = named_systems(folders, corpus if has_input else None)
     folder = None if out is None else OutputFolder(as_path(out), "score", overwrite=overwrite)
     evaluation = Evaluation(corpus, folder, options, has_input=has_input or NOISY in systems)
     candidates = [each for each in systems if each != NOISY]
@@ -60,10 +55,10 @@ def score(
         folder.writing() if folder else nullcontext(),
     ):
         scorer = evaluation.start(session)
-        locations = _locations(scorer, corpus, systems, has_input)
+        locations = system_locations(scorer, corpus, systems, has_input)
         session.probe((each for own in locations.values() for each in own.values()), folder)
         recordings = [
-            x for id, own in locations.items() if (x := _matched(scorer, id, own, session))
+            x for id, own in locations.items() if (x := matched_outputs(scorer, id, own, session))
         ]
         scorer.measure(recordings, names)
         failures = [*corpus.rejected, *corpus.unpaired, *(x for y in folders for x in y.rejected)]
@@ -71,7 +66,7 @@ def score(
         outcome = replace(
             outcome,
             notes=[
-                *_search_notes(corpus, folders, locations),
+                *search_notes(corpus, folders, locations),
                 *session.duration_notes(corpus.recordings),
                 *outcome.notes,
             ],
@@ -82,129 +77,3 @@ def score(
         paths = {"--reference": reference, "--input": input, "--out": out}
         words = ["score", *(x.root for x in folders), *(["--where", where] if where else [])]
         return evaluation.report(outcome, words, paths, allow_commands)
-
-
-def _folders(paths: Sequence[Path]) -> list[Outputs]:
-    if not paths:
-        raise DsenseError("Give at least one folder to score.")
-    folders = []
-    for path in paths:
-        if not path.exists():
-            raise DsenseError(f"{path}: no such file or folder. Correct the path.")
-        folders.append(Outputs(path.absolute()))
-        if not folders[-1].audio:
-            why = " ".join([*(x.cause for x in folders[-1].rejected), *folders[-1].notes])
-            raise DsenseError(
-                f"{path}: no audio found in this folder or its subfolders. {why}".strip()
-            )
-    return folders
-
-
-def _corpus(
-    reference: PathLike | None,
-    input: PathLike | None,
-    folders: Sequence[Outputs],
-    allow_commands: bool,
-) -> Corpus:
-    def read(given: PathLike, side: Literal["noisy", "clean"]) -> Corpus:
-        source = as_path(given)
-        within = (x for x in folders if is_within(x.root, source) and x.root.name not in SIDES)
-        outputs = {x.path.resolve() for each in within for x in each.audio.values()}
-        skip = (lambda path: path.resolve() in outputs) if outputs else None
-        return read_corpus(source, side=side, skip=skip, allow_commands=allow_commands)
-
-    if reference is None:
-        return _in_any_of(folders) if input is None else read(input, "noisy")
-    try:
-        clean = read(reference, "clean")
-    except NoHeaderError as error:
-        with suppress(NoHeaderError):
-            if input is None:
-                return read(reference, "noisy")  # its header says that it is not clean
-        raise error
-    clean.require_pairs()
-    return clean if input is None else paired(read(input, "noisy"), clean)
-
-
-def _in_any_of(folders: Sequence[Outputs]) -> Corpus:
-    """Single files are one recording, whatever their names."""
-    listed = [each for each in folders if not each.is_one_file] or folders[:1]
-    audio = {id: location for each in listed for id, location in each.audio.items()}
-    return Corpus(listed[0].root, [Recording(*each) for each in audio.items()])
-
-
-def _named(folders: Sequence[Outputs], unprocessed: Corpus | None) -> dict[str, Outputs]:
-    """Name each system after its folder, or by its whole path if that is ambiguous.
-
-    If there is no `unprocessed` audio, a folder named "noisy" is taken as the input.
-    """
-    recordings = unprocessed.recordings if unprocessed else ()
-    inputs = {each.noisy.path.resolve() for each in recordings if each.noisy != each.clean}
-    names, systems = [each.root.resolve().name for each in folders], {}
-    for name, folder in zip(names, folders, strict=True):
-        if inputs and inputs <= {each.path.resolve() for each in folder.audio.values()}:
-            continue  # the input is scored anyway
-        is_clear = name and names.count(name) == 1 and not (inputs and name == NOISY)
-        systems[name if is_clear else str(folder.root)] = folder
-    return systems
-
-
-def _locations(
-    scorer: Scorer, corpus: Corpus, systems: Mapping[str, Outputs], has_input: bool
-) -> dict[str, dict[str, Location]]:
-    """The files by id and system. The reference or input comes first, and the rest must match."""
-    locations: dict[str, dict[str, Location]] = {}
-    for recording in corpus.recordings:
-        if corpus.has_clean and not recording.clean:
-            continue
-        own = locations[recording.id] = {CLEAN: recording.clean} if recording.clean else {}
-        if has_input and recording.noisy == recording.clean:
-            cause = (
-                f"{corpus.source}: {recording.id} is mismatched, as it has no noisy file. Add one."
-            )
-            scorer.give_up(recording.id, [NOISY], AudioError(cause))
-        elif has_input:
-            own[NOISY] = recording.noisy
-        for name, folder in systems.items():
-            try:
-                one_to_one = folder.is_one_file and len(corpus.recordings) == 1
-                own[name] = (
-                    Location(folder.root) if one_to_one else folder.counterpart(recording.id)
-                )
-            except AudioError as error:
-                scorer.give_up(recording.id, [name], error)
-    return locations
-
-
-def _search_notes(
-    corpus: Corpus, folders: Sequence[Outputs], locations: Mapping[str, Mapping[str, Location]]
-) -> list[str]:
-    """What the searches left out, and the files that match no reference or input."""
-    used = {(x.path.resolve(), x.inside) for own in locations.values() for x in own.values()}
-    dropped = {each.id for each in corpus.dropped}
-    notes, why = list(corpus.notes), f"They have no partner in {corpus.source}."
-    for each in folders:
-        spare = [id for id, x in each.audio.items() if (x.path.resolve(), x.inside) not in used]
-        spare = [id for id in spare if id not in dropped]
-        notes += [*each.notes, *left_out(each.root, spare, "file", why)]
-    return list(dict.fromkeys(notes))
-
-
-def _matched(
-    scorer: Scorer, id: str, locations: Mapping[str, Location], session: Session
-) -> FileOutputs | None:
-    """With no reference, an output may be a little longer or shorter, as other tools' often are."""
-    files: dict[str, AudioFile] = {}
-    for system, location in locations.items():
-        try:
-            audio = session.audio(location)
-            if CLEAN in files:
-                audio.require_match(files[CLEAN])
-            elif NOISY in files:
-                require_counterpart(audio, files[NOISY])
-            files[system] = audio
-        except Exception as error:
-            scorer.give_up(id, locations.keys() - {CLEAN} if system == CLEAN else [system], error)
-            if system == CLEAN:
-                return None
-    return FileOutputs(id, files) if files else None

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from dsense.metrics import Column
 
 _TOO_LONG = ("groups", "worse", "over_best_rival", "metrics", "metric_columns")  # --json has them
-_MOST_WORSE = 5
+_MOST_WORSE, _MOST_FAILURES = 5, 1_000
 
 
 def result_lines(outcome: Outcome, *, with_facts: bool) -> Iterator[str]:
@@ -77,8 +77,10 @@ def _tables(
 def failure_lines(outcome: Outcome) -> Iterator[str]:
     if outcome.failures:
         yield f"{counted(len({failure.id for failure in outcome.failures}), 'item')} failed:"
-    for failure in outcome.failures:
+    for failure in outcome.failures[:_MOST_FAILURES]:
         yield f"  {failure.id}: {failure.cause}"
+    if (more := len(outcome.failures) - _MOST_FAILURES) > 0:
+        yield f"  ... and {more:,} more, which --json lists."
 
 
 def printable(line: str) -> str:

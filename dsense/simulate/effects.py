@@ -1,12 +1,20 @@
 """Random changes of the kind that microphones, rooms and lines make, on (sample,) signals."""
 
 import numpy as np
+import scipy  # which loads signal only at first use
 import soxr
 from numpy.random import Generator
 from numpy.typing import NDArray
-from scipy import fft, signal
+from scipy import fft
+
+from dsense.dsp.levels import rms
 
 _LOWEST_HZ = 50
+
+
+def normalised(samples: NDArray) -> NDArray:
+    """At unit power."""
+    return samples / rms(samples)
 
 
 def log_uniform(rng: Generator, low: float, high: float) -> float:
@@ -57,9 +65,9 @@ def reverberant(
     decay_seconds = log_uniform(rng, 0.15, longest_seconds)  # to fall by 60 dB
     age = np.arange(int(decay_seconds * rate_hz)) / (decay_seconds * rate_hz)
     hiss = rng.standard_normal(len(age))
-    dark = signal.lfilter([0.3], [1, -0.7], hiss)
+    dark = scipy.signal.lfilter([0.3], [1, -0.7], hiss)
     response = dark * 1e-3**age + (hiss - dark) * 1e-3 ** (age * rng.uniform(1, 2.5))
     response[: int(rng.uniform(0.002, 0.015) * rate_hz)] = 0
     response *= 10 ** (-rng.uniform(*direct_db) / 20) / np.linalg.norm(response)
     response[0] = 1
-    return signal.fftconvolve(samples, response.astype(samples.dtype))[: len(samples)]
+    return scipy.signal.fftconvolve(samples, response.astype(samples.dtype))[: len(samples)]

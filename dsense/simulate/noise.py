@@ -4,12 +4,12 @@ Each family maps a generator, a length and a rate to a (sample,) signal of any l
 """
 
 import numpy as np
+import scipy  # which loads signal only at first use
 from numpy.random import Generator
 from numpy.typing import NDArray
-from scipy import fft, signal
+from scipy import fft
 
-from dsense.dsp.levels import rms
-from dsense.simulate.effects import coloured, filtered, log_uniform, wandering
+from dsense.simulate.effects import coloured, filtered, log_uniform, normalised, wandering
 
 STEADY = ("white", "pink", "speech-shaped")
 
@@ -34,7 +34,7 @@ def surging(rng: Generator, n_samples: int, rate_hz: int) -> NDArray:
             swing = wandering(rng, n_samples, rate_hz, log_uniform(rng, 0.5, 15))
         else:
             swing = np.sin(_phase(rng, n_samples, rate_hz, log_uniform(rng, 0.7, 40), 0.1))
-        total += _unit(steady(rng, n_samples, rate_hz)) * np.exp(rng.uniform(0.3, 2) * swing)
+        total += normalised(steady(rng, n_samples, rate_hz)) * np.exp(rng.uniform(0.3, 2) * swing)
     return total
 
 
@@ -43,9 +43,9 @@ def machine(rng: Generator, n_samples: int, rate_hz: int) -> NDArray:
     pitch_hz, octaves = log_uniform(rng, 20, 450), rng.choice([0, 0.02, 0.1, 0.5])
     phase = _phase(rng, n_samples, rate_hz, pitch_hz, octaves)
     tone = _harmonics(rng, phase, rate_hz / 2 / pitch_hz / 2**octaves)
-    air = _unit(steady(rng, n_samples, rate_hz)) * (1 + rng.random() * np.sin(phase))
+    air = normalised(steady(rng, n_samples, rate_hz)) * (1 + rng.random() * np.sin(phase))
     swell = np.exp(rng.random() * wandering(rng, n_samples, rate_hz, 1))
-    return swell * (_unit(coloured(tone, rate_hz, rng, 8)) + log_uniform(rng, 0.05, 1.5) * air)
+    return swell * (normalised(coloured(tone, rate_hz, rng, 8)) + log_uniform(rng, 0.05, 1.5) * air)
 
 
 def impacts(rng: Generator, n_samples: int, rate_hz: int) -> NDArray:
@@ -63,7 +63,7 @@ def impacts(rng: Generator, n_samples: int, rate_hz: int) -> NDArray:
             hit = (ring + roughness * rng.standard_normal(len(age))) * envelope
             _add(layer, start, hit * np.exp(jitter * rng.normal()))
             start += int(gap_seconds * rate_hz * np.exp(jitter * rng.normal())) + 1
-        total += _unit(coloured(layer, rate_hz, rng, 12))
+        total += normalised(coloured(layer, rate_hz, rng, 12))
     return total
 
 
@@ -98,8 +98,8 @@ def music(rng: Generator, n_samples: int, rate_hz: int) -> NDArray:
             edges = np.minimum(np.minimum(age / 0.01, age[::-1] / 0.05), 1)
             _add(total, start, note * edges * np.exp(-fading_hz * age))
             start += length
-    drums = rng.choice([0, 0.5]) * _unit(impacts(rng, n_samples, rate_hz))
-    return _unit(coloured(total, rate_hz, rng, 6)) + drums
+    drums = rng.choice([0, 0.5]) * normalised(impacts(rng, n_samples, rate_hz))
+    return normalised(coloured(total, rate_hz, rng, 6)) + drums
 
 
 FAMILIES = {each.__name__: each for each in (steady, surging, machine, impacts, calls, music)}
@@ -118,15 +118,11 @@ def _harmonics(rng: Generator, phase: NDArray, count: float, dullest: float = 1.
     numbers = np.arange(1, max(min(int(count), _TABLE_SAMPLES // 8), 1) + 1)
     weights = rng.normal(size=len(numbers)) + 1j * rng.normal(size=len(numbers))
     period = np.fft.irfft([0, *(weights / numbers ** rng.uniform(0.3, dullest))], _TABLE_SAMPLES)
-    return _unit(period)[(phase * (_TABLE_SAMPLES / 2 / np.pi)).astype(int) % _TABLE_SAMPLES]
+    return normalised(period)[(phase * (_TABLE_SAMPLES / 2 / np.pi)).astype(int) % _TABLE_SAMPLES]
 
 
 def _add(total: NDArray, start: int, piece: NDArray) -> None:
     total[start : start + len(piece)] += piece[: len(total) - start]
-
-
-def _unit(samples: NDArray) -> NDArray:
-    return samples / rms(samples)
 
 
 def standard_noise(kind: str, speech: NDArray, rate_hz: int, rng: Generator) -> NDArray:
@@ -141,5 +137,5 @@ def standard_noise(kind: str, speech: NDArray, rate_hz: int, rng: Generator) -> 
         powers = 1 / np.maximum(hz, _PINK_FROM_HZ)
     else:
         size = min(round(_ENVELOPE_SECONDS * rate_hz), len(speech))
-        powers = np.interp(hz, *signal.welch(speech, rate_hz, nperseg=size, detrend=False))
+        powers = np.interp(hz, *scipy.signal.welch(speech, rate_hz, nperseg=size, detrend=False))
     return fft.irfft(fft.rfft(white) * np.sqrt(powers), len(white))

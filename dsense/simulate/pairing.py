@@ -1,4 +1,4 @@
-"""Drawing which speech meets which noise, at what SNR, for `mix`."""
+"""The pairs that `mix` makes: which speech meets which noise, at what SNR."""
 
 import itertools
 from collections import defaultdict
@@ -8,15 +8,18 @@ from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dsense.audio.files import AudioFile
 from dsense.corpus.base import SIDES, Recording
 from dsense.corpus.spreadsheet import user_columns
 from dsense.fs.content import digest, versions
-from dsense.simulate.augmentation import BABBLE, RECORDED, draw_kind
+from dsense.simulate.augmentation import BABBLE, RECORDED, augmented_pair, draw_kind
+from dsense.simulate.mixing import in_room, mix_at_snr, noise_excerpt, whole
+from dsense.simulate.noise import standard_noise
 from dsense.stats import holdout
 
-Clip = tuple[Recording, AudioFile]
+Ingredient = tuple[Recording, AudioFile]
 T = TypeVar("T")
 
 VERSION = 1  # raise it whenever the same settings and files give other pairs
@@ -27,10 +30,10 @@ _TALKERS = (4, 13)
 class Ingredients:
     """`steady` names noises that are made in code."""
 
-    voices: Sequence[Clip]
-    noises: Sequence[Clip]
+    voices: Sequence[Ingredient]
+    noises: Sequence[Ingredient]
     steady: Sequence[str]
-    rooms: Sequence[Clip]
+    rooms: Sequence[Ingredient]
     snrs_db: Sequence[float]
     rate_hz: int | None
     seed: int
@@ -60,6 +63,20 @@ class Pair:
         settings = self.kind, self.is_augmented, str(self.snr_db), self.rate_hz, self.seed
         return digest(sources, *settings, *versions(mix=VERSION))
 
+    def mixed(self) -> tuple[NDArray, NDArray]:
+        """Read its files, and return (noisy, clean), each (sample,)."""
+        rate_hz, rng = self.rate_hz, np.random.default_rng(self.seed)
+        speech = whole(self.speech, rate_hz)
+        if self.room:
+            speech = in_room(speech, whole(self.room, rate_hz))
+        if self.kind and self.is_augmented:
+            return augmented_pair(speech, rate_hz, self.kind, self.sounds, self.snr_db, rng)
+        if self.kind:
+            noise = standard_noise(self.kind, speech, rate_hz, rng)
+        else:
+            noise = noise_excerpt(self.sounds[0], len(speech), rate_hz, rng)
+        return mix_at_snr(speech, noise, self.snr_db)
+
 
 def pair_names(index: int) -> list[str]:
     return [f"{side}/mix_{index:06d}.flac" for side in SIDES]
@@ -72,9 +89,12 @@ def noise_type(noise: Recording) -> str:
 def crossed_pairs(given: Ingredients) -> Iterator[Pair]:
     """Each voice with each type of noise, in a random recording of it, at each SNR."""
     by_type = defaultdict(list)
-    for clip in given.noises:
-        by_type[noise_type(clip[0])].append(clip)
-    choices: list[Sequence[Clip | str]] = [*by_type.values(), *([each] for each in given.steady)]
+    for noise in given.noises:
+        by_type[noise_type(noise[0])].append(noise)
+    choices: list[Sequence[Ingredient | str]] = [
+        *by_type.values(),
+        *([each] for each in given.steady),
+    ]
     rng = np.random.default_rng(given.seed)
     crossings = itertools.product(given.voices, choices, given.snrs_db)
     for index, (voice, noises, snr_db) in enumerate(crossings):
@@ -107,7 +127,7 @@ def drawn_pairs(given: Ingredients, count: int, augment: bool) -> Iterator[Pair]
         if index % len(voices) == 0:  # a new order each round, so that a file's SNR varies
             order = rng.permutation(len(voices))
         drawn_voice = order[index % len(voices)]
-        noise: Clip | str = _any_of(noises_for[is_held[drawn_voice]], rng)
+        noise: Ingredient | str = _any_of(noises_for[is_held[drawn_voice]], rng)
         if steady and (drawn := int(rng.integers(n_types))) < len(steady):
             noise = steady[drawn]
         snr_db = given.snrs_db[index % len(given.snrs_db)]
@@ -124,8 +144,8 @@ def _any_of(choices: Sequence[T], rng: np.random.Generator) -> T:
 def _pair(
     given: Ingredients,
     index: int,
-    voice: Clip,
-    noise: Clip | str,
+    voice: Ingredient,
+    noise: Ingredient | str,
     snr_db: float,
     rng: np.random.Generator,
 ) -> Pair:

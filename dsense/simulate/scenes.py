@@ -22,6 +22,7 @@ from dsense.simulate.effects import (
     band_limited,
     coloured,
     log_uniform,
+    normalised,
     reverberant,
     wandering,
 )
@@ -70,7 +71,7 @@ class Scenes:
         if (room := rng.random()) < 0.1:
             clean = in_room(clean, self.rooms.draw(rng))
         elif room < 0.17:
-            clean = rms(clean) * _unit(reverberant(clean, rate_hz, rng, 2.5, (-12, 12)))
+            clean = rms(clean) * normalised(reverberant(clean, rate_hz, rng, 2.5, (-12, 12)))
         shares = (0.62, 0.27, 0.05, 0.06) if is_ordinary and room > 0.17 else (0.2, 0.4, 0.22, 0.18)
         snr_db = rng.uniform(*_SNR_RANGES_DB[rng.choice(len(shares), p=shares)])
         noise = self._noise(clean, rng) * (level * 10 ** (-snr_db / 20))
@@ -99,7 +100,7 @@ class Scenes:
             speech = speech * np.exp(0.7 * wandering(rng, n_samples, self.rate_hz, 0.7))
         if rng.random() < 0.7:
             speech = coloured(speech, self.rate_hz, rng, rng.uniform(0, 6))
-        return _unit(speech)
+        return normalised(speech)
 
     def _conversation(self, n_samples: int, rng: Generator) -> tuple[NDArray, float]:
         """Turns that differ in voice, manner and level, and the RMS that the SNR refers to."""
@@ -129,15 +130,17 @@ class Scenes:
 
     def _noise(self, clean: NDArray, rng: Generator) -> NDArray:
         if rng.random() < 0.06:
-            return _unit(standard_noise(rng.choice(STEADY), clean, self.rate_hz, rng))
+            return normalised(standard_noise(rng.choice(STEADY), clean, self.rate_hz, rng))
         kind = draw_kind(rng)
         sounds = (
             [self.speech.excerpt] * rng.integers(5, 13) if kind == BABBLE else [self.noises.excerpt]
         )
-        noise = _unit(varied_noise(kind, sounds, len(clean), self.rate_hz, rng))
+        noise = normalised(varied_noise(kind, sounds, len(clean), self.rate_hz, rng))
         if rng.random() < 0.15:
-            noise = noise + log_uniform(rng, 0.1, 1) * _unit(self.noises.excerpt(len(clean), rng))
-        return _unit(noise)
+            noise = noise + log_uniform(rng, 0.1, 1) * normalised(
+                self.noises.excerpt(len(clean), rng)
+            )
+        return normalised(noise)
 
 
 def _recorded(
@@ -177,7 +180,7 @@ def _bang(n_samples: int, rate_hz: int, rng: Generator) -> NDArray:
     age = (np.arange(n_samples) - rng.integers(n_samples)) / (log_uniform(rng, 0.01, 0.3) * rate_hz)
     envelope = np.exp(-np.abs(age)) if rng.random() < 0.75 else age < 2
     burst = coloured(rng.standard_normal(n_samples), rate_hz, rng, rng.choice([0, 8, 15]))
-    return _unit(burst) * envelope * (age >= 0) * 10 ** (rng.uniform(10, 40) / 20)
+    return normalised(burst) * envelope * (age >= 0) * 10 ** (rng.uniform(10, 40) / 20)
 
 
 def _rumble(n_samples: int, rate_hz: int, rng: Generator) -> NDArray:
@@ -190,8 +193,4 @@ def _rumble(n_samples: int, rate_hz: int, rng: Generator) -> NDArray:
     else:
         low = signal.butter(rng.choice([2, 4, 4, 8]), rng.uniform(5, 65), fs=rate_hz, output="sos")
         rumble = signal.sosfilt(low, rng.standard_normal(n_samples + rate_hz))[rate_hz:]
-    return _unit(rumble) * 10 ** (rng.uniform(-25, 20) / 20)
-
-
-def _unit(samples: NDArray) -> NDArray:
-    return samples / rms(samples)
+    return normalised(rumble) * 10 ** (rng.uniform(-25, 20) / 20)

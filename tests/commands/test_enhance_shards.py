@@ -133,6 +133,14 @@ def test_a_tar_keeps_every_other_field_and_a_bad_record_costs_only_itself(tmp_pa
     assert not (tmp_path / "loaded").exists() and not list(tmp_path.rglob("up*"))
 
 
+def test_ids_that_differ_only_in_a_dot_get_their_own_keys(tmp_path, enhance):
+    for n, name in enumerate(["take.1", "take_1"]):
+        write(tmp_path / f"in/{name}.wav", noisy(n))
+    enhance(tmp_path / "in", tmp_path / "out", shards="tar")
+    found = {key: labels["id"] for key, _, labels in by_webdataset(tmp_path / "out")}
+    assert found == {"take_1": "take.1", "take_1-2": "take_1"}
+
+
 def test_parquet_keeps_the_types_of_its_columns(tmp_path, enhance):
     import pyarrow as pa
     from pyarrow import parquet

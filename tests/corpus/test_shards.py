@@ -17,7 +17,7 @@ from shard_makers import (
 )
 
 import dsense
-import dsense.commands.mix
+import dsense.simulate.pairing
 from dsense.corpus.inputs import read_corpus
 from dsense.corpus.spreadsheet import cells_of
 from dsense.errors import DsenseError
@@ -83,6 +83,23 @@ def test_a_store_is_filled_from_shards_and_lists_only_the_selection(tmp_path, sm
     chosen = dsense.extract(shard, store, where="speaker = 's1'", **on)
     assert (chosen.done, chosen.reused) == (0, 1) and "2 blocks" in chosen.notes[1]
     assert dsense.extract(shard, store, **on).reused == 3
+
+
+@pytest.mark.parametrize("order", ["shuffled", "by field"])
+def test_a_record_is_whole_wherever_its_files_lie(tmp_path, order):
+    files = tar_files(range(10)) | {f"u{n}.clean.wav": WAV for n in range(10)}
+    expected = read_corpus(write_tar(path := tmp_path / "a.tar", sorted(files.items())))
+    names = np.random.default_rng(0).permutation(list(files)).tolist()
+    names = names if order == "shuffled" else sorted(names, key=lambda name: name[2:])
+    found = read_corpus(write_tar(path, {name: files[name] for name in names}))
+    assert sorted(found.recordings, key=lambda each: each.id) == expected.recordings
+    assert not found.rejected and all(x.clean and x.columns["text"] for x in found.recordings)
+
+
+def test_joined_shards_that_share_keys_keep_their_own_labels(tmp_path):
+    files = [("0.wav", WAV), ("1.wav", WAV), ("0.txt", b"second"), ("0.wav", WAV)]
+    found = read_corpus(write_tar(tmp_path / "a.tar", files)).recordings
+    assert {x.id: x.columns for x in found} == {"0": {}, "1": {}, "0-2": {"text": "second"}}
 
 
 def test_odd_names_give_safe_and_distinct_ids(tmp_path):
@@ -153,9 +170,9 @@ def test_shards_are_scored_against_shards(tmp_path, on):
 
 
 def test_mix_reads_a_shard_forwards(tmp_path, monkeypatch):
-    rows, real = [], dsense.commands.mix.whole
+    rows, real = [], dsense.simulate.pairing.whole
     monkeypatch.setattr(
-        "dsense.commands.mix.whole", lambda x, rate: rows.append(x.path.row) or real(x, rate)
+        "dsense.simulate.pairing.whole", lambda x, rate: rows.append(x.path.row) or real(x, rate)
     )
     speech = write_parquet(tmp_path / "a.parquet", range(6))
     write_tar(noise := tmp_path / "noise.tar", tar_files([7]))

@@ -1,14 +1,15 @@
-"""WebDataset's tar files. A record is the neighbouring files whose names agree up to the first dot.
+"""WebDataset's tar files. A record is the files whose names agree up to the first dot.
 
 Only JSON and text are parsed. Links are never followed.
 """
 
+import itertools
 import json
 import os
 import posixpath
 import re
 import tarfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -29,6 +30,7 @@ _FIELD = re.compile(r"((?:.*/)?[^./]+)\.([^/]+)", re.DOTALL)
 _NOT_A_RECORD = re.compile(r"(^|/)(__\w+__/|__MACOSX/|(README|LICEN[CS]E)\.(md|txt)$)")
 _TEXT_SUFFIXES = ("txt", "text", "transcript", "cls", "lab")
 _MOST_LABEL_BYTES = 16 << 20
+_GROUPS_TRIED = 8
 
 
 class Sidecar(NamedTuple):
@@ -47,6 +49,13 @@ class Original(NamedTuple):
     sidecars: Mapping[str, Sidecar]
 
 
+class _Group(NamedTuple):
+    """The `files` of one `key`, by field."""
+
+    key: str
+    files: dict[str, PackedFile]
+
+
 class TarShard(Shard):
     kind, file_type = "tar", ByteRange
 
@@ -55,20 +64,16 @@ class TarShard(Shard):
         return SUFFIX.sub("", self.path.name)
 
     def _records(self, ids: Ids) -> Iterator[Record | Failure]:
-        key, group = "", dict[str, PackedFile]()
-        try:
-            for file in members(self.path):
-                if isinstance(file, Exception):
-                    yield self.damage(file)
-                elif not _NOT_A_RECORD.search(file.name) and (found := _FIELD.fullmatch(file.name)):
-                    if group and (found[1] != key or found[2] in group):
-                        yield from self._of_group(key, group, ids)
-                        group = {}
-                    key, group[found[2]] = found[1], file
-        except EOFError as error:
-            yield self.damage(f"{error}, at the record {key}" if key else error)
-        else:
-            yield from self._of_group(key, group, ids) if group else ()
+        """A shard whose first files have no partners beside them is listed before it is read."""
+        groups = _neighbours(self.path)
+        first = list(itertools.islice(groups, _GROUPS_TRIED))
+        groups = itertools.chain(first, groups)
+        is_scattered = any(isinstance(x, _Group) and len(x.files) == 1 for x in first)
+        for each in _gathered(groups) if is_scattered else groups:
+            if isinstance(each, Exception):
+                yield self.damage(each)
+            else:
+                yield from self._of_group(*each, ids)
 
     def _of_group(
         self, whole_key: str, group: Mapping[str, PackedFile], ids: Ids
@@ -76,8 +81,8 @@ class TarShard(Shard):
         for key, files in _by_dotted_key(whole_key, group).items():
             if not any(map(audio_suffix, files)):
                 cause = (
-                    f"{self.path}: the record {key} has no audio file. The files of a record must "
-                    f"be next to each other, as `tar --sort=name` puts them."
+                    f"{self.path}: the record {key} has no audio file. If that is elsewhere in "
+                    f"the shard, pack the shard again with `tar --sort=name`."
                 )
                 yield Failure(key, cause)
                 continue
@@ -113,6 +118,38 @@ def members(path: Path) -> Iterator[ByteRange | Exception]:
             yield DsenseError(f"{path}: {member.name} is a link or a special file. Pack a copy.")
     if not (Window(path, stamp, end).read(1) and is_blank(end, 2**62)):
         raise EOFError("it is cut off" if end else "it is not a tar file")
+
+
+def _neighbours(path: Path) -> Iterator[_Group | Exception]:
+    """Each run of files with one key, as WebDataset groups them, and each error."""
+    group = _Group("", {})
+    try:
+        for file in members(path):
+            if isinstance(file, Exception):
+                yield file
+            elif not _NOT_A_RECORD.search(file.name) and (found := _FIELD.fullmatch(file.name)):
+                key, field = found.groups()
+                if key != group.key or field in group.files:
+                    yield from [group] if group.files else ()
+                    group = _Group(key, {})
+                group.files[field] = file
+    except EOFError as error:
+        yield EOFError(f"{error}, at the record {group.key}") if group.key else error
+    else:
+        yield from [group] if group.files else ()
+
+
+def _gathered(groups: Iterable[_Group | Exception]) -> list[_Group | Exception]:
+    """Join the groups of one key, unless they share a field. Then the key is used twice."""
+    gathered, latest = list[_Group | Exception](), dict[str, _Group]()
+    for each in groups:
+        if isinstance(each, _Group):
+            if (earlier := latest.get(each.key)) and earlier.files.keys().isdisjoint(each.files):
+                earlier.files.update(each.files)
+                continue
+            latest[each.key] = each
+        gathered.append(each)
+    return gathered
 
 
 def _headers(file: Window) -> Iterator[tarfile.TarInfo]:

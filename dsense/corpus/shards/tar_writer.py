@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from typing import IO, Any
 
-from dsense.corpus.shards.base import Record, audio_suffix
+from dsense.corpus.shards.base import Ids, Record, audio_suffix
 from dsense.corpus.shards.tar import Sidecar
 from dsense.corpus.shards.writing import MAIN_SOUND, ShardWriter, as_json, suffix_of, unused
 from dsense.fs.packed import PackedFile
@@ -23,8 +23,9 @@ class TarWriter(ShardWriter):
 
     @contextmanager
     def opened(self, paths: Sequence[Path]) -> Iterator[Callable[[Record], None]]:
+        keys = Ids()
         with opened_tar(paths[0], is_gzipped=self._suffix.lower().endswith("gz")) as tar:
-            yield lambda record: add_files([(tar, *each) for each in _files(record).items()])
+            yield lambda record: add_files([(tar, *x) for x in _files(record, keys).items()])
 
     @property
     def _suffix(self) -> str:
@@ -62,10 +63,10 @@ def add_files(files: Sequence[tuple[tarfile.TarFile, str, Content]]) -> None:
             tar.members.clear()  # type: ignore[attr-defined] # or it would keep them all
 
 
-def _files(record: Record) -> dict[str, Content]:
+def _files(record: Record, keys: Ids) -> dict[str, Content]:
     """By name. A new key has no dots, since WebDataset ends a key at the first one."""
     folder, name = posixpath.split(record.id)
-    key, original = posixpath.join(folder, name.replace(".", "_")), record.original
+    key, original = keys.new(posixpath.join(folder, name.replace(".", "_"))), record.original
     key = original.key if original and original.id == record.id else key
     fields = [(_with_suffix(field, file), file) for field, file in record.sounds.items()]
     sidecars = _sidecars(record.labels, original.sidecars if original else {})
