@@ -15,6 +15,7 @@ from dsense.errors import DsenseError, Failure
 from dsense.fs.paths import PathLike, as_path, is_within
 from dsense.fs.record import OutputFolder
 from dsense.fs.tables import csv_text
+from dsense.jobs.in_process import MOST_LIGHT_SECONDS, probe_for_light_work
 from dsense.jobs.mixing import usable, write_pairs
 from dsense.jobs.session import Session
 from dsense.outcome import Outcome, tally
@@ -88,7 +89,8 @@ def mix(
     folder.require_free([MANIFEST_NAME])
 
     with Session(**cluster_options) as session, folder.writing():
-        session.probe((x.clean for each in corpora for x in each.recordings if x.clean), folder)
+        files = [x.clean for each in corpora for x in each.recordings if x.clean]
+        probe_for_light_work(session, files, folder)
         failures = list[Failure]()
         voices = usable(corpora[0], session, _LONGEST_SPEECH_SECONDS, failures)
         sounds = usable(corpora[1], session, math.inf, failures)
@@ -97,6 +99,7 @@ def mix(
         pairs = list(
             crossed_pairs(given) if crossed else drawn_pairs(given, count or len(voices), augment)
         )
+        session.in_process &= sum(each.speech.seconds for each in pairs) <= MOST_LIGHT_SECONDS
         places = {audio.path: number for number, (_, audio) in enumerate(voices)}
         in_order = sorted(pairs, key=lambda x: places[x.speech.path])  # a shard is read forwards
         errors, n_written = write_pairs(session, folder, in_order, earlier)

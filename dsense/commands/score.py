@@ -9,6 +9,7 @@ from typing import Unpack
 from dsense.corpus.selection import selected
 from dsense.fs.paths import PathLike, as_path
 from dsense.fs.record import OutputFolder
+from dsense.jobs.in_process import probe_for_light_work
 from dsense.jobs.matching import (
     matched_outputs,
     named_systems,
@@ -56,7 +57,11 @@ def score(
     ):
         scorer = evaluation.start(session)
         locations = system_locations(scorer, corpus, systems, has_input)
-        session.probe((each for own in locations.values() for each in own.values()), folder)
+        files = [each for own in locations.values() for each in own.values()]
+        if scorer.is_light:
+            probe_for_light_work(session, files, folder)
+        else:
+            session.probe(files, folder)
         recordings = [
             x for id, own in locations.items() if (x := matched_outputs(scorer, id, own, session))
         ]

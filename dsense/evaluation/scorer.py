@@ -19,6 +19,8 @@ from dsense.fs.journal import Journal, Line
 from dsense.fs.locks import require_held
 from dsense.metrics import Metric
 from dsense.metrics.base import MetricInput, UndefinedError, Values
+from dsense.metrics.ratios import Ratios
+from dsense.metrics.stoi import Stoi
 from dsense.model import Model
 from dsense.outcome import CLEAN, NOISY
 from dsense.tasks.workers import Workers
@@ -51,6 +53,11 @@ class Scorer:
         self.scores: dict[tuple[str, str], Score] = {}
         self.failures: set[Failure] = set()
         self.worked_on: set[str] = set()
+
+    @property
+    def is_light(self) -> bool:
+        """Whether every metric is dsense's own arithmetic, which is quick and cannot crash."""
+        return all(type(each) in (Ratios, Stoi) for each in self._metrics)
 
     def give_up(self, id: str, systems: Iterable[str], error: Exception, title: str = "") -> None:
         """Record that a recording has no score in the metric `title`, or in any metric."""

@@ -14,7 +14,7 @@ from helpers import RATE, read, sentence, snr_db, with_noise, write
 
 import dsense
 from dsense.report.charts import reliance
-from dsense.report.terminal import result_lines
+from dsense.report.terminal import failure_lines, result_lines
 
 HOSTILE = "<img src=x onerror=document.title='ran'>"
 
@@ -215,3 +215,9 @@ def test_a_report_deletes_no_audio_that_is_called_figures(tmp_path, on):
     out = dsense.enhance(tmp_path / "pairs", tmp_path / "out", enhancer="logmmse", **on).output
     dsense.score(out, reference=tmp_path / "pairs", out=out, metrics="sdr", **on)
     assert (out / "figures/a.wav").exists()
+
+
+def test_a_long_list_of_failures_is_cut_short_on_the_terminal():
+    failures = [dsense.Failure(str(number), "unreadable") for number in range(1_500)]
+    first, *listed, last = failure_lines(dsense.Outcome(message="", failures=failures))
+    assert (first, len(listed)) == ("1,500 items failed:", 1_000) and "500 more" in last
