@@ -128,9 +128,12 @@ def _command(verb: str, summary: str, arguments: str, *parameters: Callable) -> 
     """Add a command. `arguments` is the paragraph of help that describes its arguments."""
 
     def call(**given: Any) -> None:
-        from dsense.commands.running import run_verb  # too slow to import for --help
+        from dsense.commands.starting import starting  # not needed for --help
 
-        sys.exit(run_verb(verb, **given))
+        with starting(verb, given):
+            from dsense.commands.running import run_verb
+
+            sys.exit(run_verb(verb, **given))
 
     for parameter in reversed([*parameters, *_COMMON]):
         parameter(call)

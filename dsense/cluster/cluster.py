@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypedDict
 
 from dsense import build
+from dsense.cluster import forking
 from dsense.errors import DsenseError, attempt, require_extra
 from dsense.fs.paths import remove_tree, scratch_folder
 from dsense.settings import unknown
@@ -101,6 +102,7 @@ class Cluster(Workers):
 
     @cached_property
     def client(self) -> "Client":
+        may_fork = self._is_ours and forking.start_server()  # it works while Dask is imported
         from dsense.cluster import launch
         from dsense.cluster.worker_setup import WorkerSetup
 
@@ -111,7 +113,7 @@ class Cluster(Workers):
         elif self._kind == "slurm":
             client = launch.start(launch.slurm(self._workers, self._memory_bytes), self._resources)
         else:
-            local = launch.local(self._workers, self._memory_bytes, self._dashboard)
+            local = launch.local(self._workers, self._memory_bytes, self._dashboard, may_fork)
             client = launch.start(local, self._resources)
             if self._dashboard is not None:
                 self.progress.say(f"The dashboard is at {local.dashboard_link}")
@@ -161,11 +163,10 @@ class Cluster(Workers):
     ) -> Iterator[tuple[Item, Result | Exception, float]]:
         if self.in_process:
             return _here(function, tasks, shared)
+        client = self.client
         from dsense.cluster.futures import on_workers
 
-        return on_workers(
-            self.client, function, tasks, shared, "" if self._is_ours else build.name()
-        )
+        return on_workers(client, function, tasks, shared, "" if self._is_ours else build.name())
 
 
 @contextmanager

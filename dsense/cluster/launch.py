@@ -12,6 +12,7 @@ from dask.system import CPU_COUNT
 from distributed import Client, LocalCluster, Security, SpecCluster
 from distributed.system import MEMORY_LIMIT
 
+from dsense.cluster.forking import DASKS_ENVIRONMENT, own_search_path
 from dsense.cluster.futures import require_hope_of_workers
 from dsense.cluster.http import without_http_routes
 from dsense.errors import DsenseError, require_extra
@@ -19,6 +20,13 @@ from dsense.tasks.progress import Progress
 
 _CONNECT_SECONDS, _LOOK_EVERY_SECONDS = 10, 0.2
 _BYTES_FOR_A_WORKER = 10**9
+# Measurements that only a dashboard shows. They would wake each process 150 times a second.
+_UNWATCHED: dict[str, object] = {
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.tick.interval": "1s",
+    "distributed.admin.system-monitor.disk": False,
+    "distributed.admin.system-monitor.gil.enabled": False,
+}
 
 
 def start(cluster: AbstractContextManager, resources: ExitStack) -> Client:
@@ -37,14 +45,20 @@ def join(address: str, resources: ExitStack) -> Client:
     return resources.enter_context(client)
 
 
-def local(workers: int | None, memory_bytes: int | None, dashboard: int | None) -> LocalCluster:
+def local(
+    workers: int | None, memory_bytes: int | None, dashboard: int | None, may_fork: bool
+) -> LocalCluster:
     """Other users of this machine can reach its loopback ports, so only this run has the keys.
 
     It serves no pages, unless it is given a port for the `dashboard`.
     """
     silent = ["scheduler", "worker"] if dashboard is None else ["worker"]
+    settings = dict(_UNWATCHED) if dashboard is None else {}
+    forks = may_fork and dask.config.get("distributed.nanny.pre-spawn-environ") == DASKS_ENVIRONMENT
+    if forks:  # None is this process's own method. Given "forkserver", Dask would import pandas.
+        settings["distributed.worker.multiprocessing-method"] = None
     try:
-        with without_http_routes(*silent):
+        with without_http_routes(*silent), dask.config.set(settings):
             return LocalCluster(
                 n_workers=workers or max(min(CPU_COUNT, MEMORY_LIMIT // _BYTES_FOR_A_WORKER), 1),
                 threads_per_worker=1,
@@ -55,6 +69,7 @@ def local(workers: int | None, memory_bytes: int | None, dashboard: int | None) 
                 silence_logs=logging.ERROR,
                 dashboard_address=f"127.0.0.1:{dashboard or 0}",
                 scheduler_kwargs={"dashboard": dashboard is not None},
+                env=own_search_path() if forks else {},
                 config=copy.deepcopy(dask.config.config),  # for workers that restart later
             )
     except RuntimeError as error:

@@ -26,6 +26,7 @@ class WorkerSetup(WorkerPlugin):
         if self._is_ours:  # Ctrl-C reaches the whole process group, but the driver stops them
             signal.signal(signal.SIGINT, signal.SIG_IGN)
             logging.getLogger("distributed.worker").addFilter(_is_news)
+            gc.set_threshold(*gc.get_threshold()[:2], 100)  # no full collection amid the imports
         # On 3.11, Dask's sampling profiler can deadlock a worker that starts threads, as Zarr
         # does (python/cpython#106883).
         if sys.version_info < (3, 12) and (

@@ -69,11 +69,6 @@ def _as_json(outcome: Outcome, seconds: float) -> dict[str, Any]:
     return {"times_real_time": round(3600 * outcome.hours / seconds, 1), **outcome.as_json()}
 
 
-def collect_less_often() -> None:
-    """Collect garbage rarely. A large corpus is millions of objects, and none is garbage."""
-    gc.set_threshold(100_000)
-
-
 def _call(
     verb: str, arguments: dict[str, Any], summary_dir: str | None
 ) -> tuple[int, Outcome | str]:
@@ -81,7 +76,6 @@ def _call(
     for each in _STOP_SIGNALS:
         if signal.getsignal(each) != signal.SIG_IGN:  # nohup ignores SIGHUP
             signal.signal(each, _interrupt)
-    collect_less_often()
     log_with_timestamps()
     try:
         function = getattr(dsense, verb)

@@ -81,6 +81,13 @@ recursion = compiled(runs_in_numpy=True, error_model="numpy", nogil=True)
 There is no fastmath, so both ways give the same bits."""
 
 
+def load_compiler() -> None:
+    """Do now what delays the first kernel of a process, even one that is in the cache."""
+    import numba
+
+    numba.njit("void()")(lambda: None)
+
+
 def bins(count: int) -> Iterable[Any]:
     """Loop over frequency bins in a `recursion`: `range(count)` in numba, one slice in NumPy."""
     return [slice(count)]
