@@ -77,6 +77,20 @@ def with_id(record: Record, id: str) -> Record:
     return replace(record, id=id, labels={**record.labels, **dict.fromkeys(repeats, id)})
 
 
+def with_text_id(record: Record) -> Record:
+    """A label `id` that is a number becomes text, as the ids of parts are."""
+    if not isinstance(label := record.labels.get("id"), int):
+        return record
+    return replace(record, labels={**record.labels, "id": str(label)})
+
+
+def numbered(record: Record, number: int) -> Record:
+    """As the part of that `number`. No two parts share a label `id`, even if it is not the key."""
+    label = record.labels.get("id")
+    own = {"id": part_id(label, number)} if isinstance(label, str) else {}
+    return with_id(replace(record, labels={**record.labels, **own}), part_id(record.id, number))
+
+
 def with_source(
     labels: Mapping[str, Any], id: str, file: str, start_seconds: float, stop_seconds: float
 ) -> dict[str, Any]:

@@ -36,7 +36,7 @@ WRITERS: dict[str, type[ShardWriter]] = {
     "parquet": ParquetWriter,
     "shar": SharWriter,
 }
-_PACKING_VERSION = 2  # raise it whenever the same outputs make another shard
+_PACKING_VERSION = 3  # raise it whenever the same outputs make another shard
 
 
 class ShardPlan(NamedTuple):
@@ -171,6 +171,8 @@ class ShardPlanner:
         if self._export.split or any(each.noisy.span for each in recordings):
             lengths = with_length(dict.fromkeys(own.types | added.types), 1, 1).items()
             added.add([], {name: value for name, value in lengths if isinstance(value, float)})
+            if str(own.types.get("id")) == "int64":
+                added.add([], {"id": ""})
         if self._export.split or not self._keeps_form:
             added.add([], {"duration": 0.0})
         if self._export.split:

@@ -182,6 +182,7 @@ class _Packer:
         aligned = self._aligned(item, record, whole, audio) if is_cut or is_segment else {}
         if clean := self.task.audio.get(recording.clean) if recording.clean else None:
             aligned["clean"] = clean, 0.0
+        record = parts.with_text_id(record) if settings.export.split or is_segment else record
         record = parts.part_of(record) if is_segment else record
         shard = self.task.batch.shard
         record = relabelled(record, recording, settings.numeric, shard.stem if shard else "")
@@ -199,7 +200,7 @@ class _Packer:
             sounds |= self._excerpts(aligned, output, audio.rate_hz)
             labels = self._labels(item, record.labels, audio, output, made, is_cut or is_segment)
             new = replace(record, sounds=sounds, labels=labels)
-            self.write(parts.with_id(new, parts.part_id(new.id, number)) if is_cut else new)
+            self.write(parts.numbered(new, number) if is_cut else new)
         self.tally.add(recording.id, audio.seconds, written, warnings)
         self.tally.other_audio.update(list(item.record.sounds)[1:])
 

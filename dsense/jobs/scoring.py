@@ -49,22 +49,17 @@ class Evaluation:
     """One job that scores `corpus`, and leaves its report in `folder`.
 
     The constructor refuses anything that cannot be measured. Then call `start`, measure with its
-    scorer, and call `conclude` and `report`. `where` has the options for the cluster.
+    scorer, and call `conclude` and `report`. `cluster_options` are the options that remain.
     """
 
     def __init__(
         self, corpus: Corpus, folder: OutputFolder | None, options: ScoreOptions, *, has_input: bool
     ) -> None:
-        self._corpus, self._folder, self.cluster_options = corpus, folder, dict[str, Any](options)
-        metrics, by, require = (
-            listed(self.cluster_options.pop(x, ())) for x in ("metrics", "by", "require")
-        )
-        asr, asr_command = (
-            self.cluster_options.pop("asr", None),
-            self.cluster_options.pop("asr_command", None),
-        )
-        language = self.cluster_options.pop("language", None)
-        self._clips = clips = self.cluster_options.pop("clips", DEFAULT_CLIPS)
+        self._corpus, self._folder, rest = corpus, folder, dict[str, Any](options)
+        metrics, by, require = (listed(rest.pop(x, ())) for x in ("metrics", "by", "require"))
+        asr, asr_command, language = (rest.pop(x, None) for x in ("asr", "asr_command", "language"))
+        self._clips = clips = rest.pop("clips", DEFAULT_CLIPS)
+        self.cluster_options = rest
         check_clip_count(clips)
         self.columns = {each.id: each.columns for each in corpus.recordings}
         known = list(dict.fromkeys(name for each in self.columns.values() for name in each))

@@ -268,6 +268,20 @@ def test_parts_get_their_source_and_no_transcript(tmp_path, enhance, target):
         np.testing.assert_allclose(reference, talk[start:stop], atol=1e-4)
 
 
+@pytest.mark.parametrize("kind", ["parquet", "tar"])
+def test_no_two_parts_share_an_id_that_was_a_number(tmp_path, enhance, kind):
+    sounds = {7: encoded_as("wav", long_talk()), 8: encoded_as("wav", noisy(0))}
+    if kind == "parquet":
+        audio = [{"bytes": each, "path": None} for each in sounds.values()]
+        write_parquet(tmp_path / "in/a.parquet", [0, 1], id=list(sounds), audio=audio)
+    else:
+        fields = ((f"u{n}.wav", x, f"u{n}.json", {"id": n}) for n, x in sounds.items())
+        write_tar(tmp_path / "in/a.tar", [x for each in fields for x in (each[:2], each[2:])])
+    assert not enhance(tmp_path / "in", tmp_path / "out", split=True, shards="parquet").failures
+    *parts, whole = (row["id"] for row in rows_in(tmp_path / "out/a.parquet"))
+    assert parts[1:] and parts == [f"7-part{n + 1:04}" for n in range(len(parts))] and whole == "8"
+
+
 def test_a_cell_can_replace_a_whole_number_in_a_table(tmp_path, enhance):
     write_parquet(tmp_path / "a.parquet", [0, 1])
     (path := tmp_path / "rows.csv").write_text("id,noisy,snr_db\nu1,a.parquet#u1,2.5")
