@@ -62,7 +62,10 @@ class ParquetWriter(ShardWriter):
         types = dict.fromkeys(self.layout.sounds, audio)
         types |= {name: x for name, x in self.layout.types.items() if name not in types}
         fields = {each.name: each.with_nullable(True) for each in own}
-        fields |= {name: pa.field(name, type) for name, type in types.items()}
+        # If no row had a path, PyArrow may have given that field a type that holds no text.
+        pathless = (x for x in audio_columns(own) if "path: null" in str(own.field(x).type))
+        retyped = dict.fromkeys(pathless, audio) | types
+        fields |= {name: pa.field(name, type) for name, type in retyped.items()}
         features = {name: x for name, x in features_of(own).items() if name not in types}
         features |= {name: {"_type": "Audio"} for name in self.layout.sounds}
         main = min(self.layout.sounds or audio_columns(own), key=rank_of, default=None)
