@@ -160,6 +160,18 @@ def test_parquet_keeps_the_types_of_its_columns(tmp_path, enhance):
     assert load_dataset(tmp_path / "out").features["audio"].sampling_rate == 8_000
 
 
+def test_a_table_that_datasets_did_not_write(tmp_path, enhance):
+    import pyarrow as pa
+    from pyarrow import parquet
+
+    audio = {"bytes": encoded_as("wav", noisy(0)), "path": "a.wav", "sampling_rate": RATE}
+    table = pa.table({"speech_tokens": [b"\1\2"], "speech": [audio]})
+    parquet.write_table(table, source := tmp_path / "a.parquet")
+    assert not enhance(source, tmp_path / "out", rate_hz=8_000).failures
+    [row] = parquet.read_table(tmp_path / "out/a.parquet").to_pylist()
+    assert (row["speech_tokens"], row["speech"]["sampling_rate"]) == (b"\1\2", 8_000)
+
+
 def test_shar_keeps_its_other_fields(tmp_path, enhance):
     source = write_shar(tmp_path / "in", range(3))
     content = (path := source / "recording.000000.tar").read_bytes()

@@ -27,6 +27,7 @@ HUGGING_FACE = b"huggingface"
 """The key in a schema's metadata under which `datasets` describes the columns."""
 
 _AUDIO_NAME = re.compile(r"audio|wav|flac|mp3|ogg|opus|speech|noisy|clean|mix", re.IGNORECASE)
+_MADE_FROM_AUDIO = re.compile(r"token|embed|feat|codes|spectrogram|hash", re.IGNORECASE)
 _ROWS_AT_ONCE, _BYTES_AT_ONCE, _BYTES_KEPT = 64, 4 << 20, 32 << 20
 
 
@@ -127,7 +128,8 @@ def audio_columns(schema: Any) -> list[str]:
     if stated := [name for name in schema.names if kinds.get(name) == "Audio"]:
         return [name for name in stated if "bytes" in _subfields(schema.field(name).type)]
     of_bytes = (x for x in schema if "bytes" in _subfields(x.type) or "binary" in str(x.type)[:12])
-    return [each.name for each in of_bytes if _AUDIO_NAME.search(each.name)]
+    names = (each.name for each in of_bytes)
+    return [x for x in names if _AUDIO_NAME.search(x) and not _MADE_FROM_AUDIO.search(x)]
 
 
 def _subfields(type: Any) -> list[str]:

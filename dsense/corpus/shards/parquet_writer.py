@@ -16,7 +16,7 @@ from dsense.corpus.shards.parquet import (
     audio_columns,
     features_of,
 )
-from dsense.corpus.shards.writing import ShardWriter, as_json, suffix_of
+from dsense.corpus.shards.writing import NewAudio, ShardWriter, as_json, suffix_of
 from dsense.fs.packed import PackedFile
 
 _MOST_ROWS, _MOST_BYTES = 100, 32 << 20  # in a row group, which a reader may hold whole
@@ -95,11 +95,16 @@ def _cell(record: Record, column: Any) -> Any:
 
 
 def _audio_value(record: Record, column: str, sound: PackedFile, type: Any) -> Any:
-    """A whole record keeps the file name that its table gave, apart from the suffix."""
+    """A whole record keeps the file name that its table gave, apart from the suffix.
+
+    PyArrow leaves out the fields that the `type` lacks.
+    """
     if isinstance(sound, Cell) and (record.original or not sound.value()):
         return sound.value()
     stem, original = posixpath.basename(record.id), record.original
     if original and original.id == record.id and column in original.row.schema.names:
         stem = bare_id(original.row[column][0]["path"].as_py() or stem)
-    content = sound.read_bytes()
-    return {"bytes": content, "path": stem + suffix_of(sound)} if type.num_fields else content
+    if not type.num_fields:
+        return sound.read_bytes()
+    rate = {"sampling_rate": sound.rate_hz} if isinstance(sound, NewAudio) else {}
+    return {"bytes": sound.read_bytes(), "path": stem + suffix_of(sound), **rate}
