@@ -75,10 +75,12 @@ class Workers(ABC):
         tasks: Iterable[Item],
         *shared: object,
         count: int | None = None,
+        size: Callable[[Item], int] = lambda task: 1,
     ) -> Iterator[tuple[Item, Result | Exception]]:
         """Yield each task with `function(task, *shared)` or its exception, as they finish.
 
-        If their `count` is given, the tasks are made only as they are needed.
+        If their `count` is given, the tasks are made only as they are needed. In that count, each
+        task stands for its `size`.
         """
         if count is None:
             count = len(tasks := list(tasks))
@@ -86,18 +88,21 @@ class Workers(ABC):
             return
         results = self.run(function, tasks, shared)
         self.progress.start(title)
-        for finished, (task, result, seconds) in enumerate(results, 1):
+        finished = 0
+        for task, result, seconds in results:
+            finished += size(task)
             self.busy_seconds += seconds
             yield task, result
-            self.progress.update(finished / count)
+            self.progress.update(min(finished / count, 1))
         self.progress.end()
 
     def map_batches(
         self,
         title: str,
         function: Callable[..., Result],
-        items: Sequence[Item],
+        items: Iterable[Item],
         *shared: object,
+        count: int | None = None,
         seconds: Callable[[Item], float] = lambda item: 0.0,
         prepare: Callable[..., None] | None = None,
     ) -> Iterator[list[tuple[Item, Result | Exception]]]:
@@ -105,19 +110,23 @@ class Workers(ABC):
 
         The task first calls `prepare(batch, *shared)`.
         """
-        least = _SECONDS_PER_TASK / self._items_per_task(len(items))
-        batches = batched(items, lambda item: max(seconds(item), least), _SECONDS_PER_TASK)
+        if count is None:
+            count = len(items := list(items))
+        least = _SECONDS_PER_TASK / self._items_per_task(count)
+        batches = _batches(items, lambda item: max(seconds(item), least), _SECONDS_PER_TASK)
         each = _Batched(function, prepare)
-        while batches:
+        while count:
             alone = []
-            for batch, results in self.map_tasks(title, each, batches, *shared):
+            for batch, results in self.map_tasks(
+                title, each, batches, *shared, count=count, size=len
+            ):
                 if isinstance(results, WorkerDiedError) and len(batch) > 1:
                     alone += [[item] for item in batch]  # to find the one to blame
                 elif isinstance(results, Exception):
                     yield [(item, results) for item in batch]
                 else:
                     yield list(zip(batch, results, strict=True))
-            batches = alone
+            batches, count = iter(alone), len(alone)
 
     def _items_per_task(self, n_items: int) -> int:
         return ITEMS_PER_TASK
@@ -137,15 +146,20 @@ class Workers(ABC):
 
 def batched(items: Iterable[Item], size: Callable[[Item], float], limit: float) -> list[list[Item]]:
     """Consecutive groups, each closed once its items' sizes reach `limit`."""
-    batches: list[list[Item]] = []
-    total = limit
+    return list(_batches(items, size, limit))
+
+
+def _batches(
+    items: Iterable[Item], size: Callable[[Item], float], limit: float
+) -> Iterator[list[Item]]:
+    batch, total = [], 0.0
     for item in items:
-        if total >= limit:
-            batches.append([])
-            total = 0
-        batches[-1].append(item)
-        total += size(item)
-    return batches
+        batch.append(item)
+        if (total := total + size(item)) >= limit:
+            yield batch
+            batch, total = [], 0.0
+    if batch:
+        yield batch
 
 
 def succeeded(results: Iterable[tuple[Item, Result | Exception]]) -> Iterator[tuple[Item, Result]]:
