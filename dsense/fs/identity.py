@@ -2,12 +2,14 @@
 
 import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
+from typing import Self
 
 from dsense.fs.content import digest
 from dsense.fs.paths import is_remote, is_url
+from dsense.fs.spill import DiskSet
 
 
 def is_gone(source: str) -> bool:
@@ -30,15 +32,33 @@ def spellings(input: Path | None, root: Path) -> list[str]:
     return list(dict.fromkeys(map(digest, paths)))
 
 
-def identity(path: Path) -> object:
-    """The same for every name of a file, links included."""
-    if is_remote(path):
-        return str(path)
+def identity(path: Path | str) -> str:
+    """The same for every name of a file, links included. Empty if there is no such local file."""
+    if is_url(text := str(path)):
+        return text
     try:
-        status = os.stat(path)  # noqa: PTH116 (several times faster)
+        status = os.stat(text)  # noqa: PTH116 (several times faster)
     except (OSError, ValueError):
-        return None
-    return status.st_dev, status.st_ino
+        return ""
+    return f"{status.st_dev}:{status.st_ino}"
+
+
+class Files:
+    """A set of files, under any of their names. What is added is looked at only once it matters."""
+
+    def __init__(self) -> None:
+        self._waiting, self._identities = list[Iterable[Path | str]](), DiskSet()
+
+    def __iadd__(self, paths: Iterable[Path | str]) -> Self:
+        self._waiting.append(paths)
+        return self
+
+    def __contains__(self, path: Path) -> bool:
+        if not (own := identity(path)):
+            return False
+        while self._waiting:
+            self._identities.update(map(identity, self._waiting.pop()))
+        return own in self._identities
 
 
 def resolver() -> Callable[[Path], str]:

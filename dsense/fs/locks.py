@@ -3,7 +3,7 @@
 import threading
 import time
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 
@@ -51,27 +51,23 @@ def exclusive(lock: Path) -> AbstractContextManager[object]:
 
 
 @contextmanager
-def job_folder(
-    root: Path, folder: Path, lock: Path, on_start: Callable[[bool], None]
-) -> Iterator[None]:
+def job_folder(root: Path, folder: Path, lock: Path) -> Iterator[None]:
     """Give one job in `root` a scratch `folder` of its own, and clear away those of killed jobs.
 
-    Different jobs can share a local `root`, but not one on an object store. `on_start` is told
-    whether this is the only job, and no other starts until it returns.
+    Different jobs can share a local `root`, but not one on an object store.
     """
     with ExitStack() as held:
         if is_remote(root):
             held.enter_context(_leased(root, lock))
             remove_tree(folder.parent)
-            on_start(True)
         else:
             require_writable(root)
             try:
                 make_folder(folder.parent)
                 with FileLock(lock):
-                    running = [x for x in folder.parent.iterdir() if not _cleared_if_ended(x)]
+                    for each in folder.parent.iterdir():
+                        _cleared_if_ended(each)
                     held.enter_context(_locked(root, folder / "lock"))
-                    on_start(not running)
             except OSError as error:
                 raise unwritable(root, error) from None
         try:
@@ -80,6 +76,12 @@ def job_folder(
             require_held()
             with exclusive(lock):
                 remove_tree(folder)
+
+
+def is_only_job(folder: Path) -> bool:
+    """For the job that has this `job_folder`. The answer holds while it has the short lock."""
+    others = () if is_remote(folder) else (x for x in folder.parent.iterdir() if x != folder)
+    return all(map(_cleared_if_ended, others))
 
 
 def _cleared_if_ended(folder: Path) -> bool:

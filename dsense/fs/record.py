@@ -9,15 +9,15 @@ import posixpath
 from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from functools import cache, cached_property, partial
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 
 from dsense.errors import DsenseError, attempt
 from dsense.fs.content import digest, encoded, file_digest, sync
 from dsense.fs.drafts import Draft, Entry, Plan, drafted
-from dsense.fs.identity import identity, is_gone, spellings
+from dsense.fs.identity import Files, is_gone, spellings
 from dsense.fs.journal import Journal, Line
-from dsense.fs.locks import exclusive, job_folder, require_held
+from dsense.fs.locks import exclusive, is_only_job, job_folder, require_held
 from dsense.fs.paths import (
     is_remote,
     is_within,
@@ -27,10 +27,11 @@ from dsense.fs.paths import (
     stamp,
     stamps,
 )
+from dsense.fs.spill import DiskSet, chunks
 
 STATE, SHAR_STATE = STATES = ".dsense", "cuts.dsense"
 """The folder of the record. lhotse takes any name in a Shar folder for a field, but not cuts.*."""
-_REQUESTS_AT_ONCE = 16
+_REQUESTS_AT_ONCE, _PATHS_REMEMBERED = 16, 10_000
 
 
 class OutputFolder:
@@ -53,15 +54,17 @@ class OutputFolder:
         overwrite: bool = False,
         holds_shar: bool = False,
     ) -> None:
-        self.root, self.overwrite, self.inputs = root.absolute(), overwrite, list[Path]()
+        self.root, self.overwrite, self.inputs = root.absolute(), overwrite, Files()
         paths = [digest(x, only_file) if only_file else x for x in spellings(input, self.root)]
         self.state, self.job = self.root / STATE, [verb, *paths]
         if _uses_shar_state(self.root, holds_shar):
             self.state = self.root / SHAR_STATE
-        self._path = cache(self.root.joinpath)  # making a path costs more than its `stat`
+        # Making a path costs more than its `stat`.
+        self._path = lru_cache(_PATHS_REMEMBERED)(self.root.joinpath)
         self.id = digest(self.job[:2])
         self.scratch = self.state / "jobs" / self.id
-        self._journal, self._is_writing = Journal(self.state / "outputs.jsonl"), False
+        self.record = self.state / "outputs.jsonl"
+        self._journal, self._is_writing, self._may_compact = Journal(self.record), False, False
 
     @contextmanager
     def writing(self) -> Iterator[None]:
@@ -69,8 +72,9 @@ class OutputFolder:
         if self._is_writing:
             yield
             return
-        with job_folder(self.root, self.scratch, self.state / "lock", self._open_journal):
-            self._is_writing = True
+        with job_folder(self.root, self.scratch, self.state / "lock"):
+            self._journal.refresh()
+            self._is_writing, self._may_compact = True, True
             try:
                 yield
             finally:
@@ -90,10 +94,15 @@ class OutputFolder:
         """The latest one, whatever has become of the file."""
         return Entry(*kept[0]) if (kept := self._journal.entries.get(name)) else None
 
-    def names(self, where: Callable[[Entry], object], without: Container[str] = ()) -> list[str]:
+    def names(self, where: Callable[[Entry], object], without: Container[str] = ()) -> DiskSet:
         """The files that exist, and whose latest entries meet a condition."""
-        names = (name for name in self._journal.entries if name not in without)
-        return list(self._stamps(name for name in names if where(self._entries(name)[0])))
+        others = self._journal.entries.all_but(without)
+        names = (name for name, kept in others if where(Entry(*kept[0])))
+        return DiskSet(name for chunk in chunks(names) for name in self._stamps(chunk))
+
+    def has_others(self, name: str) -> bool:
+        """Whether the record says that another job wrote it, now or the time before."""
+        return not all(map(self.is_own, self._entries(name)))
 
     def is_own(self, entry: Entry) -> bool:
         """Whether this job wrote it. Any one spelling of the INPUT's path identifies the job."""
@@ -114,7 +123,7 @@ class OutputFolder:
 
     def refuse_inputs(self, names: Iterable[str]) -> None:
         for path in map(self._path, names):
-            if identity(path) in self._protected:
+            if path in self.inputs:
                 raise DsenseError(
                     f"{path}: this is an input, and inputs are never overwritten. "
                     f"Choose another output folder."
@@ -155,22 +164,24 @@ class OutputFolder:
 
     def adopt(self, names: Iterable[str]) -> None:
         """Make these files this job's own, where they exist. Call it while `writing`."""
-        with self._alone():
-            lines = []
-            for name, its_stamp in self._stamps(names).items():
-                entry = self.entry(name) or Entry("", its_stamp, file_digest(self.root / name))
-                lines += [] if self.is_own(entry) else [[name, *entry._replace(job=self.job)]]
-            self._journal.add(lines)
+        for chunk in chunks(names):
+            with self._alone():
+                lines = []
+                for name, its_stamp in self._stamps(chunk).items():
+                    entry = self.entry(name) or Entry("", its_stamp, file_digest(self.root / name))
+                    lines += [] if self.is_own(entry) else [[name, *entry._replace(job=self.job)]]
+                self._journal.add(lines)
 
-    def stop_sharing(self, source: str, without: Container[str]) -> None:
-        """Note that `source` needs no files but `without`. Call it while `writing`."""
-        with self._alone():
-            lines = []
-            for name in self.names(lambda entry: source in entry.shared_with, without):
-                entry = self._entries(name)[0]
-                others = [each for each in entry.shared_with if each != source]
-                lines.append([name, *entry._replace(shared_with=others)])
-            self._journal.add(lines)
+    def stop_sharing(self, source: str, names: Iterable[str]) -> None:
+        """Note that `source` does not need these files. Call it while `writing`."""
+        for chunk in chunks(names):
+            with self._alone():
+                lines = []
+                for name in chunk:
+                    if (entry := self.entry(name)) and source in entry.shared_with:
+                        others = [each for each in entry.shared_with if each != source]
+                        lines.append([name, *entry._replace(shared_with=others)])
+                self._journal.add(lines)
 
     def publish(self, drafts: Mapping[str, Draft]) -> dict[str, Exception]:
         """Move the drafts into place. Returns the reason for each one that was not moved."""
@@ -213,21 +224,11 @@ class OutputFolder:
         with self._alone():
             for name, its_stamp in self._stamps(names).items():
                 path, entry = self.root / name, self._match(name, its_stamp, read=True)
-                is_safe = is_within(path, self.root) and identity(path) not in self._protected
+                is_safe = is_within(path, self.root) and path not in self.inputs
                 if is_safe and self._may_replace(entry, ()):
                     remove(path)
                     removed.append(name)
         return removed
-
-    @cached_property
-    def _protected(self) -> set[object]:
-        return set(map(identity, self.inputs)) - {None}
-
-    def _open_journal(self, is_only_job: bool) -> None:
-        self._journal.refresh()
-        if is_only_job:
-            self._journal.compact()
-            self.contents.compact()
 
     @contextmanager
     def _alone(self) -> Iterator[None]:
@@ -236,6 +237,11 @@ class OutputFolder:
         with exclusive(self.state / "lock"):
             if not is_remote(self.root):
                 self._journal.read_new_lines()
+            if self._may_compact and is_only_job(self.scratch):
+                self.contents.refresh()
+                self.contents.compact()
+                self._journal.compact()
+            self._may_compact = False
             yield
 
     def _unwritable(self, names: Collection[str]) -> dict[str, DsenseError]:
@@ -319,7 +325,7 @@ def _uses_shar_state(root: Path, holds_shar: bool) -> bool:
     return False
 
 
-def outputs_made_from(source: Path, root: Path) -> list[str]:
+def outputs_made_from(source: Path, root: Path) -> Iterable[str]:
     """The names of the files below `root` that its record says were made from within `source`."""
     record, prefix = OutputFolder(root, "enhance", source), f"{source.resolve()}".rstrip("/") + "/"
     names = record.names(
@@ -328,5 +334,5 @@ def outputs_made_from(source: Path, root: Path) -> list[str]:
     if f"{root.resolve()}/" != prefix:
         return names
     # Outputs that were moved into the place of their inputs are now the inputs.
-    origins = {name: entry.origin[0] for name in names if (entry := record.entry(name))}
-    return [name for name, path in origins.items() if path != prefix + name and not is_gone(path)]
+    origins = ((name, entry.origin[0]) for name in names if (entry := record.entry(name)))
+    return (name for name, path in origins if path != prefix + name and not is_gone(path))

@@ -77,11 +77,12 @@ def unused_outputs(folder: OutputFolder, source: Path, current: Container[str]) 
             return is_manifest
         return path.startswith(f"{own_path}/") and is_gone(path)
 
-    def is_unused(entry: Entry) -> bool:
-        is_own_output = bool(entry.origin) and folder.is_own(entry)
-        return is_own_output and all(map(is_gone, entry.shared_with))
+    def is_ours(entry: Entry) -> bool:
+        return bool(entry.origin) and (folder.is_own(entry) or is_own_of_first_release(entry))
 
     is_manifest = not has_audio_suffix(source.name)
-    folder.adopt(folder.names(is_own_of_first_release, without=current))
-    folder.stop_sharing(own_path, without=current)
-    return folder.names(is_unused, without=current)
+    names = folder.names(lambda x: is_ours(x) or own_path in x.shared_with, without=current)
+    folder.stop_sharing(own_path, names)
+    ours = {name: x for name in names if (x := folder.entry(name)) and is_ours(x)}
+    folder.adopt(name for name, entry in ours.items() if not entry.job)
+    return [name for name, entry in ours.items() if all(map(is_gone, entry.shared_with))]

@@ -33,6 +33,7 @@ class Session(Cluster):
     def __init__(self, **cluster_options: Unpack[ClusterOptions]) -> None:
         super().__init__(**cluster_options)
         self._found: dict[Location, AudioFile | Exception] = {}
+        self._journals, self._compacted = dict[Path, Journal](), set[Path]()
 
     def audio(self, location: Location, *, allow_empty: bool = False) -> AudioFile:
         """What `probe` found there. Raises whatever reading it did."""
@@ -71,7 +72,7 @@ class Session(Cluster):
             self.require_visible(next(iter(touched)))
         shards = shards_at(each.path for each in wholes if each.inside)
         touched |= {path: shard.stamp() for path, shard in shards.items() if shard.others}
-        journal, unknown = Journal(home.state / "inputs.jsonl") if home else None, {}
+        journal, unknown = self._journal(home) if home else None, {}
         for each in wholes | wanted:
             if journal and not each.pipes and each.path in touched:
                 name = f"{each.name} {each.span or ''}"
@@ -92,8 +93,19 @@ class Session(Cluster):
             found = ((known_as, self._found.get(each)) for each, known_as in unknown.items())
             lines = [[*known_as, *_as_json(x)] for known_as, x in found if isinstance(x, AudioFile)]
             if journal and lines:
-                journal.compact()
+                if journal.path not in self._compacted:
+                    self._compacted.add(journal.path)
+                    journal.compact()
                 journal.add(lines)
+
+    def forget(self) -> None:
+        """Drop what `probe` found, unless a home could not have remembered it."""
+        found = self._found.items()
+        self._found = {x: each for x, each in found if x.pipes or isinstance(each, Exception)}
+
+    def _journal(self, home: Home) -> Journal:
+        path = home.state / "inputs.jsonl"
+        return self._journals.setdefault(path, Journal(path))
 
     def _find_packed(self, locations: Sequence[Location], shards: Mapping[Path, Shard]) -> None:
         """One task for each shard finds where its files lie. Then any worker can decode them."""
