@@ -5,13 +5,12 @@ smooth and bounded, so a polynomial in `2v / (v + 3) - 1` stands in for the spec
 to within 1e-5 of the gain.
 """
 
-from collections.abc import Callable
+import functools
 from typing import Any
 
 import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
 from numpy.typing import NDArray
-from scipy.special import exp1, i0e, i1e
 
 from dsense.dsp.compiling import inline
 from dsense.dsp.fast_math import ONE
@@ -22,13 +21,19 @@ Real = Any  # a compiled scalar, in the caller's precision
 _KNEE = np.float32(3)
 
 
-def _fit(excess: Callable[[NDArray], NDArray]) -> Curve:
-    series = Chebyshev.interpolate(lambda u: excess(_KNEE * (1 + u) / (1 - u)), deg=11)
+@functools.cache
+def curve_of(is_logarithmic: bool) -> Curve:
+    """Return the polynomial of the log-amplitude estimator, or else of the amplitude estimator."""
+    from scipy.special import exp1, i0e, i1e  # slow to import
+
+    def excess(u: NDArray) -> NDArray:
+        v = _KNEE * (1 + u) / (1 - u)
+        if is_logarithmic:
+            return v * np.expm1(exp1(v))
+        return np.pi / 4 * ((1 + v) * i0e(v / 2) + v * i1e(v / 2)) ** 2 - v
+
+    series = Chebyshev.interpolate(excess, deg=11)
     return tuple(series.convert(kind=Polynomial).coef[::-1].astype(np.float32))
-
-
-AMPLITUDE_CURVE = _fit(lambda v: np.pi / 4 * ((1 + v) * i0e(v / 2) + v * i1e(v / 2)) ** 2 - v)
-LOG_AMPLITUDE_CURVE = _fit(lambda v: v * np.expm1(exp1(v)))
 
 
 @inline

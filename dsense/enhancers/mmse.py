@@ -8,9 +8,8 @@ from pydantic import Field
 
 from dsense.dsp.compiling import bins, recursion
 from dsense.dsp.stft import Stft
-from dsense.enhancers import gains
 from dsense.enhancers.base import GainEnhancer, Segment
-from dsense.enhancers.gains import Curve, decision_directed, estimator_gain
+from dsense.enhancers.gains import Curve, curve_of, decision_directed, estimator_gain
 from dsense.enhancers.noise import track_noise
 
 # The usual 10 ms hop, but frames of 40 ms, not 20: they resolve harmonics, and score higher.
@@ -27,7 +26,7 @@ class Mmse(GainEnhancer):
     """
 
     version: ClassVar[int] = 1
-    curve: ClassVar[Curve] = gains.AMPLITUDE_CURVE
+    is_logarithmic: ClassVar[bool] = False
 
     smoothing: float = Field(default=0.98, ge=0, lt=1)
     min_prior_snr_db: float = Field(default=-25.0, ge=-100, le=0)
@@ -42,14 +41,14 @@ class Mmse(GainEnhancer):
             (track_noise, self.stft), lambda: track_noise(noisy_power, self.stft.hop_seconds)
         )
         floor = np.float32(10 ** (self.min_prior_snr_db / 10))
-        smoothing = np.float32(self.smoothing)
-        return _recurse(noisy_power, noise, self.curve, smoothing, floor, 1 + self.bidirectional)
+        curve, smoothing = curve_of(self.is_logarithmic), np.float32(self.smoothing)
+        return _recurse(noisy_power, noise, curve, smoothing, floor, 1 + self.bidirectional)
 
 
 class LogMmse(Mmse):
     """The MMSE estimator of the log amplitude. It has the settings of `Mmse`."""
 
-    curve: ClassVar[Curve] = gains.LOG_AMPLITUDE_CURVE
+    is_logarithmic: ClassVar[bool] = True
 
 
 @recursion

@@ -13,7 +13,7 @@ from dsense.dsp.compiling import inline, kernel
 from dsense.dsp.fast_math import ONE, decay, log
 from dsense.dsp.stft import Stft
 from dsense.enhancers.base import GainEnhancer, Segment
-from dsense.enhancers.gains import LOG_AMPLITUDE_CURVE, Curve, decision_directed, estimator_gain
+from dsense.enhancers.gains import Curve, curve_of, decision_directed, estimator_gain
 from dsense.enhancers.noise import starting_noise
 
 # The biases and time constants below are right only for this STFT.
@@ -82,7 +82,7 @@ class OmLsa(GainEnhancer):
             np.float32(10 ** (self.min_prior_snr_db / 10)),
         )
         return Tracks(
-            *_recurse(noisy_power, p_speech, start, LOG_AMPLITUDE_CURVE, smoothing, floor)
+            *_recurse(noisy_power, p_speech, start, curve_of(is_logarithmic=True), smoothing, floor)
         )
 
 

@@ -42,7 +42,7 @@ def test_gains_are_the_means_of_the_rice_posterior(prior, posterior):
     mean, log_mean = (np.trapezoid(f * amplitude.pdf(grid), grid) for f in (grid, np.log(grid)))
     ours = [
         gains.estimator_gain(curve, np.float32(prior), np.float32(posterior))
-        for curve in (gains.AMPLITUDE_CURVE, gains.LOG_AMPLITUDE_CURVE)
+        for curve in map(gains.curve_of, (False, True))
     ]
     np.testing.assert_allclose(ours, [mean, np.exp(log_mean)], rtol=3e-5)
 

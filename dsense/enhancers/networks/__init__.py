@@ -11,15 +11,16 @@ from pathlib import Path
 from typing import ClassVar
 
 import numpy as np
+import scipy  # which loads fft only at first use
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 from pydantic import Field, PrivateAttr
-from scipy import fft
 
 from dsense.dsp.levels import gain_to_level
 from dsense.dsp.stft import Stft, overlap_add
 from dsense.enhancers.base import Enhancer, Segment
 from dsense.enhancers.networks.weights import FOLDER_VARIABLE, Weights
+from dsense.tasks.devices import current_device
 
 Stage = Callable[[NDArray], NDArray]
 
@@ -58,7 +59,7 @@ class Network(Enhancer):
 
     def stages(self) -> list[Stage]:
         """Return a function that runs each file of weights."""
-        return [_stage(each, self._folder, self.time_axis) for each in self.weights]
+        return [_stage(x, self._folder, self.time_axis, current_device()) for x in self.weights]
 
     def enhance(self, segment: Segment) -> NDArray:
         gain = gain_to_level(segment.samples, self.level_dbfs)
@@ -128,26 +129,28 @@ class Dtln(Network):
         (mask, refine), size, hop = stages, 512, 128
         lead = size - hop
         padded = np.pad(samples, (lead, lead + -len(samples) % hop))
-        spectra = fft.rfft(sliding_window_view(padded, size)[None, ::hop])
-        pieces = refine(fft.irfft(spectra * mask(np.abs(spectra)))).reshape(-1, size // hop, hop)
+        spectra = scipy.fft.rfft(sliding_window_view(padded, size)[None, ::hop])
+        pieces = refine(scipy.fft.irfft(spectra * mask(np.abs(spectra)))).reshape(
+            -1, size // hop, hop
+        )
         return overlap_add(pieces)[lead:][: len(samples)]
 
 
 @functools.cache
-def _stage(weights: Weights, folder: str | None, time_axis: int) -> Stage:
+def _stage(weights: Weights, folder: str | None, time_axis: int, _device: str) -> Stage:
     # onnx is slow to import, and many pipelines have no network.
     import onnx
 
     from dsense.dsp.onnx_graph import open_session
     from dsense.enhancers.networks.dtln import second_stage
     from dsense.enhancers.networks.frames import FRAMES_PER_CALL, run_frames
-    from dsense.enhancers.networks.optimising import FRAMES_PER_GROUP, optimise
+    from dsense.enhancers.networks.optimising import optimise
     from dsense.enhancers.networks.unrolling import unroll
 
     model = onnx.load(weights.fetch(folder))
     if weights == Dtln.weights[1]:
         model = second_stage(model)
     else:
-        model = optimise(unroll(model, time_axis))
+        model = unroll(optimise(model), time_axis)
     session = open_session(model)
-    return functools.partial(run_frames, session, time_axis, FRAMES_PER_CALL, FRAMES_PER_GROUP)
+    return functools.partial(run_frames, session, time_axis, FRAMES_PER_CALL, 1)

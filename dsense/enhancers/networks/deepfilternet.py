@@ -6,13 +6,14 @@ from pathlib import PurePosixPath
 from typing import Any, ClassVar
 
 import numpy as np
+import scipy  # which loads fft only at first use
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
-from scipy import fft
 
 from dsense.dsp.stft import overlap_add, power
 from dsense.enhancers.networks import Network, Stage
 from dsense.enhancers.networks.weights import Weights
+from dsense.tasks.devices import current_device
 
 _RATE_HZ, _FRAME_SAMPLES, _HOP_SAMPLES = 48_000, 960, 480
 _WINDOW = np.sin(
@@ -46,13 +47,16 @@ class DeepFilterNet3(Network):
         return _RATE_HZ
 
     def stages(self) -> list[Stage]:
-        return [functools.partial(_filtered, _sessions(self.weights[0], self._folder))]
+        sessions = _sessions(self.weights[0], self._folder, current_device())
+        return [functools.partial(_filtered, sessions)]
 
     def stream(self, samples: NDArray, *stages: Stage) -> NDArray:
         [stage], hop = stages, _HOP_SAMPLES
         padded = np.pad(samples, (hop, (1 + _LOOKAHEAD_FRAMES) * hop + -len(samples) % hop))
         frames = sliding_window_view(padded, _FRAME_SAMPLES)[::hop]
-        pieces = fft.irfft(stage(fft.rfft(frames * _WINDOW, norm="forward")), norm="forward")
+        pieces = scipy.fft.irfft(
+            stage(scipy.fft.rfft(frames * _WINDOW, norm="forward")), norm="forward"
+        )
         return overlap_add((pieces * _WINDOW).reshape(-1, 2, hop))[hop:][: len(samples)]
 
 
@@ -80,7 +84,7 @@ def _with_empty_band_filled(spectrum: NDArray) -> NDArray:
     is filled, even if only its highest bins are empty.
     """
     fill_power = 10 ** (_FILL_DBFS / 10) / 2 / _FRAME_SAMPLES
-    is_high = fft.rfftfreq(_FRAME_SAMPLES, 1 / _RATE_HZ) > _FILL_FROM_HZ
+    is_high = scipy.fft.rfftfreq(_FRAME_SAMPLES, 1 / _RATE_HZ) > _FILL_FROM_HZ
     # The first and the last frames have the clicks of the signal's ends.
     inner = power(spectrum[1 : -2 - _LOOKAHEAD_FRAMES, is_high])
     if inner.sum() >= inner.size * fill_power * _EMPTY_SHARE:
@@ -114,7 +118,7 @@ def _predict(sessions: dict[str, Any], levels: NDArray, bins: NDArray) -> tuple[
 
 
 @functools.cache
-def _sessions(weights: Weights, folder: str | None) -> dict[str, Any]:
+def _sessions(weights: Weights, folder: str | None, _device: str) -> dict[str, Any]:
     """The archive's three graphs, by name. They are read from it without unpacking it."""
     import onnx  # slow to import
 

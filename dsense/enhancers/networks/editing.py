@@ -20,7 +20,7 @@ class GraphEditor(Graph):
         self.shapes = {
             each.name: [dim.dim_value for dim in each.type.tensor_type.shape.dim]
             for each in (*old.input, *old.value_info, *old.output)
-        }
+        } | {name: list(value.shape) for name, value in self.constants.items()}
 
     def chain(self, name: str, *kinds: str) -> list[NodeProto]:
         """Follow first inputs back from a tensor. Return the nodes if they are of these kinds."""

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from onnx import TensorProto, helper
 
-FRAMES_PER_CALL = 256  # a multiple of FRAMES_PER_GROUP; more take memory, and are no faster
+FRAMES_PER_CALL = 400  # more take memory, and are no faster
 
 
 def run_frames(

@@ -1,4 +1,4 @@
-"""Replacing parts of an unrolled graph with equivalents that ONNX Runtime computes faster.
+"""Replacing parts of a graph for one frame with equivalents that ONNX Runtime computes faster.
 
 A pattern is checked only enough to recognise it in the pinned weight files. For any other graph the
 result may be wrong, so the caller must compare it with the original.
@@ -12,9 +12,6 @@ from onnx import ModelProto, NodeProto
 
 from dsense.enhancers.networks.editing import GraphEditor, attributes_of
 
-FRAMES_PER_GROUP = 8
-"""An optimised graph takes a multiple of this many frames."""
-
 _BANDS_PER_GROUP = 3  # must divide the networks' 33 bands
 _MOST_UNITS = 16  # a larger GRU gains nothing from a group
 
@@ -23,26 +20,23 @@ def optimise(model: ModelProto) -> ModelProto:
     """Return a faster graph that gives the same outputs, apart from rounding."""
     graph = GraphEditor(model)
     for node in graph.old.node:
-        for rewrite in _REWRITES.get(node.op_type, ()):
-            if result := rewrite(graph, node):
-                graph.replace(result, node.output[0])
-                break
+        if (rewrite := _REWRITES.get(node.op_type)) and (result := rewrite(graph, node)):
+            graph.replace(result, node.output[0])
         else:
             graph.nodes.append(node)
     return graph.finished()
 
 
 def _wider_gru(graph: GraphEditor, node: NodeProto) -> str | None:
-    """Run a group of sequences as one wider GRU, with block-diagonal weights.
+    """Run the GRUs of a group of bands as one wider GRU, with block-diagonal weights.
 
-    One step of 32 units is much faster than eight steps of 4. A GRU that has a state groups bands;
-    any other groups frames.
+    One step of 24 units is much faster than three steps of 8.
     """
     source, *weights = node.input[:4]
-    attributes, state = attributes_of(node), node.input[5:]
-    if graph.shapes[source][1] == 1 or attributes["hidden_size"] > _MOST_UNITS:
+    attributes = attributes_of(node)
+    count, units = _BANDS_PER_GROUP, attributes["hidden_size"]
+    if graph.shapes[source][1] % count or units > _MOST_UNITS:
         return None
-    count, units = _BANDS_PER_GROUP if state else FRAMES_PER_GROUP, attributes["hidden_size"]
     entry, recurrent, bias = (graph.constants[each] for each in weights)
 
     def block_diagonal(matrices: NDArray) -> NDArray:
@@ -56,18 +50,23 @@ def _wider_gru(graph: GraphEditor, node: NodeProto) -> str | None:
         block_diagonal(recurrent),
         np.tile(bias.reshape(len(bias), -1, units), count).reshape(len(bias), -1),
         "",
-        graph.node("Reshape", *state, [0, -1, count * units]) if state else "",
+        graph.node("Reshape", node.input[5], [0, -1, count * units]),
         **attributes | {"hidden_size": count * units},
     )
-    if state:
-        graph.nodes[-1].output.append(last := f"{outputs}/last")
-        graph.replace(graph.node("Reshape", last, [0, -1, units]), node.output[1])
+    graph.nodes[-1].output.append(last := f"{outputs}/last")
+    graph.replace(graph.node("Reshape", last, [0, -1, units]), node.output[1])
     return graph.node("Reshape", outputs, [0, 0, -1, units])
 
 
 def _leaky_relu(graph: GraphEditor, node: NodeProto) -> str:
     """GTCRN's PRelu has one slope for all channels, and only LeakyRelu is vectorised."""
     return graph.node("LeakyRelu", node.input[0], alpha=graph.constants[node.input[1]].item())
+
+
+def _square(graph: GraphEditor, node: NodeProto) -> str | None:
+    """Pow is slower than Mul."""
+    x, exponent = node.input
+    return graph.node("Mul", x, x) if np.all(graph.constants.get(exponent) == 2) else None
 
 
 def _affine_prelu(graph: GraphEditor, node: NodeProto) -> str | None:
@@ -92,24 +91,6 @@ def _shuffle(graph: GraphEditor, node: NodeProto) -> str | None:
     return graph.node("Gather", found[-1].input[0], order, axis=1)
 
 
-def _unfolded_convolution(graph: GraphEditor, node: NodeProto) -> str | None:
-    """GTCRN gives each band its two neighbours as channels, and convolves those."""
-    found = graph.chain(node.input[0], "Reshape", "Transpose", "Gather", "Unsqueeze", "Pad")
-    if not found:
-        return None
-    source, kernel = found[-1].input[0], graph.constants[node.input[1]]
-    if node.op_type == "ConvTranspose":
-        kernel = kernel.swapaxes(0, 1)
-    if kernel.shape[-1] == 1:
-        kernel = kernel.reshape(len(kernel), -1, 1, 3)
-        return graph.node("Conv", source, kernel, node.input[2], pads=[0, 1, 0, 1])
-    # A wider kernel pads the unfolded bands, so the two steps cannot be one.
-    n_channels = kernel.shape[1] // 3
-    copies = np.eye(3 * n_channels, dtype=np.float32).reshape(-1, n_channels, 1, 3)
-    unfolded = graph.node("Conv", source, copies, pads=[0, 1, 0, 1])
-    return graph.node("Conv", unfolded, *node.input[1:], **attributes_of(node))
-
-
 def _plain_convolution(graph: GraphEditor, node: NodeProto) -> str | None:
     """With no stride, a ConvTranspose is a Conv with a flipped kernel."""
     attributes = attributes_of(node)
@@ -126,11 +107,11 @@ def _plain_convolution(graph: GraphEditor, node: NodeProto) -> str | None:
 
 
 # Each gives the tensor that replaces the node's output, or None if its pattern is not there.
-_REWRITES: dict[str, list[Callable[[GraphEditor, NodeProto], str | None]]] = {
-    "GRU": [_wider_gru],
-    "PRelu": [_leaky_relu],
-    "Add": [_affine_prelu],
-    "Reshape": [_shuffle],
-    "Conv": [_unfolded_convolution],
-    "ConvTranspose": [_unfolded_convolution, _plain_convolution],
+_REWRITES: dict[str, Callable[[GraphEditor, NodeProto], str | None]] = {
+    "GRU": _wider_gru,
+    "PRelu": _leaky_relu,
+    "Pow": _square,
+    "Add": _affine_prelu,
+    "Reshape": _shuffle,
+    "ConvTranspose": _plain_convolution,
 }

@@ -15,7 +15,7 @@ from onnx import ModelProto
 from dsense.dsp.onnx_graph import open_session
 from dsense.enhancers.networks import Stage
 from dsense.enhancers.networks.frames import FRAMES_PER_CALL, dtype_of, run_frames
-from dsense.enhancers.networks.optimising import FRAMES_PER_GROUP, optimise
+from dsense.enhancers.networks.optimising import optimise
 from dsense.enhancers.networks.unrolling import unroll
 from dsense.enhancers.onnx_member.layout import Layout, audio_output, state_outputs
 from dsense.enhancers.onnx_member.settings import Wiring
@@ -25,6 +25,7 @@ from dsense.settings import unknown
 # A network with strides may take only some lengths. The last fits all the usual hops and strides.
 _MULTIPLES = (1, 16, 64, 256, 1_024, 15_360)
 _PROBE_SAMPLES, _PROBE_FRAMES = 8_000, 50
+_SHORT_CALL_FRAMES, _TRIAL_FRAMES = 8, 288
 _ROUNDING = 1e-3  # of each value plus the mean size; the usual error is far less
 # A test input could miss a branch, so a graph that has one is not rewritten.
 _CONTROL_FLOW = {"If", "Loop", "Scan"}
@@ -63,9 +64,7 @@ def stage_of(model: ModelProto, layout: Layout, wiring: Wiring, example: NDArray
     expected = plain(trial)
     for rewritten in _rewrites(model, axis):
         # Short calls test the states that pass between them, and long calls are what will run.
-        stages = [
-            in_calls(rewritten, x, FRAMES_PER_GROUP) for x in (FRAMES_PER_GROUP, FRAMES_PER_CALL)
-        ]
+        stages = [in_calls(rewritten, x, 1) for x in (_SHORT_CALL_FRAMES, FRAMES_PER_CALL)]
         if all(_agrees(each, trial, expected) for each in stages):
             return stages[-1]
     return plain
@@ -131,15 +130,15 @@ def _rewrites(model: ModelProto, time_axis: int) -> Iterator[Any]:
     """Sessions that may equal the graph, and take many frames in a call. The fastest is first."""
     if model.functions or any(node.op_type in _CONTROL_FLOW for node in model.graph.node):
         return
-    for finish in (optimise, lambda same: same):
+    for prepare in (optimise, lambda same: same):
         with suppress(Exception):  # the rules do not fit this graph
-            yield open_session(finish(unroll(model, time_axis)))
+            yield open_session(unroll(prepare(model), time_axis))
 
 
 def _varied(example: NDArray, axis: int) -> NDArray:
-    """The example, followed by silence and by parts of it at other levels: over one long call."""
-    start = example.take(range(FRAMES_PER_CALL // 8), axis, mode="wrap")
-    most = example.take(range(FRAMES_PER_CALL * 3 // 4), axis, mode="wrap")
+    """The example, followed by silence and by parts of it at other levels."""
+    start = example.take(range(_TRIAL_FRAMES // 9), axis, mode="wrap")
+    most = example.take(range(_TRIAL_FRAMES * 2 // 3), axis, mode="wrap")
     return np.concatenate([most, 0 * start, start / 30, 10 * start], axis)
 
 
