@@ -34,6 +34,10 @@ class UnreachableError(DsenseError):
     """An object store is down, or refuses the credentials."""
 
 
+class DeviceError(DsenseError):
+    """A GPU was asked for, and cannot be used."""
+
+
 @dataclass(frozen=True, order=True)
 class Failure:
     """An item that a command gave up on."""
@@ -64,7 +68,7 @@ def attempt(function: Callable[..., Result], item: object, *shared: object) -> R
 
 def is_fatal(error: BaseException) -> bool:
     """Whether every other item would fail too."""
-    return isinstance(error, UnreachableError) or is_disk_full(error)
+    return isinstance(error, UnreachableError | DeviceError) or is_disk_full(error)
 
 
 def is_system_error(error: BaseException) -> bool:
