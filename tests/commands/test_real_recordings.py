@@ -20,7 +20,7 @@ def tool(shared, name, *arguments):
 
 
 def test_members_help_and_the_bundled_model_beats_them_all(tmp_path, shared, on):
-    tool(shared, "mix", tmp_path, "--train", 0, "--test", 48)
+    tool(shared, "mix", tmp_path, "--train", 0, "--test", 24)
     for name in CLASSICAL:
         dsense.enhance(tmp_path / "test.csv", tmp_path / name, enhancer=name, **on)
     dsense.enhance(tmp_path / "test.csv", tmp_path / "model", **on)

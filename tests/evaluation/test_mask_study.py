@@ -7,7 +7,17 @@ import shutil
 import numpy as np
 import pytest
 import xarray as xr
-from helpers import DEMO_SPEECH, RATE, causes, read, sentence, snr_db, with_noise, write
+from helpers import (
+    DEMO_SPEECH,
+    RATE,
+    causes,
+    read,
+    sentence,
+    snr_db,
+    with_noise,
+    write,
+    write_pairs,
+)
 from sklearn.metrics import mutual_info_score
 from sklearn.svm import SVC
 
@@ -46,6 +56,11 @@ pitch = {{ method = "pitch", training_rows = 8, synthesis = {{ method = "masking
 def pipeline(folder, text):
     (folder / "own.toml").write_text(text)
     return folder / "own.toml"
+
+
+@pytest.fixture(scope="module")
+def pairs(tmp_path_factory):
+    return write_pairs(tmp_path_factory.mktemp("pairs"), 8)
 
 
 @pytest.fixture(scope="module")
