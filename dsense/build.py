@@ -3,10 +3,19 @@
 import functools
 import hashlib
 import platform
-from importlib.metadata import version
+from importlib.metadata import distributions, version
 from pathlib import Path
 
-_PACKAGES = ("dask", "distributed", "zarr", "numpy", "scipy", "soundfile", "onnxruntime")
+_PACKAGES = (
+    "dask",
+    "distributed",
+    "zarr",
+    "numpy",
+    "scipy",
+    "soundfile",
+    "onnxruntime",
+    "onnxruntime-gpu",
+)
 
 
 @functools.cache
@@ -20,4 +29,4 @@ def name() -> str:
 
 def versions() -> dict[str, str]:
     own = {"dsense": name().removeprefix("dsense "), "python": platform.python_version()}
-    return own | {package: version(package) for package in _PACKAGES}
+    return own | {each: version(each) for each in _PACKAGES if any(distributions(name=each))}

@@ -37,6 +37,10 @@ _COMMON = [
     _option("--json", "Print the result as JSON instead of text.", "as_json"),
     _option("--summary-dir DIR", "Save the JSON result in this folder, even if the command fails."),
 ]
+_DEVICE = _option(
+    "--device cpu|cuda",
+    "Where the networks run. With cuda, there is one worker for each NVIDIA GPU. Default: cpu.",
+)
 _OVERWRITE = _option(
     "--overwrite",
     "Allow replacing files, models and masks that you or another job wrote. Input files are never "
@@ -193,6 +197,7 @@ _command(
     _WHERE,
     _ALLOW_COMMANDS,
     _OVERWRITE,
+    _DEVICE,
 )
 _command(
     "adapt",
@@ -210,6 +215,7 @@ _command(
     _WHERE,
     _ALLOW_COMMANDS,
     _OVERWRITE,
+    _DEVICE,
 )
 _command(
     "survey",
@@ -221,6 +227,7 @@ _command(
     _WHERE,
     _ALLOW_COMMANDS,
     _OVERWRITE,
+    _DEVICE,
 )
 _command(
     "extract",
@@ -239,6 +246,7 @@ _command(
     _WHERE,
     _ALLOW_COMMANDS,
     _OVERWRITE,
+    _DEVICE,
 )
 _command(
     "train",
@@ -253,6 +261,7 @@ _command(
     _SPEECH,
     _ALLOW_COMMANDS,
     _OVERWRITE,
+    _DEVICE,
 )
 _command(
     "score",
@@ -268,6 +277,7 @@ _command(
     _WHERE,
     _ALLOW_COMMANDS,
     _OVERWRITE,
+    _DEVICE,
 )
 _command(
     "run",
@@ -283,6 +293,7 @@ _command(
     _WHERE,
     _ALLOW_COMMANDS,
     _OVERWRITE,
+    _DEVICE,
 )
 _command(
     "mix",

@@ -22,10 +22,13 @@ from dsense.cluster import forking
 from dsense.errors import DsenseError, attempt, require_extra
 from dsense.fs.paths import remove_tree, scratch_folder
 from dsense.settings import unknown
+from dsense.tasks.devices import device_named, visible_gpus
 from dsense.tasks.workers import Item, Partitions, Result, Workers
 
 if TYPE_CHECKING:
     from distributed import Client
+
+    from dsense.cluster.futures import Submitter
 
 _KINDS = ("local", "slurm")
 _SCRATCH = "dsense-scratch-"
@@ -36,7 +39,8 @@ _lost = ContextVar[set[str] | None]("lost_workers", default=None)
 class ClusterOptions(TypedDict, total=False):
     """Where a verb runs: on a `client`, at a `scheduler`, or on a `cluster` that it starts, "local"
     or "slurm". With none given: Dask's current client, else what Dask's configuration says, else
-    all the local cores. `dashboard` is a port for the dashboard of a local cluster."""
+    all the local cores. `dashboard` is a port for the dashboard of a local cluster. With the
+    `device` "cuda", networks run on GPUs, and a local cluster has one worker for each."""
 
     client: "Client | None"
     scheduler: str | None
@@ -44,6 +48,7 @@ class ClusterOptions(TypedDict, total=False):
     workers: int | None
     memory_limit: str | None
     dashboard: int | None
+    device: str
     progress: bool
 
 
@@ -59,8 +64,9 @@ class Cluster(Workers):
         memory_limit: str | None = None,
         dashboard: int | None = None,
         progress: bool = True,
+        device: str = "cpu",
     ) -> None:
-        super().__init__(progress)
+        super().__init__(progress, device_named(device))
         is_new = any(each is not None for each in (cluster, workers, memory_limit, dashboard))
         if (client is not None) + (scheduler is not None) + is_new > 1:
             raise DsenseError(
@@ -73,7 +79,7 @@ class Cluster(Workers):
         if client is None and scheduler is None and not is_new:
             client = current_client()
             scheduler = setting("scheduler-address")
-        self._given, self._scheduler, self._workers = client, scheduler, workers
+        self._given, self._scheduler = client, scheduler
         self._kind = str(cluster or setting("dsense.cluster") or "local").lower()
         if self._kind not in _KINDS:
             raise DsenseError(unknown("cluster", self._kind, _KINDS))
@@ -85,7 +91,10 @@ class Cluster(Workers):
                 )
             require_extra("The dashboard", "dashboard", "bokeh")
         self._dashboard, self._left_earlier = dashboard, set[str]()
-        self.is_chosen = is_new or not self._is_ours
+        self._wants_gpus = self.device == "cuda"
+        self._gpus = visible_gpus() if self._is_ours and self._wants_gpus else []
+        self._workers = workers or len(self._gpus)
+        self.is_chosen = is_new or not self._is_ours or self._wants_gpus
         """Whether the user said where to run."""
         self.in_process = False
         """While set, mapped tasks run in this process, where one that crashes ends the command."""
@@ -111,7 +120,8 @@ class Cluster(Workers):
         elif self._scheduler:
             client = launch.join(self._scheduler, self._resources)
         elif self._kind == "slurm":
-            client = launch.start(launch.slurm(self._workers, self._memory_bytes), self._resources)
+            jobs = launch.slurm(self._workers, self._memory_bytes, self._wants_gpus)
+            client = launch.start(jobs, self._resources)
         else:
             local = launch.local(self._workers, self._memory_bytes, self._dashboard, may_fork)
             client = launch.start(local, self._resources)
@@ -122,13 +132,30 @@ class Cluster(Workers):
                 self._left_earlier = launch.departures(client)
             launch.require_a_worker(client, self.progress)
             launch.require_same_dsense(client)
-        client.register_plugin(WorkerSetup(self._is_ours))
+        client.register_plugin(WorkerSetup(self._is_ours, self._gpus))
         return client
+
+    @property
+    def _submitter(self) -> "Submitter":
+        client = self.client  # first, since it starts what works while Dask is imported
+        from dsense.cluster.futures import GPU, Submitter
+
+        # Each worker that we start has a GPU. A user's cluster may have others too.
+        is_mixed = self.device == "cuda" and bool(self._given or self._scheduler)
+        build_name = "" if self._is_ours else build.name()
+        return Submitter(client, self.device, {GPU: 1} if is_mixed else None, build_name)
+
+    def require_device(self, *checks: Callable[[], object]) -> None:
+        """If networks are to run on GPUs, there must be some, and the `checks` must pass there."""
+        if self.device != "cpu":
+            from dsense.cluster import launch
+
+            launch.require_gpus(self._submitter, checks)
 
     @property
     def n_threads(self) -> int:
         """How many tasks can run at once."""
-        return 1 if self.in_process else sum(self.client.nthreads().values())
+        return 1 if self.in_process else self._submitter.n_threads()
 
     def _lost_workers(self) -> set[str]:
         if "client" not in vars(self) or self.client.status != "running":
@@ -156,17 +183,14 @@ class Cluster(Workers):
     def load(self, title: str, function: Callable[..., Any], parts: Sequence[tuple]) -> Partitions:
         from dsense.cluster.partitions import DaskPartitions
 
-        return DaskPartitions(self.client, self.progress, []).loaded(title, function, parts)
+        return DaskPartitions(self._submitter, self.progress, []).loaded(title, function, parts)
 
     def run(
         self, function: Callable[..., Result], tasks: Iterable[Item], shared: Sequence[object]
     ) -> Iterator[tuple[Item, Result | Exception, float]]:
         if self.in_process:
             return _here(function, tasks, shared)
-        client = self.client
-        from dsense.cluster.futures import on_workers
-
-        return on_workers(client, function, tasks, shared, "" if self._is_ours else build.name())
+        return self._submitter.map(function, tasks, shared)
 
 
 @contextmanager

@@ -1,11 +1,13 @@
 """Handing work to Dask a few tasks at a time, and waiting for it without hanging."""
 
 import itertools
+import math
 import queue
 import time
 import uuid
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -15,80 +17,122 @@ from distributed import Client, Future, KilledWorker, get_worker
 
 from dsense import build
 from dsense.errors import DsenseError, attempt
+from dsense.tasks.devices import on_device
 from dsense.tasks.workers import Item, Result, WorkerDiedError
 
+GPU = "GPU"
+"""The Dask resource of the workers that have one."""
+
 _TASKS_AHEAD_PER_THREAD = 3
+_COUNT_EVERY_SECONDS = 1.0
 
 
-def submit(
-    client: Client,
-    function: Callable[..., Any],
-    *args: object,
-    given: Sequence[Future] = (),
-    prefer: str | None = None,
-) -> Future:
-    """Run `function(*args, *results)` with the results of the `given` futures, on the worker that
-    we `prefer` if it is there."""
-    # Inside a partial, Dask does not search the arguments for futures, nor rebuild them.
-    key = f"{funcname(function).strip('_')}-{uuid.uuid4().hex}"
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Sending large graph")  # a model, sent once
-        return client.submit(
-            partial(function, *args),
-            *given,
-            key=key,
-            workers=prefer,
-            allow_other_workers=bool(prefer),
+@dataclass(frozen=True)
+class Submitter:
+    """Submits tasks that run their networks on `device`.
+
+    They go only to workers with these `resources`. Given a `build_name`, they fail on a worker that
+    has another.
+    """
+
+    client: Client
+    device: str = "cpu"
+    resources: dict[str, int] | None = None
+    build_name: str = ""
+
+    def workers(self) -> dict[str, dict[str, Any]]:
+        """What the scheduler knows of each worker that can take the tasks, by its address."""
+        workers = self.client.scheduler_info(n_workers=-1)["workers"]
+        needs = (self.resources or {}).items()
+        return {
+            address: worker
+            for address, worker in sorted(workers.items())
+            if all(worker["resources"].get(name, 0) >= amount for name, amount in needs)
+        }
+
+    def n_threads(self) -> int:
+        if not self.resources:
+            return sum(self.client.nthreads().values())
+        return sum(min(x["nthreads"], int(x["resources"][GPU])) for x in self.workers().values())
+
+    def each_worker(self) -> list[str]:
+        """The workers to `prefer` in turn. Left to itself, Dask would queue tasks behind each
+        other on the worker that has their data, while others are idle."""
+        # Dask drops a task's resources along with a preference that it cannot meet.
+        return [] if self.resources else sorted(self.client.nthreads())
+
+    def submit(
+        self,
+        function: Callable[..., Any],
+        *args: object,
+        given: Sequence[Future] = (),
+        prefer: str | None = None,
+        name: str = "",
+    ) -> Future:
+        """Run `function(*args, *results)` with the results of the `given` futures, on the worker
+        that we `prefer` if it is there. The dashboard shows the `name`, or else the function's."""
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")  # a model, sent once
+            return self.client.submit(
+                self.task(function, *args),
+                *given,
+                key=f"{(name or funcname(function)).strip('_')}-{uuid.uuid4().hex}",
+                workers=prefer,
+                allow_other_workers=bool(prefer),
+                resources=self.resources,
+            )
+
+    def task(self, function: Callable[..., Any], *args: object) -> Callable[..., Any]:
+        """Inside a partial, Dask does not search the arguments for futures, nor rebuild them."""
+        return partial(_call, self.device, self.build_name, function, *args)
+
+    def share(self, value: object) -> Future:
+        """Send a value once. Unlike scattered data, it outlives the workers that hold it."""
+        return replace(self, resources=None, build_name="").submit(_share, value)
+
+    def result_of(self, future: Future) -> Any:
+        (finishing := Finishing(self)).add(future)
+        return fetched(finishing.next())
+
+    def map(
+        self, function: Callable[..., Result], tasks: Iterable[Item], shared: Sequence[object]
+    ) -> Iterator[tuple[Item, Result | Exception, float]]:
+        """Each task, its result and its seconds, as they finish."""
+        name, waiting, finishing = funcname(function), iter(tasks), Finishing(self)
+        given, running = [self.share(each) for each in shared], dict[Future, Item]()
+        unused, counted_at = iter(self.each_worker() if given else ()), -math.inf
+        while True:
+            if time.monotonic() - counted_at > _COUNT_EVERY_SECONDS:
+                room = _TASKS_AHEAD_PER_THREAD * max(self.n_threads(), 1)
+                counted_at = time.monotonic()
+            for task in itertools.islice(waiting, max(room - len(running), 0)):
+                prefer = next(unused, None)
+                future = self.submit(_timed, function, task, given=given, prefer=prefer, name=name)
+                running[finishing.add(future)] = task
+            if not running:
+                return
+            future = finishing.next()
+            done = attempt(fetched, future)
+            result, seconds = (done, 0) if isinstance(done, Exception) else done
+            yield running.pop(future), result, seconds
+
+
+def _call(device: str, build_name: str, function: Callable[..., Result], *args: object) -> Result:
+    if build_name and build_name != build.name():  # it joined after the check
+        raise DsenseError(
+            f"the worker {get_worker().address} has {build.name()}. Install {build_name}."
         )
+    with on_device(device):
+        return function(*args)
 
 
-def share(client: Client, value: object) -> Future:
-    """Send a value once. Unlike scattered data, it outlives the workers that hold it."""
-    return submit(client, _unchanged, value)
-
-
-def _unchanged(value: Item) -> Item:
+def _share(value: Item) -> Item:
     return value
 
 
-def on_workers(
-    client: Client,
-    function: Callable[..., Result],
-    tasks: Iterable[Item],
-    shared: Sequence[object],
-    build_name: str,
-) -> Iterator[tuple[Item, Result | Exception, float]]:
-    """Each task, its result and its seconds. Given a `build_name`, a worker must have that one."""
-    timed, waiting, finishing = _Timed(function, build_name), iter(tasks), Finishing(client)
-    given, running = [share(client, each) for each in shared], dict[Future, Item]()
-    # Dask would queue a task behind others, on a worker that already has the shared values.
-    unused = list(client.nthreads()) if given else []
-    while True:
-        room = _TASKS_AHEAD_PER_THREAD * max(sum(client.nthreads().values()), 1)
-        for task in itertools.islice(waiting, max(room - len(running), 0)):
-            prefer = unused.pop() if unused else None
-            running[finishing.add(submit(client, timed, task, given=given, prefer=prefer))] = task
-        if not running:
-            return
-        future = finishing.next()
-        done = attempt(fetched, future)
-        result, seconds = (done, 0) if isinstance(done, Exception) else done
-        yield running.pop(future), result, seconds
-
-
-class _Timed:
-    """A function that also returns its seconds, and keeps its name on Dask's dashboard."""
-
-    def __init__(self, function: Callable[..., Any], build_name: str) -> None:
-        self._function, self.__name__, self._build = function, funcname(function), build_name
-
-    def __call__(self, *args: object) -> tuple[Any, float]:
-        if self._build and self._build != build.name():  # it joined after the check
-            raise DsenseError(
-                f"the worker {get_worker().address} has {build.name()}. Install {self._build}."
-            )
-        started = time.perf_counter()
-        return self._function(*args), time.perf_counter() - started
+def _timed(function: Callable[..., Result], *args: object) -> tuple[Result, float]:
+    started = time.perf_counter()
+    return function(*args), time.perf_counter() - started
 
 
 _PATIENCE_SECONDS = 20
@@ -111,8 +155,8 @@ def require_hope_of_workers(client: Client, since: float) -> None:
 class Finishing:
     """Hands back the futures added to it, as they finish."""
 
-    def __init__(self, client: Client) -> None:
-        self._client, self._finished = client, queue.SimpleQueue[Future]()
+    def __init__(self, submitter: Submitter) -> None:
+        self._submitter, self._finished = submitter, queue.SimpleQueue[Future]()
 
     def add(self, future: Future) -> Future:
         future.add_done_callback(self._finished.put)
@@ -128,13 +172,13 @@ class Finishing:
                 break
             except (queue.Empty, TimeoutError):
                 # Dask pauses a worker that is short of memory, for ever if it has none to spill.
-                workers = self._client.scheduler_info(n_workers=-1)["workers"].values()
+                workers = self._submitter.workers().values()
                 is_stalled = {worker["status"] for worker in workers} == {"paused"}
                 if is_stalled and was_stalled:
                     raise DsenseError(f"every worker is out of memory. {_MORE_MEMORY}") from None
                 was_stalled, staffed_at = is_stalled, time.monotonic() if workers else staffed_at
                 if not workers:
-                    require_hope_of_workers(self._client, staffed_at)
+                    require_hope_of_workers(self._submitter.client, staffed_at)
         if future.cancelled():
             raise DsenseError(
                 "the Dask scheduler was lost, or cancelled the work. Run the command again."
@@ -154,12 +198,6 @@ def fetched(future: Future) -> Any:
         return future.result()
     except KilledWorker:
         raise _workers_died() from None
-
-
-def result_of(client: Client, future: Future) -> Any:
-    finishing = Finishing(client)
-    finishing.add(future)
-    return fetched(finishing.next())
 
 
 def _workers_died() -> WorkerDiedError:

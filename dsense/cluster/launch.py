@@ -3,7 +3,7 @@
 import copy
 import logging
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
 
@@ -13,9 +13,9 @@ from distributed import Client, LocalCluster, Security, SpecCluster
 from distributed.system import MEMORY_LIMIT
 
 from dsense.cluster.forking import DASKS_ENVIRONMENT, own_search_path
-from dsense.cluster.futures import require_hope_of_workers
+from dsense.cluster.futures import GPU, Submitter, require_hope_of_workers
 from dsense.cluster.http import without_http_routes
-from dsense.errors import DsenseError, require_extra
+from dsense.errors import DeviceError, DsenseError, require_extra
 from dsense.tasks.progress import Progress
 
 _CONNECT_SECONDS, _LOOK_EVERY_SECONDS = 10, 0.2
@@ -79,11 +79,13 @@ def local(
         ) from None
 
 
-def slurm(workers: int | None, memory_bytes: int | None) -> AbstractContextManager[SpecCluster]:
+def slurm(
+    workers: int | None, memory_bytes: int | None, with_gpus: bool
+) -> AbstractContextManager[SpecCluster]:
     require_extra("Slurm", "slurm", "dask_jobqueue")
     from dsense.cluster.slurm import slurm_cluster
 
-    return slurm_cluster(workers, memory_bytes)
+    return slurm_cluster(workers, memory_bytes, with_gpus)
 
 
 def departures(client: Client) -> set[str]:
@@ -130,6 +132,20 @@ def require_visible(client: Client, path: Path) -> None:
         },
         "Give every worker the same paths and credentials as this command, or use URLs.",
     )
+
+
+def require_gpus(submitter: Submitter, checks: Sequence[Callable[[], object]]) -> None:
+    """Run the checks on each worker that will run networks."""
+    if not (workers := list(submitter.workers())):
+        raise DeviceError(
+            f"--device cuda: no worker of this cluster has the resource {GPU}. Start one for each "
+            f"GPU, as in `CUDA_VISIBLE_DEVICES=0 dask worker ADDRESS --resources {GPU}=1`."
+        )
+    for check in checks:
+        errors = submitter.client.run(submitter.task(check), workers=workers, on_error="return")
+        if failed := [address for address in workers if isinstance(errors[address], Exception)]:
+            which = f"{len(failed)} of {len(workers)} workers, such as {failed[0]}"
+            raise DeviceError(f"{errors[failed[0]]} This is so on {which}.")
 
 
 def _problem_with(path: Path) -> str:

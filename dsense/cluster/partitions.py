@@ -7,9 +7,9 @@ from functools import partial
 from typing import Any, Self
 
 import dask
-from distributed import Client, Future
+from distributed import Future
 
-from dsense.cluster.futures import Finishing, error_of, result_of, share, submit
+from dsense.cluster.futures import Finishing, Submitter, error_of
 from dsense.cluster.worker_setup import keep_freed_memory
 from dsense.tasks.progress import Progress
 from dsense.tasks.workers import add_up
@@ -21,7 +21,7 @@ _FAN_IN = 4
 class DaskPartitions:
     """Futures. Workers spill what does not fit in memory, and rebuild what a dead one held."""
 
-    client: Client
+    submitter: Submitter
     progress: Progress
     futures: list[Future]
 
@@ -36,12 +36,13 @@ class DaskPartitions:
 
     def loaded(self, title: str, function: Callable, parts: Sequence[tuple]) -> Self:
         """For each part, a new partition: `function(*part, *partitions)`."""
-        client, finishing = self.client, Finishing(self.client)
-        # Dask would queue the first few on the one worker that already has the partitions.
-        unused = itertools.chain(client.nthreads() if self.futures else (), itertools.repeat(None))
+        submitter, finishing = self.submitter, Finishing(self.submitter)
+        unused = iter(submitter.each_worker() if self.futures else ())
         futures = [
-            finishing.add(submit(client, function, *part, given=self.futures, prefer=worker))
-            for part, worker in zip(parts, unused, strict=False)
+            finishing.add(
+                submitter.submit(function, *part, given=self.futures, prefer=next(unused, None))
+            )
+            for part in parts
         ]
         if title:
             self.progress.start(title)
@@ -55,33 +56,33 @@ class DaskPartitions:
     def each(
         self, function: Callable[..., Any], turns: Sequence[tuple[int, object]], /, *args: object
     ) -> list[Any]:
-        """For each (index, own), `function(partition, own, *args)`, on as many workers as can be.
-
-        Left to itself, Dask would queue two behind each other to save moving a partition.
-        """
-        client = self.client
-        workers = sorted(client.nthreads()) or [None]
+        """For each (index, own), `function(partition, own, *args)`, spread over the workers."""
+        submit = partial(self.submitter.submit, _turn, function, name=function.__name__)
+        workers = itertools.cycle(self.submitter.each_worker())
         futures = [
-            submit(client, _turn, function, own, args, given=[self.futures[index]], prefer=worker)
-            for (index, own), worker in zip(turns, itertools.cycle(workers))
+            submit(own, args, given=[self.futures[index]], prefer=next(workers, None))
+            for index, own in turns
         ]
-        return [result_of(client, future) for future in futures]
+        return [self.submitter.result_of(future) for future in futures]
 
     def on_all(
         self, title: str, function: Callable[..., Any], tasks: Sequence[Any], /, *args: object
     ) -> list[Any]:
         finished = self.loaded(title, function, [(task, *args) for task in tasks])
-        return [result_of(self.client, each) for each in finished.futures]
+        return [self.submitter.result_of(each) for each in finished.futures]
 
     def sum(self, function: Callable[..., tuple], /, *args: object) -> tuple:
         """Add up `function(partition, *args)` in a fixed tree; the driver gets only the total."""
-        shared = share(self.client, args)
-        term = dask.delayed(partial(_term, function), name=function.__name__)
+        submitter, shared = self.submitter, self.submitter.share(args)
+        term = dask.delayed(submitter.task(_term, function), name=function.__name__.strip("_"))
         terms = [term(future, shared) for future in self.futures]
         while len(terms) > 1:
             groups = range(0, len(terms), _FAN_IN)
             terms = [dask.delayed(add_up)(*terms[start : start + _FAN_IN]) for start in groups]
-        return result_of(self.client, self.client.compute(terms[0], optimize_graph=False))
+        total = submitter.client.compute(
+            terms[0], optimize_graph=False, resources=submitter.resources
+        )
+        return submitter.result_of(total)
 
 
 def _term(function: Callable[..., tuple], partition: object, args: tuple) -> tuple:

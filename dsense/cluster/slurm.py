@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import os
+import re
 import shutil
 import subprocess
 import time
@@ -21,6 +22,7 @@ from dsense.cluster.http import LOOPBACK, WORKER_WITHOUT_ROUTES, without_http_ro
 from dsense.errors import DsenseError
 
 _SQUEUE_SECONDS = 20
+_ASKS_FOR_GPUS = re.compile(r"--gres\b.*gpu|--gpus|(^|\s)-G")
 _LOOKS_PER_TIMEOUT, _TIMEOUTS_PER_RETRY = 4, 4
 # Temporary files, which dask-jobqueue leaves to a garbage collection that may never come.
 _KEY_FILES = {"_job_ca_file", "_job_cert", "_job_key"}
@@ -52,10 +54,12 @@ class _Cluster(SLURMCluster):
 
 
 @contextmanager
-def slurm_cluster(workers: int | None, memory_bytes: int | None) -> Iterator[SLURMCluster]:
+def slurm_cluster(
+    workers: int | None, memory_bytes: int | None, with_gpus: bool = False
+) -> Iterator[SLURMCluster]:
     if not shutil.which("sbatch"):
         raise DsenseError("sbatch: no such program. Run this where Slurm's commands are.")
-    options = slurm_options(workers, memory_bytes)
+    options = slurm_options(workers, memory_bytes, with_gpus)
     with without_http_routes(*() if _wants_dashboard() else ["scheduler"]):
         cluster = _Cluster(**options)
     with ExitStack() as key_files, cluster:
@@ -71,7 +75,9 @@ def slurm_cluster(workers: int | None, memory_bytes: int | None) -> Iterator[SLU
         yield cluster
 
 
-def slurm_options(workers: int | None, memory_bytes: int | None) -> dict[str, Any]:
+def slurm_options(
+    workers: int | None, memory_bytes: int | None, with_gpus: bool = False
+) -> dict[str, Any]:
     """What dsense adds to `jobqueue.slurm` in Dask's configuration: one thread for each worker, and
     encryption, since the scheduler has to listen on the cluster's network."""
     cores = _own("cores") or 1
@@ -79,6 +85,9 @@ def slurm_options(workers: int | None, memory_bytes: int | None) -> dict[str, An
     scheduler = {"dashboard_address": LOOPBACK, "dashboard": _wants_dashboard()}
     worker = ["--no-dashboard", "--dashboard-address", LOOPBACK]
     prologue = _own("job-script-prologue") or _own("env-extra") or ()
+    directives = list(_own("job-extra-directives") or _own("job-extra") or ())
+    if with_gpus and not any(_ASKS_FOR_GPUS.search(each) for each in directives):
+        directives.append("--gres=gpu:1")
     return {
         "n_workers": workers or cores,
         "cores": cores,
@@ -90,6 +99,7 @@ def slurm_options(workers: int | None, memory_bytes: int | None) -> dict[str, An
         "security": Security() if has_keys else Security.temporary(),
         "scheduler_options": scheduler | (_own("scheduler-options") or {}),
         "worker_extra_args": [*worker, *(_own("worker-extra-args") or ())],
+        "job_extra_directives": directives,
         "job_script_prologue": [*prologue, WORKER_WITHOUT_ROUTES],
     }
 

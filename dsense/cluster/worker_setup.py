@@ -3,9 +3,11 @@
 import ctypes
 import gc
 import logging
+import os
 import platform
 import signal
 import sys
+from collections.abc import Sequence
 
 from distributed import Worker, WorkerPlugin
 
@@ -19,14 +21,16 @@ class WorkerSetup(WorkerPlugin):
     name = "dsense-setup"
     idempotent = True
 
-    def __init__(self, is_ours: bool) -> None:
-        self._is_ours = is_ours
+    def __init__(self, is_ours: bool, gpus: Sequence[str]) -> None:
+        self._is_ours, self._gpus = is_ours, gpus
 
     def setup(self, worker: Worker) -> None:
         if self._is_ours:  # Ctrl-C reaches the whole process group, but the driver stops them
             signal.signal(signal.SIGINT, signal.SIG_IGN)
             logging.getLogger("distributed.worker").addFilter(_is_news)
             gc.set_threshold(*gc.get_threshold()[:2], 100)  # no full collection amid the imports
+        if self._gpus:  # a local worker's name is its number, even after a restart
+            os.environ["CUDA_VISIBLE_DEVICES"] = self._gpus[worker.name % len(self._gpus)]
         # On 3.11, Dask's sampling profiler can deadlock a worker that starts threads, as Zarr
         # does (python/cpython#106883).
         if sys.version_info < (3, 12) and (

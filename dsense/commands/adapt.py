@@ -11,6 +11,7 @@ from dsense.enhancers.folder import Folder
 from dsense.errors import DsenseError
 from dsense.fs.paths import PathLike, as_path
 from dsense.jobs.adapting import adapt_into
+from dsense.jobs.devices import check_device
 from dsense.jobs.model_folder import ModelFolder
 from dsense.jobs.session import Session
 from dsense.outcome import Outcome
@@ -54,6 +55,7 @@ def adapt(
         if session.is_chosen:  # a batch queue can take longer than the job
             waiting = time.monotonic()
             _ = session.client
+            check_device(session, chosen)
             started += time.monotonic() - waiting
         return adapt_into(folder, session, corpus, clean, started + 60 * minutes, minutes, seed)
 

@@ -4,6 +4,7 @@ from typing import Unpack
 
 from dsense.cluster.cluster import ClusterOptions
 from dsense.fs.paths import PathLike, as_path
+from dsense.jobs.devices import check_device
 from dsense.jobs.session import Session
 from dsense.jobs.training import Training, given_speech
 from dsense.outcome import Outcome
@@ -33,5 +34,6 @@ def train(
     job = Training(opened.path, root, chosen, overwrite=overwrite)
     job.folder.require_same_pipeline()
     with Session(**cluster_options) as session:
+        check_device(session, chosen)
         session.require_visible(opened.path)
         return job.run(session, opened, given_speech(session, speech, [chosen], allow_commands))

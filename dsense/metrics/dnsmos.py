@@ -20,6 +20,7 @@ from numpy.typing import NDArray
 from dsense.dsp.resampling import resample
 from dsense.metrics.base import Column, StretchMetric, UndefinedError
 from dsense.metrics.silence import in_gaps, is_silent
+from dsense.tasks.devices import current_device
 
 Stage = Callable[[NDArray], NDArray]
 
@@ -50,7 +51,7 @@ class Dnsmos(StretchMetric):
         return [self.package, "pyloudnorm"]
 
     def load(self) -> tuple[Stage, Stage]:
-        return _stages()
+        return _stages(current_device())
 
     def of_stretch(self, signals: NDArray, rate_hz: int) -> NDArray:
         if signals.shape[1] < _SHORTEST_SECONDS * rate_hz:
@@ -97,8 +98,11 @@ def _of_windows(samples: NDArray, local: Stage, rest: Stage) -> NDArray:
 
 
 @functools.cache
-def _stages() -> tuple[Stage, Stage]:
-    """From (1, frame, sample) to (1, channel, frame, bin), and from that to (1, 3)."""
+def _stages(device: str) -> tuple[Stage, Stage]:
+    """From (1, frame, sample) to (1, channel, frame, bin), and from that to (1, 3).
+
+    `device` is the current one, and keeps the cached sessions of different devices apart.
+    """
     import onnx
     from onnx.utils import Extractor
 

@@ -1,10 +1,13 @@
 """Speech recognisers: a Hugging Face model, or the user's own program."""
 
 import functools
+import hashlib
+import itertools
 import shlex
 import shutil
+import threading
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -19,16 +22,26 @@ from dsense.fs.paths import files_below
 from dsense.fs.user_code import command_fingerprints
 from dsense.metrics.languages import nearest_language
 from dsense.settings import Settings
+from dsense.tasks.devices import current_device, torch_device
 from dsense.tasks.processes import crashed, run_for
 
 RATE_HZ = 16_000
 _TIMEOUT_SECONDS = 300
+_CLIPS_PER_BATCH = {"cpu": 1, "cuda": 16}
 _SHORTEST_SAMPLES = RATE_HZ // 4  # a convolutional front end fails on too few
 _PAUSE_SAMPLES = RATE_HZ // 10
 # Whisper's decoder has 448 positions, and its prompt takes a few of them.
 _TOKENS_PER_SECOND, _SHORTEST_LOOP_TOKENS = 14, 24  # English is never faster; other scripts are
 _USUAL_POSITIONS, _PROMPT_TOKENS = 448, 8
 _LEAST_SPLIT_SAMPLES = 5 * RATE_HZ  # less audio than this fills a decoder only if it is looping
+
+
+class _Ahead(threading.local):
+    def __init__(self) -> None:
+        self.texts: dict[tuple, str | None] = {}
+
+
+_ahead = _Ahead()
 
 
 class Recogniser(Settings):
@@ -43,6 +56,9 @@ class Recogniser(Settings):
     def load(self, language: str) -> object:
         """Get ready to transcribe, or raise `DsenseError` if that is impossible."""
         return None
+
+    def hear_ahead(self, clips: Iterable[NDArray], language: str) -> None:
+        """Work ahead, in batches, on the `clips` that `transcribe` will get next."""
 
     @abstractmethod
     def transcribe(self, samples: NDArray, language: str) -> str:
@@ -80,6 +96,7 @@ class HuggingFace(Recogniser):
         return {"model": self.name, "revision": self.revision}
 
     def load(self, language: str) -> object:
+        torch_device()
         try:
             return self.transcribe(np.zeros(1, np.float32), language)
         except Exception as error:
@@ -94,24 +111,71 @@ class HuggingFace(Recogniser):
 
         Some scripts take several tokens for each letter, so 30 s of their speech does not fit.
         """
-        recognise, options = _pipeline(self.name, self.revision), dict[str, Any]()
-        length = LoopGuard(len(samples) / RATE_HZ)
-        most = getattr(recognise.model.config, "max_target_positions", _USUAL_POSITIONS)
-        most -= _PROMPT_TOKENS
-        if recognise.model.can_generate():
-            options = {"max_new_tokens": most, "num_beams": 1, "do_sample": False}
-            options["stopping_criteria"] = [length]
-            if getattr(config := recognise.model.generation_config, "is_multilingual", False):
-                known = [token.strip("<|>") for token in config.lang_to_id]
-                code = nearest_language(language, known) or language
-                options |= {"language": code, "task": "transcribe"}
-        samples = fix_length(samples, max(len(samples), _SHORTEST_SAMPLES))
-        heard = resample(samples, RATE_HZ, recognise.feature_extractor.sampling_rate)
-        text = recognise(heard, generate_kwargs=options)["text"]
+        if _ahead.texts and (text := _ahead.texts.get(self._key(samples, language))) is not None:
+            return text
+        recognise, length = self._loaded(), LoopGuard(len(samples) / RATE_HZ)
+        most, options = self._most_tokens(), self._decoding(language)
+        if options:
+            options |= {"max_new_tokens": most, "stopping_criteria": [length]}
+        text = recognise(self._heard(samples), generate_kwargs=options)["text"]
         if length.n_tokens < most or len(samples) < _LEAST_SPLIT_SAMPLES:
             return text
         cut = quietest_moment(samples[None], len(samples) // 3, len(samples) * 2 // 3)
         return " ".join(self.transcribe(x, language).strip() for x in np.split(samples, [cut]))
+
+    def hear_ahead(self, clips: Iterable[NDArray], language: str) -> None:
+        """Only Whisper pads every clip to one length. Padding would change what others hear."""
+        size, waiting = _CLIPS_PER_BATCH[current_device()], iter(clips)
+        _ahead.texts = {}
+        if size > 1 and self._loaded().model.config.model_type == "whisper":
+            while batch := list(itertools.islice(waiting, size)):
+                keys = (self._key(each, language) for each in batch)
+                _ahead.texts |= zip(keys, self._together(batch, language), strict=True)
+
+    def _key(self, samples: NDArray, language: str) -> tuple:
+        return self, language, hashlib.sha256(samples.tobytes()).digest()
+
+    def _together(self, clips: Sequence[NDArray], language: str) -> list[str | None]:
+        """Each clip's text. None if it is so long that it may be a loop, or fill the decoder."""
+        recognise = self._loaded()
+        extractor, tokenizer = recognise.feature_extractor, recognise.tokenizer
+        heard = [self._heard(each) for each in clips]
+        inputs = extractor(heard, sampling_rate=extractor.sampling_rate, return_tensors="pt")
+        most = self._most_tokens() - _PROMPT_TOKENS
+        limits = [min(_TOKENS_PER_SECOND * len(each) // RATE_HZ, most) for each in clips]
+        rows = recognise.model.generate(
+            **inputs.to(recognise.device),
+            **self._decoding(language),
+            max_new_tokens=max(limits) + 1,
+        ).tolist()
+        return [
+            tokenizer.decode(row, skip_special_tokens=True)
+            if len(row) - row.count(tokenizer.pad_token_id) <= limit
+            else None
+            for row, limit in zip(rows, limits, strict=True)
+        ]
+
+    def _loaded(self) -> Any:
+        return _pipeline(self.name, self.revision, torch_device())
+
+    def _heard(self, samples: NDArray) -> NDArray:
+        samples = fix_length(samples, max(len(samples), _SHORTEST_SAMPLES))
+        return resample(samples, RATE_HZ, self._loaded().feature_extractor.sampling_rate)
+
+    def _most_tokens(self) -> int:
+        config = self._loaded().model.config
+        return getattr(config, "max_target_positions", _USUAL_POSITIONS) - _PROMPT_TOKENS
+
+    def _decoding(self, language: str) -> dict[str, Any]:
+        """The options of a model that generates its text. Empty for any other."""
+        if not (model := self._loaded().model).can_generate():
+            return {}
+        options: dict[str, Any] = {"num_beams": 1, "do_sample": False}
+        if getattr(config := model.generation_config, "is_multilingual", False):
+            known = [token.strip("<|>") for token in config.lang_to_id]
+            code = nearest_language(language, known) or language
+            options |= {"language": code, "task": "transcribe"}
+        return options
 
 
 class LoopGuard:
@@ -190,7 +254,7 @@ def quietest_moment(channels: NDArray, start: int, stop: int) -> int:
 
 
 @functools.lru_cache(maxsize=1)
-def _pipeline(name: str, revision: str) -> Any:
+def _pipeline(name: str, revision: str, device: str) -> Any:
     import torch
     import transformers
 
@@ -201,7 +265,7 @@ def _pipeline(name: str, revision: str) -> Any:
         "automatic-speech-recognition",
         name,
         revision=None if Path(name).is_absolute() else revision,
-        device="cpu",
+        device=device,
         dtype=torch.float32,
         trust_remote_code=False,
         model_kwargs={"use_safetensors": True},  # the other format is a pickle

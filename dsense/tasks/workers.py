@@ -6,6 +6,7 @@ Training and evaluation are written against `Workers`. The `cluster` package imp
 import pickle
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, Protocol, Self, TypeVar
 
 from dsense.errors import DsenseError, Failure, attempt
@@ -53,10 +54,20 @@ class Partitions(Protocol):
 
 
 class Workers(ABC):
-    """`busy_seconds` is the time that the workers have spent on mapped tasks."""
+    """`busy_seconds` is the time that the workers have spent on mapped tasks. `device` is where
+    their networks run."""
 
-    def __init__(self, progress: bool) -> None:
-        self.progress, self.busy_seconds = Progress(progress), 0.0
+    def __init__(self, progress: bool, device: str = "cpu") -> None:
+        self.progress, self.device, self.busy_seconds = Progress(progress), device, 0.0
+
+    @contextmanager
+    def on_cpu(self) -> Iterator[None]:
+        """The tasks of this block need no GPU, so on a mixed cluster every worker can take them."""
+        device, self.device = self.device, "cpu"
+        try:
+            yield
+        finally:
+            self.device = device
 
     @abstractmethod
     def load(self, title: str, function: Callable[..., Any], parts: Sequence[tuple]) -> Partitions:

@@ -15,6 +15,7 @@ from dsense.stackers.fusion.clips import Batch
 from dsense.stackers.fusion.losses import FusionLoss
 from dsense.stackers.fusion.network import Size
 from dsense.stackers.fusion.torch_layers import TorchFusion
+from dsense.tasks.devices import torch_device
 
 _ADAM_RATE = 0.3  # of Muon's
 _NOT_HIDDEN = ("bands", "output.weight")  # Muon is for the matrices between
@@ -71,10 +72,11 @@ def descend(
     member_weights: NDArray,
     spectral_weight: float,
 ) -> dict[str, NDArray]:
-    """One replica's steps on one core: one at each rate."""
+    """One replica's steps on one core or GPU: one at each rate."""
     torch.set_num_threads(1)  # Dask has the other cores
-    fusion = TorchFusion(size, stft, member_weights, "cpu")
-    descent = Descent(state, FusionLoss(fusion, spectral_weight, "cpu"))
+    device = torch_device()
+    fusion = TorchFusion(size, stft, member_weights, device)
+    descent = Descent(state, FusionLoss(fusion, spectral_weight, device), device)
     for rate, batch in zip(rates, batches, strict=False):
-        descent.step(rate, *map(torch.from_numpy, batch))
+        descent.step(rate, *(torch.as_tensor(each, device=device) for each in batch))
     return descent.state()
