@@ -82,6 +82,21 @@ def test_slurm_gets_the_users_own_settings_even_where_they_are_the_defaults():
     assert (options["walltime"], options["shared_temp_directory"]) == ("00:30:00", "k")
 
 
+@pytest.mark.parametrize(
+    ("own", "added"),
+    [
+        ([], ["--gres=gpu:1"]),
+        (["-p gpu"], ["--gres=gpu:1"]),
+        (["--gres=gpu:a100:1"], []),
+        (["-G 1"], []),
+    ],
+)
+def test_a_job_asks_for_a_gpu_unless_the_user_did(own, added):
+    with dask.config.set({"jobqueue.slurm.job-extra-directives": own}):
+        assert slurm.slurm_options(None, None)["job_extra_directives"] == own
+        assert slurm.slurm_options(None, None, True)["job_extra_directives"] == own + added
+
+
 def test_a_job_of_several_workers_is_replaced_once_slurm_takes_jobs_again(queue):
     with slurm.slurm_cluster(1, None) as cluster:
         job = psutil.Popen(["bash", *queue.glob("*.sh")], stderr=subprocess.DEVNULL)
