@@ -154,7 +154,6 @@ class Cluster(Workers):
 
     @property
     def n_threads(self) -> int:
-        """How many tasks can run at once."""
         return 1 if self.in_process else self._submitter.n_threads()
 
     def _lost_workers(self) -> set[str]:

@@ -15,7 +15,9 @@ from dsense.tasks.progress import Progress
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-ITEMS_PER_TASK, _SECONDS_PER_TASK = 16, 100.0  # seconds of audio
+ITEMS_PER_TASK = 16
+# In seconds of audio. Dask spends about as long on a task as `fast` does on 5 s.
+_LEAST_PER_ITEM, _LEAST_PER_TASK, _MOST_PER_TASK = 2.0, 20.0, 200.0
 
 
 class WorkerDiedError(DsenseError):
@@ -68,6 +70,11 @@ class Workers(ABC):
             yield
         finally:
             self.device = device
+
+    @property
+    @abstractmethod
+    def n_threads(self) -> int:
+        """How many tasks can run at once."""
 
     @abstractmethod
     def load(self, title: str, function: Callable[..., Any], parts: Sequence[tuple]) -> Partitions:
@@ -123,8 +130,7 @@ class Workers(ABC):
         """
         if count is None:
             count = len(items := list(items))
-        least = _SECONDS_PER_TASK / self._items_per_task(count)
-        batches = _batches(items, lambda item: max(seconds(item), least), _SECONDS_PER_TASK)
+        batches = _tapering(items, seconds, count, max(self.n_threads, 1) if count else 1)
         each = _Batched(function, prepare)
         while count:
             alone = []
@@ -138,9 +144,6 @@ class Workers(ABC):
                 else:
                     yield list(zip(batch, results, strict=True))
             batches, count = iter(alone), len(alone)
-
-    def _items_per_task(self, n_items: int) -> int:
-        return ITEMS_PER_TASK
 
     def map_items(
         self,
@@ -157,18 +160,32 @@ class Workers(ABC):
 
 def batched(items: Iterable[Item], size: Callable[[Item], float], limit: float) -> list[list[Item]]:
     """Consecutive groups, each closed once its items' sizes reach `limit`."""
-    return list(_batches(items, size, limit))
-
-
-def _batches(
-    items: Iterable[Item], size: Callable[[Item], float], limit: float
-) -> Iterator[list[Item]]:
-    batch, total = [], 0.0
+    batches: list[list[Item]] = []
+    total = limit
     for item in items:
+        if total >= limit:
+            batches.append([])
+            total = 0
+        batches[-1].append(item)
+        total += size(item)
+    return batches
+
+
+def _tapering(
+    items: Iterable[Item], seconds: Callable[[Item], float], count: int, n_threads: int
+) -> Iterator[list[Item]]:
+    """Batches of about `count` items, which get smaller near the end, so that the threads finish
+    together."""
+    batch, in_batch, in_all = [], 0.0, 0.0
+    for number, item in enumerate(items, 1):
         batch.append(item)
-        if (total := total + size(item)) >= limit:
+        size = max(seconds(item), _LEAST_PER_ITEM)
+        in_batch, in_all = in_batch + size, in_all + size
+        left = in_batch + max(count - number, 0) * in_all / number
+        share = left / (2 * n_threads - 1)  # one thread takes all that is left
+        if in_batch >= min(max(share, _LEAST_PER_TASK), _MOST_PER_TASK):
             yield batch
-            batch, total = [], 0.0
+            batch, in_batch = [], 0.0
     if batch:
         yield batch
 
