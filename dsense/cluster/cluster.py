@@ -185,11 +185,15 @@ class Cluster(Workers):
         return DaskPartitions(self._submitter, self.progress, []).loaded(title, function, parts)
 
     def run(
-        self, function: Callable[..., Result], tasks: Iterable[Item], shared: Sequence[object]
+        self,
+        title: str,
+        function: Callable[..., Result],
+        tasks: Iterable[Item],
+        shared: Sequence[object],
     ) -> Iterator[tuple[Item, Result | Exception, float]]:
         if self.in_process:
             return _here(function, tasks, shared)
-        return self._submitter.map(function, tasks, shared)
+        return self._submitter.map(title, function, tasks, shared)
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 import itertools
 import math
 import queue
+import re
 import time
 import uuid
 import warnings
@@ -71,12 +72,13 @@ class Submitter:
     ) -> Future:
         """Run `function(*args, *results)` with the results of the `given` futures, on the worker
         that we `prefer` if it is there. The dashboard shows the `name`, or else the function's."""
+        words = re.findall(r"[^\W_]+", (name or funcname(function)).lower())
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")  # a model, sent once
             return self.client.submit(
                 self.task(function, *args),
                 *given,
-                key=f"{(name or funcname(function)).strip('_')}-{uuid.uuid4().hex}",
+                key=f"{'_'.join(words)}-{uuid.uuid4().hex}",
                 workers=prefer,
                 allow_other_workers=bool(prefer),
                 resources=self.resources,
@@ -95,10 +97,14 @@ class Submitter:
         return fetched(finishing.next())
 
     def map(
-        self, function: Callable[..., Result], tasks: Iterable[Item], shared: Sequence[object]
+        self,
+        title: str,
+        function: Callable[..., Result],
+        tasks: Iterable[Item],
+        shared: Sequence[object],
     ) -> Iterator[tuple[Item, Result | Exception, float]]:
         """Each task, its result and its seconds, as they finish."""
-        name, waiting, finishing = funcname(function), iter(tasks), Finishing(self)
+        name, waiting, finishing = title or funcname(function), iter(tasks), Finishing(self)
         given, running = [self.share(each) for each in shared], dict[Future, Item]()
         unused, counted_at = iter(self.each_worker() if given else ()), -math.inf
         while True:

@@ -38,12 +38,8 @@ class DaskPartitions:
         """For each part, a new partition: `function(*part, *partitions)`."""
         submitter, finishing = self.submitter, Finishing(self.submitter)
         unused = iter(submitter.each_worker() if self.futures else ())
-        futures = [
-            finishing.add(
-                submitter.submit(function, *part, given=self.futures, prefer=next(unused, None))
-            )
-            for part in parts
-        ]
+        submit = partial(submitter.submit, function, given=self.futures, name=title)
+        futures = [finishing.add(submit(*part, prefer=next(unused, None))) for part in parts]
         if title:
             self.progress.start(title)
         for count in range(1, len(futures) + 1):

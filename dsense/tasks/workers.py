@@ -82,7 +82,11 @@ class Workers(ABC):
 
     @abstractmethod
     def run(
-        self, function: Callable[..., Result], tasks: Iterable[Item], shared: Sequence[object]
+        self,
+        title: str,
+        function: Callable[..., Result],
+        tasks: Iterable[Item],
+        shared: Sequence[object],
     ) -> Iterator[tuple[Item, Result | Exception, float]]:
         """Yield each task with its result or its exception, and its seconds."""
 
@@ -104,7 +108,7 @@ class Workers(ABC):
             count = len(tasks := list(tasks))
         if not count:
             return
-        results = self.run(function, tasks, shared)
+        results = self.run(title, function, tasks, shared)
         self.progress.start(title)
         finished = 0
         for task, result, seconds in results:
@@ -199,7 +203,7 @@ def succeeded(results: Iterable[tuple[Item, Result | Exception]]) -> Iterator[tu
 
 
 class _Batched:
-    """A function of one item as a function of a batch, under the same name on Dask's dashboard."""
+    """A function of one item as a function of a batch, under the same name."""
 
     def __init__(self, function: Callable[..., Any], prepare: Callable[..., None] | None) -> None:
         self._function, self._prepare, self.__name__ = function, prepare, function.__name__

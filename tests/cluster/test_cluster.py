@@ -144,4 +144,4 @@ def test_a_result_lost_with_the_last_worker_is_not_awaited_for_ever(monkeypatch)
         cluster.sync(cluster.workers[0].close)
         wait_until(lambda: future.status == "lost")
         with pytest.raises(dsense.DsenseError, match="no worker"):
-            futures.result_of(client, future)
+            futures.Submitter(client).result_of(future)

@@ -26,7 +26,9 @@ def test_the_dashboard_is_on_loopback_and_names_the_work_and_a_lost_worker_is_co
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     with noting_lost_workers() as lost, Cluster(workers=1, dashboard=port) as cluster:
         assert dict(cluster.map_items("", weigh_file, [1, 2])) == {1: 1, 2: 2}
-        assert "weigh_file" in cluster.client.cluster.scheduler.task_prefixes
+        list(cluster.map_items("Generation 2: weighing", weigh_file, [1]))
+        names = cluster.client.cluster.scheduler.task_prefixes
+        assert names.keys() == {"weigh_file", "generation_2_weighing"}
         with direct.open(f"http://127.0.0.1:{port}/status") as page:
             assert b"bokeh" in page.read()
         listening = (x.laddr for x in psutil.Process().net_connections() if x.status == "LISTEN")

@@ -14,7 +14,7 @@ class Simulated(Workers):
         super().__init__(progress=False)
         self.n_threads, self.ends = n_threads, np.zeros(n_threads)
 
-    def run(self, function, tasks, shared):
+    def run(self, title, function, tasks, shared):
         for task in tasks:
             self.ends[self.ends.argmin()] += sum(task)
             yield task, function(task), 0.0

@@ -206,7 +206,7 @@ class Adapter:
         n_waves = math.ceil(len(items) / (_BLOCKS_PER_TASK * self._n_threads))
         count = min(n_waves * self._n_threads, len(items))
         parts = [(items[at::count],) for at in range(count)]
-        shared = self._workers.load("", _itself, [(self._model,), (guides,)])
+        shared = self._workers.load("", _share, [(self._model,), (guides,)])
         until, progress = time.monotonic() + share * self._seconds, self._workers.progress
         return loading.load_until(until, shared, function, parts, self._n_threads, progress)
 
@@ -232,7 +232,7 @@ class Adapter:
         count = max(math.ceil(each), 1) * settings.replicas
         size = min(_MIXTURES_PER_PARTITION, settings.steps)
         parts = [(size, [self._seed, number, at]) for at in range(count)]
-        shared = workers.load("", _itself, [(self._model,), (remixer,)])
+        shared = workers.load("", _share, [(self._model,), (remixer,)])
         mixed_by = now + _MIXING_SHARE * (until - now)
         clips = loading.load_until(
             mixed_by, shared, loading.training_clips, parts, self._n_threads, workers.progress
@@ -247,7 +247,7 @@ class Adapter:
         return arrays, schedule.step
 
 
-def _itself(value: object) -> object:
+def _share(value: object) -> object:
     return value
 
 
