@@ -16,6 +16,7 @@ from dsense.fs.record import OutputFolder
 from dsense.inference.add_back import AddBack
 from dsense.inference.cache import StoredBlock
 from dsense.jobs.adopting import adopt_tested
+from dsense.jobs.devices import check_device
 from dsense.jobs.enhancing import Enhancement
 from dsense.jobs.extracting import Extraction, fill_store
 from dsense.jobs.inputs import read_input
@@ -77,8 +78,10 @@ def run(
     }
 
     with Session(**evaluation.cluster_options) as session, ExitStack() as held:
-        held.enter_context(reports.writing())
         pipelines = [job.pipeline for job in jobs.values()]
+        check_device(session, *pipelines)
+        held.enter_context(reports.writing())
+        evaluation.start(session)
         clean = given_speech(session, speech, pipelines, allow_commands)
         if needs_speech := not clean and most_components(pipelines):  # refuse too little at once
             clean_speech(session, training, pipeline.stft, needs_speech)
@@ -164,7 +167,7 @@ def _score(
 
     Variants go one at a time, since a forest's model can be hundreds of megabytes.
     """
-    scorer, pipeline, notes = evaluation.start(session), jobs[STACKER].pipeline, []
+    scorer, pipeline, notes = evaluation.scorer, jobs[STACKER].pipeline, []
     systems = [NOISY, *pipeline.enhancers, STACKER, ORACLE]
     systems += [RATIO_ORACLE] if pipeline.variants else []
     scorer.measure(recordings, systems, Model(pipeline))

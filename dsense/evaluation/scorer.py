@@ -6,6 +6,7 @@ Each metric has a step of its own, so one that kills its worker costs that one v
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -35,6 +36,11 @@ class _Task(NamedTuple):
     keys: Mapping[str, str]
     transcript: str
 
+    @property
+    def distinct(self) -> dict[str, str]:
+        """One system for each key. Systems share a key if their audio is the same."""
+        return {key: system for system, key in self.keys.items()}
+
 
 class Scorer:
     """Collects `scores` by system and id, and saves them in `journal`. Nobody else may write it."""
@@ -53,6 +59,9 @@ class Scorer:
         self.scores: dict[tuple[str, str], Score] = {}
         self.failures: set[Failure] = set()
         self.worked_on: set[str] = set()
+        if workers.device != "cpu":  # a GPU that cannot be used is an error before any work
+            for metric in (each for each in metrics if each.packages()):
+                self._try_loading(metric)
 
     @property
     def is_light(self) -> bool:
@@ -79,7 +88,9 @@ class Scorer:
             tasks = [x for each in recordings for x in self._due(metric, name, each, systems)]
             if tasks and metric.packages():
                 self._try_loading(metric)
-            self._run(metric, name, tasks, model)
+            # Only a metric that names a package may run a network.
+            with nullcontext() if metric.packages() else self._workers.on_cpu():
+                self._run(metric, name, tasks, model)
 
     def _due(
         self, metric: Metric, name: str, outputs: SystemOutputs, systems: Sequence[str]
@@ -111,7 +122,13 @@ class Scorer:
     def _run(self, metric: Metric, name: str, tasks: list[_Task], model: Model | None) -> None:
         unsaved, saved_at = list[Line](), time.monotonic()
         results = self._workers.map_items(
-            f"Scoring {metric.title}", _measure, tasks, metric, model, seconds=_work
+            f"Scoring {metric.title}",
+            _measure,
+            tasks,
+            metric,
+            model,
+            seconds=_work,
+            prepare=_prepare,
         )
         try:
             for task, result in results:
@@ -143,7 +160,7 @@ class Scorer:
 
 
 def _work(task: _Task) -> float:
-    return task.outputs.seconds * len({*task.keys.values()})
+    return task.outputs.seconds * len(task.distinct)
 
 
 def _load(metric: Metric) -> None:
@@ -151,19 +168,24 @@ def _load(metric: Metric) -> None:
     metric.load()
 
 
-def _measure(task: _Task, metric: Metric, model: Model | None) -> list[tuple[Values, str]]:
-    """For each system, its values or the reason why it has none.
+def _prepare(tasks: Sequence[_Task], metric: Metric, model: Model | None) -> None:
+    with suppress(Exception):  # each task is then measured alone, so only a bad one fails
+        metric.prepare(_input(each, metric, model) for each in tasks)
 
-    Systems with the same audio are measured once, as when `enhance` leaves a clean file as it is.
-    """
-    outputs, distinct = task.outputs, {key: system for system, key in task.keys.items()}
-    systems = [CLEAN] * metric.needs_clean + [*distinct.values()]
+
+def _input(task: _Task, metric: Metric, model: Model | None) -> MetricInput:
+    outputs, systems = task.outputs, [CLEAN] * metric.needs_clean + [*task.distinct.values()]
     chunks, first = outputs.chunks(systems, model), systems[0]
     if outputs.has_channels_to_check and not metric.needs_clean:
         # An unused channel would count as muted, and a system would gain by filling it.
         used = outputs.used_channels(model)
         chunks = (each[used] if len(each) == len(used) else each for each in chunks)
-    audio = MetricInput(chunks, outputs.rate_hz(first), task.transcript, outputs.recorded_hz(first))
+    return MetricInput(chunks, outputs.rate_hz(first), task.transcript, outputs.recorded_hz(first))
+
+
+def _measure(task: _Task, metric: Metric, model: Model | None) -> list[tuple[Values, str]]:
+    """For each system, its values or the reason why it has none."""
+    audio, distinct = _input(task, metric, model), task.distinct
     try:
         measured = metric.measure(audio)
     except UndefinedError as error:

@@ -137,6 +137,9 @@ class Metric(Settings):
         """Load any model. If there are `packages`, one worker tries this before scoring starts."""
         return None
 
+    def prepare(self, recordings: Iterable[MetricInput]) -> None:
+        """Work ahead on the `recordings` that `measure` will get next, as a GPU does in batches."""
+
     def identity(self) -> dict[str, Any]:
         """Everything that the values depend on, apart from the audio, as JSON values."""
         return {"metric": next(iter(self.columns)), "version": self.version}

@@ -1,6 +1,6 @@
 """Word error rate: substitutions, deletions and insertions, over the transcripts' words."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -40,6 +40,10 @@ class WordErrors(Metric):
     def identity(self) -> dict[str, Any]:
         return super().identity() | {"language": self.language, **self.recogniser.identity()}
 
+    def prepare(self, recordings: Iterable[MetricInput]) -> None:
+        stretches = (x for audio in recordings if audio.transcript for x in _clips(audio))
+        self.recogniser.hear_ahead((x for clips, _ in stretches for x in clips), self.language)
+
     def measure(self, audio: MetricInput) -> list[Values]:
         if not (said := words_of(audio.transcript, self.language)):
             raise UndefinedError("there is no transcript, or it has no words")
@@ -56,26 +60,12 @@ class WordErrors(Metric):
         Nothing says which channels a transcript covers. It may be one channel, speakers who take
         turns on different channels, or one channel after another.
         """
-        stretches, peaks = [], np.zeros(1, np.float32)
-        for channels in _stretches(audio):
-            signals = np.vstack([_mixed(channels), channels]) if len(channels) > 1 else channels
-            # The peak so far sets the level, so that a long pause is not turned up.
-            peaks = np.maximum(peaks, np.abs(signals).max(axis=1))
-            stretches.append(self._transcribed(signals, peaks))
+        stretches = []
+        for clips, numbers in _clips(audio):
+            texts = [self.recogniser.transcribe(each, self.language).strip() for each in clips]
+            stretches.append(["" if number is None else texts[number] for number in numbers])
         mixed, *alone = [" ".join(filter(None, x)) for x in zip(*stretches, strict=True)] or [""]
         return [mixed, *alone, *(" ".join(x) for x in (alone, alone[::-1]) if x)]
-
-    def _transcribed(self, signals: NDArray, peaks: NDArray) -> list[str]:
-        """The text of each (signal, sample). A copy of an earlier signal is not heard again."""
-        texts: dict[int, str] = {}
-        # A recogniser may make words up for silence, and some of them would be right.
-        for at in (at for at, each in enumerate(signals) if not is_silent(each)):
-            if copies := [texts[x] for x in texts if _is_copy(signals[x], signals[at])]:
-                texts[at] = copies[0]
-            else:
-                samples = signals[at] * (_PEAK / peaks[at])
-                texts[at] = self.recogniser.transcribe(samples, self.language).strip()
-        return [texts.get(at, "") for at in range(len(signals))]
 
 
 def count_edits(said: list[str], heard: list[str]) -> int:
@@ -83,6 +73,29 @@ def count_edits(said: list[str], heard: list[str]) -> int:
 
     edits = jiwer.process_words(" ".join(said), " ".join(heard))
     return edits.substitutions + edits.deletions + edits.insertions
+
+
+def _clips(audio: MetricInput) -> Iterator[tuple[list[NDArray], list[int | None]]]:
+    """For each stretch, the (sample,) clips to hear, and the number of each signal's clip.
+
+    The signals are the mix and then each channel. A copy of an earlier one shares its clip. A
+    silent one has none, since a recogniser may make words up, and some of them would be right.
+    """
+    peaks = np.zeros(1, np.float32)
+    for channels in _stretches(audio):
+        signals = np.vstack([_mixed(channels), channels]) if len(channels) > 1 else channels
+        # The peak so far sets the level, so that a long pause is not turned up.
+        peaks = np.maximum(peaks, np.abs(signals).max(axis=1))
+        clips, numbers = list[NDArray](), list[int | None]()
+        for signal, peak in zip(signals, peaks, strict=True):
+            if is_silent(signal):
+                numbers.append(None)
+            elif copies := [at for at, each in enumerate(clips) if _is_copy(each, signal)]:
+                numbers.append(copies[0])
+            else:
+                numbers.append(len(clips))
+                clips.append(signal * (_PEAK / peak))
+        yield clips, numbers
 
 
 def _mixed(channels: NDArray) -> NDArray:

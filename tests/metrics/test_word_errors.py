@@ -214,7 +214,7 @@ def test_a_text_that_overflows_the_decoder_is_heard_whole(monkeypatch):
     speech = np.concatenate([read(DEMO_SPEECH / f"ljspeech/{x:02}.ogg") for x in (3, 6, 9, 12)])
     whisper = HuggingFace.found("openai/whisper-tiny")
     # English fills a decoder of this size as quickly as Bengali fills the real one.
-    config = _pipeline(whisper.name, whisper.revision).model.config
+    config = _pipeline(whisper.name, whisper.revision, "cpu").model.config
     monkeypatch.setattr(config, "max_target_positions", 32)
     audio = MetricInput([speech[None, None]], RATE, " ".join(sentences[3:13:3]))
     [values] = WordErrors(recogniser=whisper).measure(audio)
