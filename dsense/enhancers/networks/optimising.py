@@ -78,7 +78,13 @@ def _affine_prelu(graph: GraphEditor, node: NodeProto) -> str | None:
     scale, shift, slope = (
         graph.constants[each] for each in (scaling.input[0], shifting.input[1], slope_name)
     )
-    line = graph.node("Add", graph.node("Mul", x, scale + slope), shift)
+    # BatchNormalization scales and shifts in one pass, if each value is a channel of its own.
+    ones = np.ones(shift.size, np.float32)
+    factors = (scale + slope).ravel(), shift.ravel(), 0 * ones, ones
+    line = graph.node(
+        "BatchNormalization", graph.node("Reshape", x, [1, -1]), *factors, epsilon=0.0
+    )
+    line = graph.node("Reshape", line, graph.shapes[x])
     return graph.node("Add", line, graph.node("Mul", graph.node("Relu", x), 1 - slope))
 
 
