@@ -24,6 +24,7 @@ from dsense.model import Model
 from dsense.outcome import STACKER
 from dsense.pipeline import Pipeline
 from dsense.stackers.fusion.rumble import without_rumble
+from dsense.tasks.devices import current_device, device_named, on_device
 
 if TYPE_CHECKING:
     import xarray
@@ -45,9 +46,13 @@ class Warnings:
 
 @dataclass(frozen=True, repr=False)
 class Runner:
-    """A model that is ready to run on arrays. It can be pickled, and shared between threads."""
+    """A model that is ready to run on arrays. It can be pickled, and shared between threads.
+
+    With no `device`, its networks run on the current one.
+    """
 
     model: Model
+    device: str | None = None
 
     def __repr__(self) -> str:
         pipeline = self.model.pipeline
@@ -97,7 +102,8 @@ class Runner:
                     raise error
                 yield block
 
-        return audio.filled_with(join(blocks(), audio.rate_hz))
+        with on_device(self.device or current_device()):
+            return audio.filled_with(join(blocks(), audio.rate_hz))
 
     def masks(
         self, samples: NDArray, rate_hz: int, *, with_stacker: bool = False
@@ -143,7 +149,8 @@ class Runner:
             skipped = round(OVERLAP_SECONDS / 2 / stft.hop_seconds) if index else 0
             first = round(index * BLOCK_SECONDS / stft.hop_seconds) + skipped
             for target, layer in zip(masks, layers.values(), strict=True):
-                mask = signals[layer][skipped:]
+                with on_device(self.device or current_device()):
+                    mask = signals[layer][skipped:]
                 target[first : first + len(mask)] = mask
         coordinates = {
             "algorithm": list(layers),
@@ -164,11 +171,14 @@ def load(
 
     `model` is a bundled model's name or a model's folder; by default "fast". In its place, give
     the name of one `enhancer` to run that alone. `pipeline` is the file that declares your own
-    enhancers, if the model has any. The only `device` is "cpu".
+    enhancers, if the model has any. With the `device` "cuda", networks run on an NVIDIA GPU.
     """
-    if str(device).lower() != "cpu":
-        raise DsenseError(f"dsense runs models only on the CPU, not on {device!r}. Leave it out.")
-    return Runner(Model.ready(model, enhancer, pipeline)[0])
+    if (device := device_named(device)) != "cpu":
+        from dsense.dsp.onnx_graph import try_device  # slow to import
+
+        with on_device(device):
+            try_device()
+    return Runner(Model.ready(model, enhancer, pipeline)[0], device)
 
 
 def enhance_block(channels: Iterable[Signals], add_back: AddBack) -> tuple[NDArray, Warnings]:

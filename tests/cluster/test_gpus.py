@@ -1,12 +1,14 @@
 """`device="cuda"` on machines with no GPU: its refusals, and its path with a pretended GPU."""
 
 import os
+import sys
 import time
 
+import cloudpickle
 import numpy as np
 import pytest
 from distributed import get_worker
-from helpers import DEMO_SPEECH, read, with_noise
+from helpers import DEMO_SPEECH, RATE, read, sentence, with_noise, write
 
 import dsense
 from dsense.cluster import cluster as clusters
@@ -16,6 +18,7 @@ from dsense.metrics import recognisers
 from dsense.tasks.devices import current_device, on_device, torch_device
 
 CUDA, CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
+cloudpickle.register_pickle_by_value(sys.modules[__name__])  # the workers cannot import a test
 
 
 def pretend_cuda(patch, starts=True):
@@ -100,6 +103,39 @@ def test_on_a_mixed_cluster_only_the_gpu_workers_run_networks(on, gpu_worker):
         with cluster.on_cpu():
             mapped = [x for _, x in cluster.map_tasks("", place, range(6), "shared")]
         assert set().union(*mapped) == {(x, "cpu") for x in on["client"].nthreads()}
+
+
+def assert_alike(ours, theirs):
+    """The CPU's graph has 8-bit weights, and the GPU's does not."""
+    assert np.sum((ours - theirs) ** 2) < 1e-3 * np.sum(theirs**2)
+
+
+def test_a_loaded_model_keeps_its_device(monkeypatch):
+    noisy, asked = with_noise(sentence(0)), pretend_cuda(monkeypatch)
+    usual, on_gpu = dsense.load("fast"), dsense.load("fast", device="cuda")
+    asked.clear()
+    assert_alike(on_gpu.enhance(noisy, RATE), usual.enhance(noisy, RATE))
+    assert asked == [CUDA, CPU]
+
+
+@pytest.mark.slow
+def test_a_job_on_a_gpu_is_alike_and_stays_up_to_date_on_the_cpu(tmp_path, on, gpu_worker):
+    def on_worker(function):
+        return on["client"].run(function, workers=[gpu_worker])[gpu_worker]
+
+    def pretend(dask_worker):
+        dask_worker.patch = pytest.MonkeyPatch()
+        dask_worker.asked = pretend_cuda(dask_worker.patch)
+
+    source, out = write(tmp_path / "a.wav", with_noise(sentence(0))), tmp_path / "out"
+    on_worker(pretend)
+    try:
+        assert dsense.enhance(source, out, device="cuda", **on).done == 1
+        assert set(on_worker(lambda dask_worker: dask_worker.asked)) == {CUDA}
+    finally:
+        on_worker(lambda dask_worker: dask_worker.patch.undo())
+    assert_alike(read(out / "a.wav"), dsense.load("fast").enhance(read(source), RATE))
+    assert dsense.enhance(source, out, **on).reused == 1
 
 
 @pytest.mark.slow
