@@ -20,6 +20,7 @@ LOOK_AT_A_WORKER = """
             "threads": max(x["num_threads"] for x in threadpoolctl.threadpool_info()),
             "safe_path": os.environ.get("PYTHONSAFEPATH", ""),
             "server": os.getppid(),
+            "threads_of_server": psutil.Process().parent().num_threads(),
         }
 
     before = dict(os.environ)
@@ -47,6 +48,7 @@ def test_a_forked_worker_is_preloaded_but_otherwise_as_a_spawned_one(tmp_path):
     pytest.importorskip("threadpoolctl")
     (tmp_path / "numpy.py").write_text("open('was_imported', 'w')")
     seen = json.loads(run_script(tmp_path, LOOK_AT_A_WORKER))
+    assert seen.pop("threads_of_server") == 1  # or a fork would not be safe
     assert seen == {"is_preloaded": True, "threads": 1, "safe_path": "", "server": False}
     assert not (tmp_path / "was_imported").exists()
 

@@ -1,10 +1,8 @@
 """`device="cuda"` on machines with no GPU: its refusals, and its path with a pretended GPU."""
 
 import os
-import sys
 import time
 
-import cloudpickle
 import numpy as np
 import pytest
 from distributed import get_worker
@@ -18,7 +16,6 @@ from dsense.metrics import recognisers
 from dsense.tasks.devices import current_device, on_device, torch_device
 
 CUDA, CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
-cloudpickle.register_pickle_by_value(sys.modules[__name__])  # the workers cannot import a test
 
 
 def pretend_cuda(patch, starts=True):
