@@ -15,8 +15,10 @@ _MODULES = (
 )
 
 gc.disable()  # imports make no garbage, and looking for it would add a quarter to their time
-for name in _MODULES:
-    importlib.import_module(name)
-importlib.import_module("dsense.dsp.compiling").load_compiler()
-gc.freeze()
-gc.enable()
+try:
+    for name in _MODULES:
+        importlib.import_module(name)
+    importlib.import_module("dsense.dsp.compiling").load_compiler()
+finally:  # the server goes on after an ImportError
+    gc.freeze()
+    gc.enable()
