@@ -10,6 +10,7 @@ from dsense.stackers.base import Arrays, Spectra
 from dsense.stackers.fusion.features import complex_gain, describe, grid_of
 from dsense.stackers.fusion.network import Size
 from dsense.stackers.fusion.rumble import conditioned
+from dsense.tasks.devices import current_device
 
 # A block much longer than the clips of training is cut into windows, each judged at its own level.
 # Longer windows or less overlap would be faster, but keep quiet talkers and lone words less well.
@@ -22,10 +23,8 @@ _compiled: list[tuple[Arrays, object, Network]] = []
 
 def fuse(arrays: Arrays, size: Size, spectra: Spectra) -> NDArray:
     """(frame, frequency) complex."""
-    from dsense.stackers.fusion.onnx_layers import compile_network  # slow to import
-
     stft, present, given = spectra.stft, spectra.present, spectra.noisy_waveform
-    network, grid = compiled(compile_network, arrays, size), grid_of(stft)
+    network, grid = compiled(_network, arrays, size), grid_of(stft)
     filtered, centred, *outputs = conditioned(given, spectra.waveforms, stft.sample_rate_hz, arrays)
     heard = spectra.noisy if centred is given else stft.analyse(centred)
     noisy = heard if filtered is centred else stft.analyse(filtered)
@@ -50,6 +49,15 @@ def fuse(arrays: Arrays, size: Size, spectra: Spectra) -> NDArray:
     return fused
 
 
+def _network(arrays: Arrays, size: Size) -> Network:
+    from dsense.stackers.fusion.eight_bit import EightBitLayers  # slow to import
+    from dsense.stackers.fusion.onnx_layers import OnnxLayers, compile_network
+
+    return compile_network(
+        arrays, size, EightBitLayers if current_device() == "cpu" else OnnxLayers
+    )
+
+
 def _windows(n_frames: int, longest: int, overlap: int) -> list[slice]:
     """As few as will do, of equal length."""
     count = max(math.ceil((n_frames - overlap) / (longest - overlap)), 1)
@@ -59,9 +67,10 @@ def _windows(n_frames: int, longest: int, overlap: int) -> list[slice]:
 
 def compiled(build: Callable[..., Network], arrays: Arrays, *args: object) -> Network:
     """`build(arrays, *args)`. The last few are kept, since a build takes longer than a clip."""
-    for known, its_build, network in _compiled[:]:
-        if known is arrays and its_build is build:
+    how = build, current_device()
+    for known, its_way, network in _compiled[:]:
+        if known is arrays and its_way == how:
             return network
     network = build(arrays, *args)
-    _compiled[:] = [(arrays, build, network), *_compiled[:5]]
+    _compiled[:] = [(arrays, how, network), *_compiled[:5]]
     return network

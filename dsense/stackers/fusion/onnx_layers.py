@@ -19,10 +19,17 @@ from dsense.stackers.fusion.network import (
 )
 
 
-def compile_network(weights: Arrays, size: Size) -> Callable[[NDArray], NDArray]:
+RUN_BANDS = math.gcd(BANDS_PER_PATCH, KERNEL_BANDS)
+"""Every kernel starts and ends at a multiple of this many bands."""
+RUNS_PER_KERNEL = KERNEL_BANDS // RUN_BANDS
+
+
+def compile_network(
+    weights: Arrays, size: Size, kind: type["OnnxLayers"]
+) -> Callable[[NDArray], NDArray]:
     """A function from float32 (feature, frame, band) to (output, frame, band)."""
     n_features, n_bands = weights["skip.weight"].shape[1], size.n_patches * BANDS_PER_PATCH
-    layers = _OnnxLayers(weights, n_bands)
+    layers = kind(weights, n_bands)
     result = network(layers, "features", size)
     features = floats("features", [n_features, 0, n_bands])
     session = open_session(layers.model([features], [floats(result)], opset=17))
@@ -31,29 +38,29 @@ def compile_network(weights: Arrays, size: Size) -> Callable[[NDArray], NDArray]
 
 def compile_top_network(weights: Arrays) -> Callable[[NDArray], NDArray]:
     """A function from float32 (frame, feature) to (frame, band) gains."""
-    layers = _OnnxLayers(weights, len(weights["top.output.bias"]))
+    layers = OnnxLayers(weights, len(weights["top.output.bias"]))
     result = layers.node("Sigmoid", top_network(layers, "features"))
     features = floats("features", [0, 1, weights["top.widen.weight"].shape[1]])
     session = open_session(layers.model([features], [floats(result)], opset=17))
     return lambda features: session.run(None, {"features": features[:, None]})[0][:, 0]
 
 
-class _OnnxLayers(Graph):
+class OnnxLayers(Graph):
     """`Layers` on tensors of (frame, item, channel). Bands are (channel, frame * band), which
     gives long rows to every loop and needs no transposes."""
 
     def __init__(self, weights: Arrays, n_bands: int) -> None:
         super().__init__()
-        self.weights, self._n_bands = weights, n_bands
+        self.weights, self.n_bands = weights, n_bands
 
     def patches(self, name: str, features: str) -> str:
         # Conv is faster on many channels than on a wide kernel, so runs of bands become channels.
-        flat, run = self.weights[f"{name}.weight"], math.gcd(BANDS_PER_PATCH, KERNEL_BANDS)
-        kernel = flat.reshape(len(flat), -1, KERNEL_FRAMES, KERNEL_BANDS // run, run)
+        flat, run = self.weights[f"{name}.weight"], RUN_BANDS
+        kernel = flat.reshape(len(flat), -1, KERNEL_FRAMES, RUNS_PER_KERNEL, run)
         kernel = np.moveaxis(kernel, 4, 2).reshape(len(flat), -1, *kernel.shape[2:4])
         padded = self.node("Pad", features, [0, 0, MARGIN_BANDS] * 2)
         runs = self.node("Reshape", padded, [0, 0, -1, run])
-        n_runs = (self._n_bands + 2 * MARGIN_BANDS) // run
+        n_runs = (self.n_bands + 2 * MARGIN_BANDS) // run
         channels = self.node("Transpose", runs, perm=[0, 3, 1, 2])
         patches = self.node(
             "Conv",
@@ -76,8 +83,11 @@ class _OnnxLayers(Graph):
         return self.node("Gemm", skip, self.node("Flatten", features), context)
 
     def dense(self, name: str, x: str) -> str:
+        return self.linear(x, self.weights[f"{name}.weight"], self.weights[f"{name}.bias"])
+
+    def linear(self, x: str, weight: NDArray, bias: NDArray) -> str:
+        """`weight` is (out, in), and `bias` is (out,)."""
         # Gemm adds the bias for nothing, but takes only matrices.
-        weight, bias = self.weights[f"{name}.weight"], self.weights[f"{name}.bias"]
         rows = self.node("Reshape", x, [-1, weight.shape[1]])
         shape = self.node("Concat", self.node("Shape", x, end=2), [len(weight)], axis=0)
         return self.node("Reshape", self.node("Gemm", rows, weight, bias, transB=1), shape)
@@ -94,8 +104,7 @@ class _OnnxLayers(Graph):
             return in_onnx_gate_order(ways)
 
         recurrent = both_ways("state.weight")
-        states = self.node(
-            "LSTM",
+        states = self.recur(
             x,
             both_ways("input.weight"),
             recurrent,
@@ -104,6 +113,12 @@ class _OnnxLayers(Graph):
             direction="bidirectional",
         )
         return self.node("Reshape", self.node("Transpose", states, perm=[0, 2, 1, 3]), [0, 0, -1])
+
+    def recur(
+        self, x: str, weight: NDArray, recurrent: NDArray, bias: NDArray, **how: object
+    ) -> str:
+        """ONNX's LSTM operator, with its weights and attributes."""
+        return self.node("LSTM", x, weight, recurrent, bias, **how)
 
     def silu(self, x: str) -> str:
         return self.node("Mul", x, self.node("Sigmoid", x))
@@ -120,10 +135,12 @@ class _OnnxLayers(Graph):
     def outputs(self, name: str, bands: str) -> str:
         weight, bias = self.weights[f"{name}.weight"], self.weights[f"{name}.bias"]
         x = self.node("Gemm", weight, bands, bias[:, None])
-        corrections = self.node("Tanh", self.node("Slice", x, [0], [2], [0]))
-        logits = self.node("Slice", x, [2], [len(bias)], [0])
-        # Spelled out, because Softmax is slow along any axis but a long last one.
-        odds = self.node("Exp", self.node("Sub", logits, self.node("ReduceMax", logits, axes=[0])))
-        shares = self.node("Div", odds, self.node("ReduceSum", odds, [0]))
-        both = self.node("Concat", corrections, shares, axis=0)
-        return self.node("Reshape", both, [0, -1, self._n_bands])
+        corrections = self.node("Tanh", self.node("Slice", x, [0], [2]))
+        # Spelled out by rows, because Softmax and reductions are slow along the first axis.
+        logits = [self.node("Slice", x, [k], [k + 1]) for k in range(2, len(bias))]
+        largest = self.node("Max", *logits)
+        odds = [self.node("Exp", self.node("Sub", each, largest)) for each in logits]
+        total = self.node("Sum", *odds)
+        shares = [self.node("Div", each, total) for each in odds]
+        both = self.node("Concat", corrections, *shares, axis=0)
+        return self.node("Reshape", both, [0, -1, self.n_bands])
