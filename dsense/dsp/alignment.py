@@ -6,8 +6,8 @@ All signals are (sample,) at `rate_hz`.
 from dataclasses import dataclass
 
 import numpy as np
+import scipy  # which loads fft only at first use
 from numpy.typing import NDArray
-from scipy import fft
 
 from dsense.dsp.invention import invented_seconds
 from dsense.dsp.levels import rms
@@ -81,7 +81,7 @@ def _measured_offset(
     """Delay in samples and polarity; None if the output does not clearly follow the input."""
     noisy, output = noisy.astype(float), output.astype(float)
     max_lag = min(round(MAX_DELAY_SECONDS * rate_hz), len(noisy) // 2)
-    size = fft.next_fast_len(len(noisy) + len(output) + abs(usual[0]), real=True)
+    size = scipy.fft.next_fast_len(len(noisy) + len(output) + abs(usual[0]), real=True)
     everywhere = np.roll(_whitened_correlation(output, noisy, size), max_lag - usual[0])
     near = everywhere[: 2 * max_lag + 1]
     best, spread = int(np.abs(near).argmax()), np.sqrt(np.mean(near**2))
@@ -140,9 +140,9 @@ def _whitened_correlation(later: NDArray, earlier: NDArray, size: int) -> NDArra
 
     Partial whitening leaves one sharp peak. Without it, a voice gives a peak for each pitch period.
     """
-    cross = fft.rfft(later, size) * fft.rfft(earlier, size).conj()
+    cross = scipy.fft.rfft(later, size) * scipy.fft.rfft(earlier, size).conj()
     cross /= np.maximum(np.abs(cross), np.finfo(cross.real.dtype).tiny) ** 0.6
-    return fft.irfft(cross, size)
+    return scipy.fft.irfft(cross, size)
 
 
 def matched_pair(noisy: NDArray, clean: NDArray, rate_hz: int) -> tuple[NDArray, Correction]:
@@ -155,7 +155,7 @@ def matched_pair(noisy: NDArray, clean: NDArray, rate_hz: int) -> tuple[NDArray,
     energy, noisy_energy = float(speech @ speech), float(given @ given)
     if len(speech) < _SHORTEST_PAIR_SECONDS * rate_hz or not energy:
         return clean, Correction()
-    size = fft.next_fast_len(2 * len(speech), real=True)
+    size = scipy.fft.next_fast_len(2 * len(speech), real=True)
     peaks = np.abs(_whitened_correlation(given, speech, size))
     lag = (int(peaks.argmax()) + size // 2) % size - size // 2
     product, delayed = given @ speech, np.roll(given, -lag) @ speech
@@ -187,10 +187,12 @@ def _small_delay(noisy: NDArray, clean: NDArray, rate_hz: int, gain: float) -> f
     powers = power(given) + power(speech)
     votes = given * speech.conj() / (powers + 1e-4 * powers.mean())
     most = round(_MOST_PAIR_DELAY_SECONDS * rate_hz * steps)
-    fits = np.roll(fft.irfft(votes.sum(axis=0), stft.frame_samples * steps), most)[: 2 * most + 1]
+    fits = np.roll(scipy.fft.irfft(votes.sum(axis=0), stft.frame_samples * steps), most)[
+        : 2 * most + 1
+    ]
     delay = (int(fits.argmax()) - most) / steps
     delay = round(delay) if abs(delay - round(delay)) < 0.1 else delay
-    turns = np.exp(2j * np.pi * fft.rfftfreq(stft.frame_samples) * delay)
+    turns = np.exp(2j * np.pi * scipy.fft.rfftfreq(stft.frame_samples) * delay)
     gains = (votes * (turns - 1)).real
     return delay if gains.sum() > _CLEAR_GAIN * np.sqrt(np.sum(gains**2)) else 0.0
 
@@ -198,7 +200,7 @@ def _small_delay(noisy: NDArray, clean: NDArray, rate_hz: int, gain: float) -> f
 def _delayed(samples: NDArray, delay: float) -> NDArray:
     """Delay by a number of samples, which need not be whole."""
     if fraction := delay - round(delay):
-        size = fft.next_fast_len(2 * len(samples), real=True)
-        turns = np.exp(-2j * np.pi * fft.rfftfreq(size) * fraction)
-        samples = fft.irfft(fft.rfft(samples, size) * turns, size)[: len(samples)]
+        size = scipy.fft.next_fast_len(2 * len(samples), real=True)
+        turns = np.exp(-2j * np.pi * scipy.fft.rfftfreq(size) * fraction)
+        samples = scipy.fft.irfft(scipy.fft.rfft(samples, size) * turns, size)[: len(samples)]
     return _shifted(samples, -round(delay), len(samples))

@@ -1,9 +1,9 @@
 """Finding the frequency at which a recording's content ends, whatever its sample rate."""
 
 import numpy as np
+import scipy  # which loads fft only at first use
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
-from scipy import fft
 
 from dsense.dsp.stft import power
 
@@ -29,7 +29,7 @@ def frame_powers(samples: NDArray, rate_hz: int) -> NDArray:
     size = round(rate_hz / BIN_HZ)
     taper = np.sin(np.pi * np.arange(size, dtype=np.float32) / size) ** 2
     frames = samples[: len(samples) // size * size].reshape(-1, size)
-    return power(fft.rfft(frames * (taper * (2 / size / float(taper @ taper)) ** 0.5)))
+    return power(scipy.fft.rfft(frames * (taper * (2 / size / float(taper @ taper)) ** 0.5)))
 
 
 def bandwidth_hz(spectrum: NDArray, rate_hz: int) -> float:

@@ -5,8 +5,8 @@ from functools import cached_property
 from typing import Literal
 
 import numpy as np
+import scipy  # which loads fft only at first use
 from numpy.typing import NDArray
-from scipy import fft
 
 from dsense.dsp.gmm import POWER_FLOOR
 from dsense.dsp.levels import local_mean
@@ -58,7 +58,7 @@ class Features:
         positions = mels * ((_MEL_BANDS + 1) / mels[-1])
         triangles = np.maximum(1 - np.abs(positions[:, None] - np.arange(1, _MEL_BANDS + 1)), 0)
         energies = np.maximum(self._power @ triangles, POWER_FLOOR)
-        return fft.dct(np.log(energies), norm="ortho")[:, :_CEPSTRA]
+        return scipy.fft.dct(np.log(energies), norm="ortho")[:, :_CEPSTRA]
 
     def pitch(self) -> NDArray:
         """The log2 of the pitch period, its strength, and each bin's agreement with it."""

@@ -5,8 +5,8 @@ front end of Hu & Wang (2004). It works at 8 kHz.
 """
 
 import numpy as np
+import scipy  # which loads fft only at first use
 from numpy.typing import ArrayLike, NDArray
-from scipy import fft
 
 from dsense.dsp.compiling import inline, kernel
 from dsense.dsp.resampling import resample
@@ -69,9 +69,9 @@ def gammatone(spectrum: NDArray, n_samples: int, centre_hz: float) -> NDArray:
     Returns the analytic (n_samples,) output, with the delay of the filter removed.
     """
     bandwidth_hz = 1.019 * 24.7 * (1 + _ERB_PER_HZ * centre_hz)
-    detuning = (fft.rfftfreq(n_samples, 1 / RATE_HZ) - centre_hz) / bandwidth_hz
+    detuning = (scipy.fft.rfftfreq(n_samples, 1 / RATE_HZ) - centre_hz) / bandwidth_hz
     pole = 1 / (1 + 1j * detuning.astype(np.float32))
-    output = fft.ifft(2 * spectrum * np.square(np.square(pole)), n_samples)
+    output = scipy.fft.ifft(2 * spectrum * np.square(np.square(pole)), n_samples)
     return np.roll(output, -round(RATE_HZ * 3 / (2 * np.pi * bandwidth_hz)))
 
 
@@ -81,16 +81,16 @@ def _erb_number(hz: ArrayLike) -> NDArray:
 
 def _auditory_channels(samples: NDArray, centres_hz: NDArray) -> NDArray:
     """float32 (channel, sample): the low filters' outputs, and the high ones' envelopes."""
-    size = fft.next_fast_len(
+    size = scipy.fft.next_fast_len(
         len(samples) + RATE_HZ // 8, real=True
     )  # the filters need time to decay
-    spectrum, hz = fft.rfft(samples, size), fft.rfftfreq(size, 1 / RATE_HZ)
+    spectrum, hz = scipy.fft.rfft(samples, size), scipy.fft.rfftfreq(size, 1 / RATE_HZ)
     beats = (hz**4 / (hz**4 + 50**4) / (1 + (hz / 550) ** 4)).astype(np.float32)
     channels = np.empty((len(centres_hz), len(samples)), np.float32)
     for channel, centre_hz in zip(channels, centres_hz, strict=True):
         output = gammatone(spectrum, size, centre_hz)
         if centre_hz >= ENVELOPES_FROM_HZ:
-            output = fft.irfft(fft.rfft(np.abs(output)) * beats, size)
+            output = scipy.fft.irfft(scipy.fft.rfft(np.abs(output)) * beats, size)
         channel[:] = output.real[: len(samples)]
     return channels
 

@@ -1,12 +1,15 @@
 """Changing the sample rate or the length of a signal, with no change to its timing."""
 
+import functools
 from collections.abc import Iterable, Iterator
 
 import numpy as np
 import soxr
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 _PASSBAND = 0.9  # soxr's filter starts to fall just above this share of the band
+_REACH = 6  # low-rate samples on each side, for 80 dB against aliases
 
 
 def resampled_length(n_samples: int, from_hz: int, to_hz: int) -> int:
@@ -45,6 +48,33 @@ def resampled_pieces(
     yield stream.resample_chunk(padding, last=True)[
         : resampled_length(n_taken, from_hz, to_hz) - n_given
     ]
+
+
+def decimated(samples: NDArray, factor: int) -> NDArray:
+    """Map float32 (factor * sample,) to (sample,). Only the lower half of the new band is exact.
+
+    For a large `factor`, that makes it several times as fast as `resample`.
+    """
+    phases = _short_filter(factor) / np.float32(factor)
+    parts = phases @ samples.reshape(-1, factor).T
+    total = np.zeros(parts.shape[1] + 2 * _REACH, np.float32)
+    for shift, part in enumerate(parts[::-1]):
+        total[shift : shift + len(part)] += part
+    return total[_REACH:-_REACH]
+
+
+def interpolated(samples: NDArray, factor: int) -> NDArray:
+    """Invert `decimated`, for a signal that lies in the lower half of its band."""
+    nearby = sliding_window_view(np.pad(samples, _REACH), 2 * _REACH + 1)
+    return (nearby.copy() @ _short_filter(factor)[::-1]).ravel()
+
+
+@functools.cache
+def _short_filter(factor: int) -> NDArray:
+    """A windowed sinc, cut into (low-rate sample, factor)."""
+    n_taps = (2 * _REACH + 1) * factor
+    taps = np.sinc((np.arange(n_taps) - (n_taps - 1) / 2) / factor) * np.kaiser(n_taps, 8.5)
+    return taps.reshape(-1, factor).astype(np.float32)
 
 
 def intact_band(n_bins: int, rate_hz: int, through_hz: float) -> NDArray:

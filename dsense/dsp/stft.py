@@ -4,10 +4,9 @@ import functools
 from typing import Annotated, Literal, Self
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
+import scipy  # which loads fft only at first use
 from numpy.typing import NDArray
 from pydantic import Field, model_validator
-from scipy import fft
 
 from dsense.settings import ANY_CASE, Settings
 
@@ -44,7 +43,7 @@ class Stft(Settings):
     def speech_frames(cls, rate_hz: int) -> Self:
         """Frames of about 40 ms at `rate_hz`. Higher rates than 192 kHz get that rate's frames."""
         rate_hz = min(rate_hz, 192_000)
-        hop = fft.next_fast_len(rate_hz // 50, real=True)
+        hop = scipy.fft.next_fast_len(rate_hz // 50, real=True)
         return cls(sample_rate_hz=rate_hz, frame_samples=2 * hop, hop_samples=hop)
 
     @property
@@ -66,21 +65,22 @@ class Stft(Settings):
         ends = (np.arange(n_frames) + 1) * self.hop_samples
         return (ends - self.frame_samples / 2) / self.sample_rate_hz
 
-    def analyse(self, samples: NDArray, scale: float = 1) -> NDArray:
-        """Return the complex (frame, frequency) spectrum of the (sample,) `samples / scale`.
+    def analyse(self, samples: NDArray) -> NDArray:
+        """Return the complex (frame, frequency) spectrum of (sample,).
 
         The FFT is not normalised. float32 gives complex64, and float64 gives complex128.
         """
-        length = (self.count_frames(len(samples)) - 1) * self.hop_samples + self.frame_samples
-        padded = np.zeros(length, samples.dtype)
-        np.divide(samples, scale, out=padded[self._lead_samples :][: len(samples)])
-        frames = sliding_window_view(padded, self.frame_samples)[:: self.hop_samples]
-        return fft.rfft(frames * _taper(self.window, self.frame_samples).astype(samples.dtype))
+        shape, kind = (self.count_frames(len(samples)), self.frame_samples), samples.dtype
+        padded = np.zeros(shape[0] * self.hop_samples + self._lead_samples, kind)
+        padded[self._lead_samples :][: len(samples)] = samples
+        strides = self.hop_samples * kind.itemsize, kind.itemsize
+        frames = np.ndarray(shape, kind, padded, strides=strides)
+        return scipy.fft.rfft(frames * _taper(self.window, self.frame_samples).astype(kind))
 
-    def synthesise(self, spectrum: NDArray, n_samples: int, scale: float = 1) -> NDArray:
-        """Invert `analyse`: map (frame, frequency) to (n_samples,), multiplied by `scale`."""
-        taper = self.synthesis_taper * scale
-        pieces = fft.irfft(spectrum, self.frame_samples).reshape(len(spectrum), *taper.shape)
+    def synthesise(self, spectrum: NDArray, n_samples: int) -> NDArray:
+        """Invert `analyse`: map (frame, frequency) to (n_samples,)."""
+        taper = self.synthesis_taper
+        pieces = scipy.fft.irfft(spectrum, self.frame_samples).reshape(len(spectrum), *taper.shape)
         pieces *= taper.astype(pieces.dtype)
         return overlap_add(pieces)[self._lead_samples :][:n_samples]
 
@@ -92,8 +92,7 @@ class Stft(Settings):
     @property
     def synthesis_taper(self) -> NDArray:
         """The least-squares synthesis window, cut into hops: (hop, sample)."""
-        taper = _taper(self.window, self.frame_samples).reshape(-1, self.hop_samples)
-        return taper / np.sum(taper**2, axis=0)
+        return _synthesis_taper(self.window, self.frame_samples, self.hop_samples)
 
     @property
     def _lead_samples(self) -> int:
@@ -108,6 +107,12 @@ def _taper(window: str, n_samples: int) -> NDArray:
     level = 0.54 if window == "hamming" else 0.5
     taper = level - (1 - level) * np.cos(2 * np.pi * position / n_samples)
     return np.sqrt(taper) if window == "root-hann" else taper
+
+
+@functools.cache
+def _synthesis_taper(window: str, n_samples: int, hop_samples: int) -> NDArray:
+    taper = _taper(window, n_samples).reshape(-1, hop_samples)
+    return taper / np.sum(taper**2, axis=0)
 
 
 def overlap_add(frames: NDArray) -> NDArray:

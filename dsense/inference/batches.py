@@ -3,11 +3,10 @@
 from collections.abc import Iterable
 from contextlib import suppress
 
-from dsense.dsp.levels import without_large_offset
 from dsense.enhancers.function import Function
 from dsense.errors import DsenseError
 from dsense.inference.cache import Layer, StoredBlock
-from dsense.inference.members import ChannelBlock
+from dsense.inference.members import ChannelBlock, Members
 from dsense.pipeline import Pipeline
 from dsense.tasks.workers import batched
 
@@ -32,7 +31,5 @@ def run_ahead(pipeline: Pipeline, work: Iterable[tuple[ChannelBlock, StoredBlock
         for block, stored in first:
             if not (stored and Layer("mask", name) in stored):
                 with suppress(DsenseError, OSError):
-                    lead_seconds = member.warm_up_seconds
-                    samples = block.noisy.read(block.channel, member.rate_hz, lead_seconds)
-                    inputs.append(without_large_offset(samples))
+                    inputs.append(Members(block, member.rate_hz).input_of(member).samples)
         member.run_ahead(inputs)

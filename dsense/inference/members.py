@@ -81,6 +81,12 @@ class Members:
         heard = self._segment(own_hz, lead_seconds).samples[lead_seconds * own_hz :]
         return next(restore_rate([output], [heard], stft, [self.noisy()], rate_hz))
 
+    def input_of(self, enhancer: Enhancer) -> Segment:
+        """What a member is given: the block at its rate, after its warm-up, with no DC offset."""
+        lead_seconds = self._block.noisy.lead_within(enhancer.warm_up_seconds)
+        given = self._segment(enhancer.rate_hz, lead_seconds)
+        return given.shared(_centred, lambda: _centred(given))
+
     def wide(self, enhancers: Mapping[str, Enhancer]) -> WideOutputs:
         """The working members that cover more of the recording's band than `rate_hz` holds."""
         block, found = self._block.noisy, {}
@@ -127,8 +133,7 @@ class Members:
             output, self.corrections[name] = file.aligned(noisy, block, channel, own_hz)
             return output, own_hz
         lead_seconds, written_hz = block.lead_within(enhancer.warm_up_seconds), own_hz
-        given = self._segment(own_hz, lead_seconds)
-        segment, started = given.shared(_centred, lambda: _centred(given)), time.perf_counter()
+        segment, started = self.input_of(enhancer), time.perf_counter()
         if isinstance(enhancer, BlackBox):
             start = block.start_seconds - lead_seconds
             output, written_hz, self.corrections[name] = enhancer.measured(segment.samples, start)
@@ -138,7 +143,7 @@ class Members:
             raise MemberError("it returned NaN or another length")
         hours = max(len(output), 1) / own_hz / 3600
         self.timings[name] = (time.perf_counter() - started) / hours
-        block_only = output[lead_seconds * own_hz :].astype(np.float32)
+        block_only = output[lead_seconds * own_hz :].astype(np.float32, copy=False)
         return resample(block_only, own_hz, written_hz, block.count_samples(written_hz)), written_hz
 
     def _segment(self, rate_hz: int, lead_seconds: int) -> Segment:

@@ -4,9 +4,8 @@ import functools
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-import scipy  # which loads ndimage only at first use
+import scipy  # which loads fft and ndimage only at first use
 from numpy.typing import NDArray
-from scipy import fft
 
 from dsense.dsp.resampling import resample
 from dsense.dsp.stft import Stft, power
@@ -79,7 +78,7 @@ class TopBand:
     ) -> None:
         self.stft = stft = _short_frames(original_hz)
         self.hop_seconds = stft.hop_samples / original_hz
-        self.frequencies_hz = fft.rfftfreq(stft.frame_samples, 1 / original_hz)
+        self.frequencies_hz = scipy.fft.rfftfreq(stft.frame_samples, 1 / original_hz)
         self._noisy, self._rate_hz = noisy, rate_hz
 
         @functools.lru_cache(2)
@@ -105,7 +104,7 @@ class TopBand:
         Each comes twice: relative to the level nearby, and to its own mean nearby.
         """
         bands, stft = [self.bands(self.powers)], _short_frames(self._rate_hz)
-        hz = fft.rfftfreq(stft.frame_samples, 1 / self._rate_hz)
+        hz = scipy.fft.rfftfreq(stft.frame_samples, 1 / self._rate_hz)
         frames = np.arange(len(bands[0])) * self.hop_seconds * self._rate_hz / stft.hop_samples
         for side in (self._noisy, enhanced):
             low = sum(_in_bands(power(stft.analyse(x)), hz, _LOW_EDGES_HZ) for x in side)
@@ -121,7 +120,7 @@ class TopBand:
 
 
 def _short_frames(rate_hz: int) -> Stft:
-    hop = fft.next_fast_len(round(_HOP_SECONDS * rate_hz), real=True)
+    hop = scipy.fft.next_fast_len(round(_HOP_SECONDS * rate_hz), real=True)
     return Stft(frame_samples=2 * hop, hop_samples=hop)
 
 

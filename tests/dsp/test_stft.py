@@ -3,6 +3,7 @@ import pytest
 from scipy import signal
 
 from dsense.dsp.masks import amplitude_gain, power_ratio
+from dsense.dsp.resampling import decimated, interpolated
 from dsense.dsp.stft import Stft
 
 FRAMINGS = [
@@ -43,3 +44,17 @@ def test_a_mask_keeps_eight_significant_bits_at_any_depth():
     ratios = np.logspace(-12, 0, 1_000)[None]
     mask = power_ratio(np.sqrt(ratios) + 0j, np.ones_like(ratios, complex))
     np.testing.assert_allclose(mask, ratios, rtol=2**-8)
+
+
+@pytest.mark.parametrize("factor", [4, 64, 89])
+def test_decimation_keeps_low_tones_in_time_and_lets_no_alias_in(factor):
+    def tone(cycles, positions):  # for each low-rate sample
+        return np.sin(2 * np.pi * cycles * positions / factor).astype(np.float32)
+
+    positions, centres = np.arange(200 * factor), np.arange(200) * factor + (factor - 1) / 2
+    low = decimated(tone(0.27, positions) + tone(0.73, positions), factor)
+    np.testing.assert_allclose(low[10:-10], tone(0.27, centres)[10:-10], atol=5e-4)
+    inner = slice(20 * factor, -20 * factor)
+    np.testing.assert_allclose(
+        interpolated(low, factor)[inner], tone(0.27, positions)[inner], atol=1e-3
+    )

@@ -6,13 +6,16 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from helpers import sentence, snr_db, with_noise
+from helpers import RATE, sentence, snr_db, with_noise
 from scipy import optimize
 
+import dsense
+from dsense.dsp.compiling import uncompiled
 from dsense.dsp.stft import Stft
+from dsense.stackers.fusion import applying, eight_bit
 from dsense.stackers.fusion.applying import _windows, fuse
 from dsense.stackers.fusion.clips import Clips, best_average, error_products
-from dsense.stackers.fusion.features import complex_gain, describe, grid_of
+from dsense.stackers.fusion.features import describe, fused, grid_of
 from dsense.stackers.fusion.network import (
     Size,
     deepened,
@@ -21,7 +24,7 @@ from dsense.stackers.fusion.network import (
     initial_weights,
     top_network,
 )
-from dsense.stackers.fusion.onnx_layers import compile_network, compile_top_network
+from dsense.stackers.fusion.onnx_layers import OnnxLayers, compile_network, compile_top_network
 from dsense.stackers.fusion.rumble import RUMBLE_HZ, conditioned
 from dsense.stackers.fusion.training import Schedule
 
@@ -50,12 +53,13 @@ def signals():
     return np.stack([clean, *(with_noise(clean, snr, snr) for snr in (0, 10, 5))])
 
 
-def fused(weights, stft, noisy, members, present, member_weights):
+def applied(weights, stft, noisy, members, present, member_weights):
     grid = grid_of(stft)
     features, ratios = describe(noisy, noisy, members, np.array(present), member_weights, grid)
-    outputs = compile_network(weights, size_for(stft, len(members)))(features)
-    real, imaginary = complex_gain(grid.spread(outputs), ratios)
-    return noisy * (real + 1j * imaginary)
+    outputs = compile_network(weights, size_for(stft, len(members)), OnnxLayers)(
+        features[:, :, None]
+    )
+    return fused(noisy, ratios, outputs[:, :, 0], grid.band_of_bin)
 
 
 @pytest.mark.parametrize("stft", STFTS)
@@ -64,6 +68,7 @@ def test_training_and_applying_compute_the_same(torch, monkeypatch, stft, presen
     from dsense.stackers.fusion.torch_layers import TorchFusion
 
     monkeypatch.setattr(torch.cpu, "get_capabilities", dict)  # so in float32
+    monkeypatch.setattr(eight_bit, "EightBitLayers", OnnxLayers)  # as on a GPU
     size, present = size_for(stft), np.array(present)
     _, heard, *members = np.pad(signals()[:, : 40 * stft.hop_samples], [(0, 0), (0, 1600)]) * 10
     heard = np.float32(heard + 0.5 * (heard != 0))
@@ -72,7 +77,7 @@ def test_training_and_applying_compute_the_same(torch, monkeypatch, stft, presen
         stft=stft, noisy_waveform=heard, noisy=stft.analyse(heard), present=present
     )
     spectra.waveforms = np.float32(members)
-    applied = stft.synthesise(fuse(arrays, size, spectra), len(heard))
+    speech = stft.synthesise(fuse(arrays, size, spectra), len(heard))
 
     fusion = TorchFusion(size, stft, MEMBER_WEIGHTS, "cpu")
     samples = np.float32(conditioned(heard, spectra.waveforms, stft.sample_rate_hz, arrays))
@@ -80,29 +85,50 @@ def test_training_and_applying_compute_the_same(torch, monkeypatch, stft, presen
     spectrum = fusion.fuse(
         weights, fusion.analyse(torch.tensor(samples[None])), torch.tensor(present[None])
     )
-    assert snr_db(applied, fusion.synthesise(spectrum).flatten().numpy()) > 70
+    assert snr_db(speech, fusion.synthesise(spectrum).flatten().numpy()) > 70
 
 
 def test_the_gain_is_the_weighted_sum_of_the_members_complex_spectra():
     rng = np.random.default_rng(0)
     noisy = np.exp(2j * np.pi * rng.random((5, 321))).astype(np.complex64)
     members = rng.uniform(0, 1.5, (2, 5, 321)) * np.exp(2j * np.pi * rng.random((2, 5, 321)))
-    _, ratios = describe(noisy, noisy, members, np.ones(2, bool), MEMBER_WEIGHTS, grid_of(Stft()))
-    outputs = np.array([0, 0, 0.1, 0.2, 0.3, 0.4])[:, None, None]
-    real, imaginary = complex_gain(outputs, ratios)
+    members, grid = members.astype(np.complex64), grid_of(Stft())
+    _, ratios = describe(noisy, noisy, members, np.ones(2, bool), MEMBER_WEIGHTS, grid)
+    outputs = np.tile(np.float32([0, 0, 0.1, 0.2, 0.3, 0.4])[:, None, None], (1, 5, 192))
     expected = 0.1 * noisy + 0.3 * members[0] + 0.4 * members[1]
-    np.testing.assert_allclose(noisy * (real + 1j * imaginary), expected, atol=1e-5)
+    np.testing.assert_allclose(fused(noisy, ratios, outputs, grid.band_of_bin), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("stft", STFTS)
+def test_numpy_and_the_compiler_give_the_same_bits(stft):
+    _, noisy, *members = map(stft.analyse, np.float32(signals()[:, :4_000]))
+    arguments = shaken(size_for(stft)), stft, noisy, members, [True, True], MEMBER_WEIGHTS
+    with uncompiled():
+        expected = applied(*arguments)
+    np.testing.assert_array_equal(applied(*arguments), expected)
+
+
+@pytest.mark.parametrize("stft", STFTS)
+def test_eight_bits_give_nearly_what_floats_do(stft):
+    grid, size = grid_of(stft), dataclasses.replace(size_for(stft), width=72, hidden_size=32)
+    _, noisy, *members = map(stft.analyse, np.float32(signals()))
+    features, _ = describe(noisy, noisy, members, np.ones(2, bool), MEMBER_WEIGHTS, grid)
+    exact, rounded = (
+        compile_network(shaken(size), size, kind)(features[:, :, None])
+        for kind in (OnnxLayers, eight_bit.EightBitLayers)
+    )
+    assert 25 < snr_db(exact.ravel(), rounded.ravel()) < 80
 
 
 def test_a_model_that_inherits_one_member_acts_as_its_parent_did_without_the_other():
     stft = Stft()
-    _, noisy, *members = map(stft.analyse, signals())
+    _, noisy, *members = map(stft.analyse, np.float32(signals()))
     older = shaken(size_for(stft))
     older["output.bias"][-2] = -50  # the member that goes was only listened to
     absent = np.stack([members[0] * np.nan, members[1]])
-    expected = fused(older, stft, noisy, absent, [False, True], MEMBER_WEIGHTS)
+    expected = applied(older, stft, noisy, absent, [False, True], MEMBER_WEIGHTS)
     newer = inherit(older, ["gone", "kept"], ["new", "kept"], np.array([1e-9, 1], "f"))
-    found = fused(newer, stft, noisy, np.stack(members), [True, True], np.array([1e-9, 1], "f"))
+    found = applied(newer, stft, noisy, np.stack(members), [True, True], np.array([1e-9, 1], "f"))
     np.testing.assert_allclose(found, expected, atol=1e-3)
 
 
@@ -122,8 +148,16 @@ def test_the_member_weights_are_the_best_convex_average():
 def test_windows_cover_a_block_and_overlap_by_the_fade(n_frames):
     spans = [range(n_frames)[window] for window in _windows(n_frames, 525, 25)]
     assert (spans[0].start, spans[-1].stop) == (0, n_frames)
-    assert max(map(len, spans)) <= 525
-    assert all(a.stop - b.start == 25 for a, b in itertools.pairwise(spans))
+    assert len(spans[0]) <= 525 and len(set(map(len, spans))) == 1
+    assert all(a.stop - b.start in (25, 26) for a, b in itertools.pairwise(spans))
+
+
+def test_the_batch_of_a_gpu_gives_what_the_default_path_does(monkeypatch):
+    clean = np.concatenate([sentence(x) for x in range(12)])[: 20 * RATE]
+    noisy = np.float32(with_noise(clean, 5, 0))
+    default = dsense.load("fast").enhance(noisy, RATE)
+    monkeypatch.setattr(applying, "current_device", lambda: "cuda")  # the session stays on the CPU
+    assert 35 < snr_db(default, dsense.load("fast").enhance(noisy, RATE)) < 80
 
 
 def run_schedule(n_steps, score):
@@ -153,9 +187,9 @@ def test_training_that_stalls_cools_down_and_stops():
 def test_new_blocks_change_nothing_at_first():
     size = size_for(Stft())
     deeper, older = dataclasses.replace(size, n_blocks=4), shaken(size)
-    features = np.random.default_rng(0).normal(size=(12, 9, 16 * size.n_patches)).astype("f")
-    found = compile_network(deepened(older, deeper, 1), deeper)(features)
-    np.testing.assert_allclose(found, compile_network(older, size)(features), atol=1e-5)
+    features = np.random.default_rng(0).normal(size=(12, 9, 2, 16 * size.n_patches)).astype("f")
+    found = compile_network(deepened(older, deeper, 1), deeper, OnnxLayers)(features)
+    np.testing.assert_allclose(found, compile_network(older, size, OnnxLayers)(features), atol=1e-5)
 
 
 def test_the_top_band_network_is_the_same_in_training_and_in_use(torch):

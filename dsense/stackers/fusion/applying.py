@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dsense.stackers.base import Arrays, Spectra
-from dsense.stackers.fusion.features import complex_gain, describe, grid_of
+from dsense.stackers.fusion.features import describe, fused, grid_of
 from dsense.stackers.fusion.network import Size
 from dsense.stackers.fusion.rumble import conditioned
 from dsense.tasks.devices import current_device
@@ -25,28 +25,38 @@ def fuse(arrays: Arrays, size: Size, spectra: Spectra) -> NDArray:
     """(frame, frequency) complex."""
     stft, present, given = spectra.stft, spectra.present, spectra.noisy_waveform
     network, grid = compiled(_network, arrays, size), grid_of(stft)
-    filtered, centred, *outputs = conditioned(given, spectra.waveforms, stft.sample_rate_hz, arrays)
+    filtered, centred, *waveforms = conditioned(
+        given, spectra.waveforms, stft.sample_rate_hz, arrays
+    )
     heard = spectra.noisy if centred is given else stft.analyse(centred)
     noisy = heard if filtered is centred else stft.analyse(filtered)
-    members = np.stack([stft.analyse(each) for each in outputs])
+    members = [stft.analyse(each) for each in waveforms]
     whole, longest, overlap = (
         math.ceil(s / stft.hop_seconds) for s in (_WHOLE_SECONDS, _WINDOW_SECONDS, _OVERLAP_SECONDS)
     )
     fade_in = (np.arange(overlap, dtype=np.float32)[:, None] + 0.5) / overlap
-    fused = np.zeros_like(noisy)
-    for window in _windows(len(noisy), whole if len(noisy) <= whole else longest, overlap):
-        # To a peak of 1, since squares of very quiet audio would underflow.
-        scale = np.float32(1 / max(float(np.abs(heard[window]).max()), 1e-30))
-        raw, theirs = heard[window] * scale, members[:, window] * scale
-        own = raw if noisy is heard else noisy[window] * scale
-        features, ratios = describe(own, raw, theirs, present, arrays["trust"], grid)
-        piece = np.empty_like(noisy[window])
-        piece.real, piece.imag = complex_gain(grid.spread(network(features)), ratios)
-        piece *= noisy[window]
-        if window.start:
-            piece[:overlap] = fade_in * piece[:overlap] + (1 - fade_in) * fused[window][:overlap]
-        fused[window] = piece
-    return fused
+    windows = _windows(len(noisy), whole if len(noisy) <= whole else longest, overlap)
+
+    def described(window: slice) -> tuple[NDArray, NDArray]:
+        raw, theirs = heard[window], [each[window] for each in members]
+        own = raw if noisy is heard else noisy[window]
+        return describe(own, raw, theirs, present, arrays["trust"], grid)
+
+    # A GPU gains by a batch. A CPU is faster on one window, which fits its cache.
+    batches = [[each] for each in windows] if current_device() == "cpu" else [windows]
+    speech = np.empty_like(noisy)
+    for batch in batches:
+        features, ratios = zip(*map(described, batch), strict=True)
+        outputs = np.moveaxis(network(np.stack(features, axis=2)), 2, 0)
+        for window, its_ratios, its_outputs in zip(batch, ratios, outputs, strict=True):
+            piece = fused(
+                noisy[window], its_ratios, np.ascontiguousarray(its_outputs), grid.band_of_bin
+            )
+            if window.start:
+                piece[:overlap] *= fade_in
+                piece[:overlap] += (1 - fade_in) * speech[window][:overlap]
+            speech[window] = piece
+    return speech
 
 
 def _network(arrays: Arrays, size: Size) -> Network:
@@ -59,10 +69,11 @@ def _network(arrays: Arrays, size: Size) -> Network:
 
 
 def _windows(n_frames: int, longest: int, overlap: int) -> list[slice]:
-    """As few as will do, of equal length."""
+    """As few as will do, of one length. Neighbours share `overlap` frames, or one more."""
     count = max(math.ceil((n_frames - overlap) / (longest - overlap)), 1)
-    starts = np.linspace(0, n_frames - overlap, count + 1).astype(int).tolist()
-    return [slice(starts[k], starts[k + 1] + overlap if count > 1 else None) for k in range(count)]
+    length = math.ceil((n_frames - overlap) / count) + overlap
+    starts = np.linspace(0, n_frames - length, count).astype(int).tolist()
+    return [slice(start, start + length) for start in starts]
 
 
 def compiled(build: Callable[..., Network], arrays: Arrays, *args: object) -> Network:

@@ -24,17 +24,17 @@ class EightBitLayers(OnnxLayers):
         flat = self.weights[f"{name}.weight"]
         kernel = flat.reshape(len(flat), -1, KERNEL_FRAMES, RUNS_PER_KERNEL, RUN_BANDS)
         x = self.node("QuantizeLinear", features, _FEATURE_STEP, _ZERO)
-        x = self.node("Pad", x, [0, KERNEL_FRAMES // 2, MARGIN_BANDS] * 2, _ZERO)
-        x = self.node("Reshape", x, [0, 0, -1, RUN_BANDS])
-        x = self.node("Reshape", self.node("Transpose", x, perm=[1, 2, 0, 3]), [0, 0, -1])
+        x = self.node("Pad", x, [0, KERNEL_FRAMES // 2, 0, MARGIN_BANDS] * 2, _ZERO)
+        x = self.node("Reshape", x, [0, 0, 0, -1, RUN_BANDS])
+        x = self.node("Reshape", self.node("Transpose", x, perm=[1, 2, 3, 0, 4]), [0, 0, 0, -1])
         ends = [*range(1 - KERNEL_FRAMES, 0), np.iinfo(np.int32).max]
         x = self.node(
-            "Concat", *(self.node("Slice", x, [k], [end]) for k, end in enumerate(ends)), axis=2
+            "Concat", *(self.node("Slice", x, [k], [end]) for k, end in enumerate(ends)), axis=3
         )
         firsts = np.arange(0, self.n_bands, BANDS_PER_PATCH) // RUN_BANDS
-        x = self.node("Gather", x, firsts[:, None] + np.arange(RUNS_PER_KERNEL), axis=1)
+        x = self.node("Gather", x, firsts[:, None] + np.arange(RUNS_PER_KERNEL), axis=2)
         weight, scales = _rounded(kernel.transpose(0, 3, 2, 1, 4).reshape(flat.shape))
-        inputs = self.node("Reshape", x, [0, 0, -1]), weight, _FEATURE_STEP, scales, _ZERO, ""
+        inputs = self.node("Reshape", x, [0, 0, 0, -1]), weight, _FEATURE_STEP, scales, _ZERO, ""
         bias = self.weights[f"{name}.bias"]
         return self.node("MatMulIntegerToFloat", *inputs, bias, domain=_DOMAIN)
 

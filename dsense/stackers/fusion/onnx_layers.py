@@ -18,36 +18,40 @@ from dsense.stackers.fusion.network import (
     top_network,
 )
 
-
 RUN_BANDS = math.gcd(BANDS_PER_PATCH, KERNEL_BANDS)
 """Every kernel starts and ends at a multiple of this many bands."""
 RUNS_PER_KERNEL = KERNEL_BANDS // RUN_BANDS
+
+_FEATURES = "features"
 
 
 def compile_network(
     weights: Arrays, size: Size, kind: type["OnnxLayers"]
 ) -> Callable[[NDArray], NDArray]:
-    """A function from float32 (feature, frame, band) to (output, frame, band)."""
+    """A function from float32 (feature, frame, example, band) to (output, frame, example, band)."""
     n_features, n_bands = weights["skip.weight"].shape[1], size.n_patches * BANDS_PER_PATCH
     layers = kind(weights, n_bands)
-    result = network(layers, "features", size)
-    features = floats("features", [n_features, 0, n_bands])
+    result = network(layers, _FEATURES, size)
+    features = floats(_FEATURES, [n_features, 0, 0, n_bands])
     session = open_session(layers.model([features], [floats(result)], opset=17))
-    return lambda features: session.run(None, {"features": features})[0]
+    return lambda features: session.run(None, {_FEATURES: features})[0]
 
 
 def compile_top_network(weights: Arrays) -> Callable[[NDArray], NDArray]:
     """A function from float32 (frame, feature) to (frame, band) gains."""
     layers = OnnxLayers(weights, len(weights["top.output.bias"]))
-    result = layers.node("Sigmoid", top_network(layers, "features"))
-    features = floats("features", [0, 1, weights["top.widen.weight"].shape[1]])
+    result = layers.node("Sigmoid", top_network(layers, _FEATURES))
+    features = floats(_FEATURES, [0, 1, 1, weights["top.widen.weight"].shape[1]])
     session = open_session(layers.model([features], [floats(result)], opset=17))
-    return lambda features: session.run(None, {"features": features[:, None]})[0][:, 0]
+    return lambda features: session.run(None, {_FEATURES: features[:, None, None]})[0][:, 0, 0]
 
 
 class OnnxLayers(Graph):
-    """`Layers` on tensors of (frame, item, channel). Bands are (channel, frame * band), which
-    gives long rows to every loop and needs no transposes."""
+    """`Layers` on tensors of (frame, example, item, channel).
+
+    Bands are (channel, frame * example * band), which gives long rows to every loop and needs no
+    transposes.
+    """
 
     def __init__(self, weights: Arrays, n_bands: int) -> None:
         super().__init__()
@@ -58,19 +62,19 @@ class OnnxLayers(Graph):
         flat, run = self.weights[f"{name}.weight"], RUN_BANDS
         kernel = flat.reshape(len(flat), -1, KERNEL_FRAMES, RUNS_PER_KERNEL, run)
         kernel = np.moveaxis(kernel, 4, 2).reshape(len(flat), -1, *kernel.shape[2:4])
-        padded = self.node("Pad", features, [0, 0, MARGIN_BANDS] * 2)
-        runs = self.node("Reshape", padded, [0, 0, -1, run])
+        padded = self.node("Pad", features, [0, 0, 0, MARGIN_BANDS] * 2)
+        runs = self.node("Reshape", padded, [0, 0, 0, -1, run])
         n_runs = (self.n_bands + 2 * MARGIN_BANDS) // run
-        channels = self.node("Transpose", runs, perm=[0, 3, 1, 2])
+        channels = self.node("Transpose", runs, perm=[2, 0, 4, 1, 3])
         patches = self.node(
             "Conv",
-            self.node("Reshape", channels, [1, kernel.shape[1], -1, n_runs]),
+            self.node("Reshape", channels, [0, kernel.shape[1], -1, n_runs]),
             kernel,
             self.weights[f"{name}.bias"],
             strides=[1, BANDS_PER_PATCH // run],
             pads=[KERNEL_FRAMES // 2, 0] * 2,
         )
-        return self.node("Transpose", self.node("Squeeze", patches, [0]), perm=[1, 2, 0])
+        return self.node("Transpose", patches, perm=[2, 0, 3, 1])
 
     def bands(self, name: str, patches: str, skip_name: str, features: str) -> str:
         weight, skip = self.weights[f"{name}.weight"], self.weights[f"{skip_name}.weight"]
@@ -78,7 +82,7 @@ class OnnxLayers(Graph):
         bias = bias + self.weights[f"{skip_name}.bias"]
         # The bias is the weight of a last channel of ones, which saves a pass over the bands.
         weight = np.hstack([weight, bias.reshape(-1, 1)]).reshape(*bias.shape, -1)
-        rows = self.node("Pad", self.node("Flatten", patches, axis=2), [0, 0, 0, 1], np.float32(1))
+        rows = self.node("Pad", self.node("Flatten", patches, axis=3), [0, 0, 0, 1], np.float32(1))
         context = self.node("Flatten", self.node("MatMul", rows, weight.transpose(1, 2, 0)))
         return self.node("Gemm", skip, self.node("Flatten", features), context)
 
@@ -89,8 +93,7 @@ class OnnxLayers(Graph):
         """`weight` is (out, in), and `bias` is (out,)."""
         # Gemm adds the bias for nothing, but takes only matrices.
         rows = self.node("Reshape", x, [-1, weight.shape[1]])
-        shape = self.node("Concat", self.node("Shape", x, end=2), [len(weight)], axis=0)
-        return self.node("Reshape", self.node("Gemm", rows, weight, bias, transB=1), shape)
+        return self._shaped_as(x, self.node("Gemm", rows, weight, bias, transB=1))
 
     def norm(self, name: str, x: str) -> str:
         scale, shift = self.weights[f"{name}.scale"], self.weights[f"{name}.shift"]
@@ -105,14 +108,14 @@ class OnnxLayers(Graph):
 
         recurrent = both_ways("state.weight")
         states = self.recur(
-            x,
+            self.node("Reshape", x, [0, -1, len(self.weights[f"{name}.scale"])]),
             both_ways("input.weight"),
             recurrent,
             np.hstack([both_ways("input.bias"), both_ways("state.bias")]),
             hidden_size=recurrent.shape[-1],
             direction="bidirectional",
         )
-        return self.node("Reshape", self.node("Transpose", states, perm=[0, 2, 1, 3]), [0, 0, -1])
+        return self._shaped_as(x, self.node("Transpose", states, perm=[0, 2, 1, 3]))
 
     def recur(
         self, x: str, weight: NDArray, recurrent: NDArray, bias: NDArray, **how: object
@@ -130,7 +133,7 @@ class OnnxLayers(Graph):
         return self.node("Concat", x, y, axis=-1)
 
     def regroup(self, x: str, n_items: int) -> str:
-        return self.node("Reshape", x, [0, n_items, -1])
+        return self.node("Reshape", x, [0, 0, n_items, -1])
 
     def outputs(self, name: str, bands: str) -> str:
         weight, bias = self.weights[f"{name}.weight"], self.weights[f"{name}.bias"]
@@ -143,4 +146,10 @@ class OnnxLayers(Graph):
         total = self.node("Sum", *odds)
         shares = [self.node("Div", each, total) for each in odds]
         both = self.node("Concat", corrections, *shares, axis=0)
-        return self.node("Reshape", both, [0, -1, self.n_bands])
+        sizes = self.node("Shape", _FEATURES, start=1)
+        return self.node("Reshape", both, self.node("Concat", [-1], sizes, axis=0))
+
+    def _shaped_as(self, x: str, y: str) -> str:
+        """`y` with the frames, examples and items of `x`."""
+        shape = self.node("Concat", self.node("Shape", x, end=3), [-1], axis=0)
+        return self.node("Reshape", y, shape)

@@ -4,12 +4,12 @@ The network's bins are 25 Hz apart, which is too coarse to tell rumble from a ba
 """
 
 import numpy as np
+import scipy  # which loads fft only at first use
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
-from scipy import fft
 
 from dsense.dsp.levels import without_large_offset
-from dsense.dsp.resampling import resample
+from dsense.dsp.resampling import decimated, interpolated
 from dsense.stackers.base import Arrays
 
 RUMBLE_HZ = "rumble_hz"
@@ -18,7 +18,7 @@ RUMBLE_HZ = "rumble_hz"
 _SLOPE_HZ = 10
 _LEAST_OFFSET_SHARE = 1e-4
 _LOW_RATE_HZ = 250
-_HOPS_PER_SECOND, _MIRRORED_HOPS = 10, 3
+_LOW_SAMPLES_PER_HOP, _MIRRORED_HOPS = 25, 3  # a hop is 0.1 s
 _NEARBY_HOPS, _LASTING_HOPS = 25, 45  # a talker pauses within the latter
 _SHARES_DB = (-24, -18)  # of all the sound nearby; the filter fades in between these
 
@@ -41,11 +41,12 @@ def without_rumble(samples: NDArray, rate_hz: int, arrays: Arrays) -> NDArray:
     """
     if RUMBLE_HZ not in arrays or not samples.any():
         return samples
-    centred, hop = samples - (offset := float(samples.mean())), rate_hz // _HOPS_PER_SECOND
+    factor = round(rate_hz / _LOW_RATE_HZ)
+    centred, hop = samples - (offset := float(samples.mean())), factor * _LOW_SAMPLES_PER_HOP
     # Mirrored at both ends, because a sudden stop would turn rumble into a click.
     margin = _MIRRORED_HOPS * hop
     mirrored = np.pad(centred, (margin, margin + -len(samples) % hop), "symmetric")
-    low = _low_passed(resample(mirrored, rate_hz, _LOW_RATE_HZ), float(arrays[RUMBLE_HZ]))
+    low = _low_passed(decimated(mirrored, factor), rate_hz / factor, float(arrays[RUMBLE_HZ]))
 
     # Rumble goes on in the pauses. Pops and breath do not, and they belong to the speech.
     n_hops = len(mirrored) // hop
@@ -56,14 +57,14 @@ def without_rumble(samples: NDArray, rate_hz: int, arrays: Arrays) -> NDArray:
     if not strength.any():
         return centred if offset**2 > _LEAST_OFFSET_SHARE * total.mean() else samples
     low *= np.interp(np.linspace(-0.5, n_hops - 0.5, len(low)), range(n_hops), strength)
-    return centred - resample(low, _LOW_RATE_HZ, rate_hz, len(mirrored))[margin:][: len(samples)]
+    return centred - interpolated(low, factor)[margin:][: len(samples)]
 
 
-def _low_passed(samples: NDArray, cut_off_hz: float) -> NDArray:
-    """Map (sample,) at the low rate to the same, with zero phase."""
-    hz = np.arange(len(samples), dtype=np.float32) * (_LOW_RATE_HZ / 2 / len(samples))
+def _low_passed(samples: NDArray, rate_hz: float, cut_off_hz: float) -> NDArray:
+    """Map (sample,) to the same, with zero phase."""
+    hz = np.arange(len(samples), dtype=np.float32) * (rate_hz / 2 / len(samples))
     gains = np.cos(np.pi / 2 * np.clip((hz - cut_off_hz) / _SLOPE_HZ, 0, 1)) ** 2
-    return fft.idct(fft.dct(samples) * gains)
+    return scipy.fft.idct(scipy.fft.dct(samples) * gains)
 
 
 def _hop_powers(samples: NDArray, n_hops: int) -> NDArray:

@@ -1,6 +1,6 @@
 """The fusion on PyTorch, for training: what `features` and `onnx_layers` do, on batches."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import torch
 from numpy.typing import NDArray
@@ -11,8 +11,8 @@ from dsense.dsp.stft import Stft
 from dsense.stackers.fusion.features import (
     BANDS_PER_PATCH,
     LARGEST_RATIO,
+    N_SHARED_OUTPUTS,
     POWER_FLOOR,
-    complex_gain,
     grid_of,
 )
 from dsense.stackers.fusion.network import KERNEL_BANDS, KERNEL_FRAMES, MARGIN_BANDS, Size, network
@@ -29,8 +29,10 @@ class TorchFusion:
         self._member_weights = constant(member_weights.astype("f4"))
         self._taper = constant(stft.analysis_taper.astype("f4"))
         self._synthesis_taper = constant(stft.synthesis_taper.astype("f4"))
-        self._band_of_bin, self._advance = constant(grid.band_of_bin), constant(grid.advance)
-        self._n_fine, self._pooling = grid.n_fine, constant(grid.pooling)
+        self._band_of_bin = constant(grid.band_of_bin.astype("i8"))
+        self._n_fine, self._advance = grid.n_fine, constant(grid.advance)
+        coarse = range(grid.n_fine, grid.n_patches * BANDS_PER_PATCH)
+        self._pooling = constant((grid.band_of_bin[grid.n_fine :, None] == coarse).astype("f4"))
 
     def analyse(self, samples: Tensor) -> Tensor:
         """`Stft.analyse` for (..., sample) of a whole number of hops."""
@@ -64,8 +66,7 @@ class TorchFusion:
             features = features.to(dtype, memory_format=torch.channels_last)
             outputs = network(TorchLayers(weights), features, self.size)
         outputs = outputs.gather(-1, self._band_of_bin.expand(*outputs.shape[:-1], -1))
-        gain = torch.complex(*complex_gain(outputs.unbind(), ratios.movedim(0, 2)))
-        return spectra[:, 0] * gain
+        return spectra[:, 0] * _gain(outputs.unbind(), ratios.movedim(0, 2))
 
     def _describe(self, spectra: Tensor, present: Tensor) -> tuple[Tensor, Tensor]:
         """`features.describe` for each clip."""
@@ -107,6 +108,16 @@ class TorchFusion:
     def _pooled(self, values: Tensor) -> Tensor:
         fine, coarse = values[..., : self._n_fine], values[..., self._n_fine :]
         return torch.cat([fine, coarse @ self._pooling], -1)
+
+
+def _gain(outputs: Sequence[Tensor], ratios: Tensor) -> Tensor:
+    """The complex gain of `features.fused`. `ratios` is (algorithm, part, ..., frequency)."""
+    stretch, turn, mixture = outputs[:3]
+    along, across, freedom = mixture, torch.zeros_like(mixture), 1 - mixture
+    for weight, (real, imaginary) in zip(outputs[N_SHARED_OUTPUTS:], ratios, strict=True):
+        along, across = along + weight * real, across + weight * imaginary
+    stretch, turn = 1 + freedom * stretch, freedom * turn
+    return torch.complex(along * stretch - across * turn, along * turn + across * stretch)
 
 
 def power(spectrum: Tensor) -> Tensor:
