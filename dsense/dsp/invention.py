@@ -27,7 +27,7 @@ def invented_seconds(noisy: NDArray, output: NDArray, rate_hz: int) -> float | N
     if len(noisy) < _WINDOW_FRAMES * stft.hop_samples:
         return None
     band, scale = slice(*np.searchsorted(stft.frequencies_hz, _BAND_HZ)), rms(noisy)
-    given, made = (stft.analyse(x.astype(np.float32), scale)[:, band] for x in (noisy, output))
+    given, made = (stft.analyse((x / scale).astype(np.float32))[:, band] for x in (noisy, output))
     given_power, made_power = power(given), power(made)
     heard, total = _near(given_power), np.maximum(_near(made_power), _TINY)
     least = np.maximum(_LEAST_SHARE_OF_INPUT * heard, _LEAST_SHARE_OF_LOUDEST * heard.max())

@@ -34,9 +34,9 @@ class EightBitLayers(OnnxLayers):
         firsts = np.arange(0, self.n_bands, BANDS_PER_PATCH) // RUN_BANDS
         x = self.node("Gather", x, firsts[:, None] + np.arange(RUNS_PER_KERNEL), axis=2)
         weight, scales = _rounded(kernel.transpose(0, 3, 2, 1, 4).reshape(flat.shape))
-        inputs = self.node("Reshape", x, [0, 0, 0, -1]), weight, _FEATURE_STEP, scales, _ZERO, ""
-        bias = self.weights[f"{name}.bias"]
-        return self.node("MatMulIntegerToFloat", *inputs, bias, domain=_DOMAIN)
+        rows, bias = self.node("Reshape", x, [0, 0, 0, -1]), self.weights[f"{name}.bias"]
+        inputs = rows, weight, _FEATURE_STEP, scales, _ZERO, "", bias
+        return self.node("MatMulIntegerToFloat", *inputs, domain=_DOMAIN)
 
     def linear(self, x: str, weight: NDArray, bias: NDArray) -> str:
         if min(weight.shape) < _FEWEST_CHANNELS:

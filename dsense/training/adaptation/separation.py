@@ -36,8 +36,8 @@ def separate(
     stft, level, average = Stft.speech_frames(rate_hz), rms(noisy), weights @ estimates
     residual = noisy - average
     residual -= residual.mean()  # an offset is not noise to learn from
-    spectra = np.array([stft.analyse(each, level) for each in estimates])
-    speech, noise = np.tensordot(weights, spectra, 1), stft.analyse(residual, level)
+    spectra = np.array([stft.analyse(each / level) for each in estimates])
+    speech, noise = np.tensordot(weights, spectra, 1), stft.analyse(residual / level)
     parts = _agreed(speech, spectra, weights), _refilled(noise, speech, stft)
     speech, noise = (stft.synthesise(each, len(noisy)) for each in parts)
     speech, noise = ((each / rms(each)).astype(np.float16) for each in (speech, noise))
