@@ -15,7 +15,7 @@ from dsense.jobs.dry_run import estimate
 from dsense.jobs.enhancing import Enhancement
 from dsense.jobs.export import Export
 from dsense.jobs.in_process import in_process_if_small
-from dsense.jobs.inputs import has_folder_members, read_input
+from dsense.jobs.inputs import has_folder_members, list_input
 from dsense.jobs.naming import is_audio_name
 from dsense.jobs.pack_plan import WRITERS, ShardPlanner
 from dsense.jobs.packing import Packing
@@ -72,9 +72,15 @@ def enhance(
     root, only_name = (target.parent, target.name) if to_file else (target, None)
     # Otherwise only the workers look into shards, so their size does not matter to this process.
     lists_records = bool(dry_run or store is not None or has_folder_members(ready.pipeline))
-    corpus = read_input(
-        source, ready.pipeline, allow_commands, root, where=where, lists_records=lists_records
-    )
+    corpus = list_input(
+        source,
+        ready.pipeline,
+        allow_commands,
+        root,
+        where=where,
+        lists_records=lists_records,
+        is_whole=True,
+    ).whole()
     planner = ShardPlanner(corpus, kind, export, where) if kind or corpus.shards else None
     if planner and not target.is_dir() and shards_among(target.parent, [target.name]):
         raise DsenseError(f"{target}: shards keep their names. Give a folder as OUT.")

@@ -6,7 +6,7 @@ from dsense.cluster.cluster import ClusterOptions
 from dsense.fs.paths import PathLike, as_path
 from dsense.fs.record import OutputFolder
 from dsense.jobs.in_process import in_process_if_small
-from dsense.jobs.inputs import read_input
+from dsense.jobs.inputs import list_input
 from dsense.jobs.session import Session
 from dsense.jobs.surveying import TABLE, Survey
 from dsense.model import Model
@@ -33,7 +33,9 @@ def survey(
     check_clip_count(clips)
     source, root, model = as_path(input), as_path(out), Model.load("fast")
     # The output is the table, so `out` itself may hold the input.
-    corpus = read_input(source, model.pipeline, allow_commands, root / TABLE, where=where)
+    corpus = list_input(
+        source, model.pipeline, allow_commands, root / TABLE, where=where, is_whole=True
+    ).whole()
     folder = OutputFolder(root, "survey", source, overwrite=overwrite)
     job = Survey(corpus, folder, model)
     options = {

@@ -1,7 +1,7 @@
 """A corpus, and the interface of the formats that it can be read from."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -13,7 +13,7 @@ from dsense.corpus.folders import AudioFolder
 from dsense.corpus.manifests import JsonFile
 from dsense.corpus.shards.base import Shard
 from dsense.errors import DsenseError, Failure
-from dsense.fs.tables import read_text
+from dsense.fs.texts import Lines
 
 SIDES = ("noisy", "clean")
 
@@ -92,6 +92,17 @@ class Corpus:
             )
 
 
+class Partition(NamedTuple):
+    """Some consecutive entries of a corpus. Those with the same `key` are the same, unless it is
+    empty. The first partition also has the notes and failures of the corpus as a whole."""
+
+    key: str
+    read: Callable[[], Corpus]
+
+    def then(self, change: Callable[[Corpus], Corpus]) -> "Partition":
+        return Partition(self.key, lambda: change(self.read()))
+
+
 @dataclass(frozen=True)
 class CorpusSource:
     """An INPUT. All formats share this object, so a manifest is read and parsed only once."""
@@ -123,14 +134,20 @@ class CorpusSource:
         return self.is_file and self.path.suffix.lower() not in AUDIO_SUFFIXES
 
     @cached_property
+    def lines(self) -> Lines:
+        """The file's lines. A binary file raises an error, so check the suffix first."""
+        return Lines(self.path, self.notes)
+
+    @cached_property
     def text(self) -> str:
-        """The file's text. A binary file raises an error, so check the suffix first."""
-        return read_text(self.path, self.notes)
+        """All its `lines`, in memory."""
+        return self.lines.text()
 
     @cached_property
     def json(self) -> JsonFile | None:
         """The JSON objects in the text, or None if it is not a JSON manifest."""
-        return JsonFile.parse(self.path, self.text) if self.is_manifest else None
+        is_json = self.is_manifest and JsonFile.fits(self.path, self.lines.start)
+        return JsonFile.parse(self.path, self.text) if is_json else None
 
 
 class CorpusFormat(ABC):
@@ -168,6 +185,18 @@ class CorpusFormat(ABC):
     @abstractmethod
     def read(self) -> Corpus:
         """List the recordings, each with its own id. Put bad entries in `Corpus.rejected`."""
+
+    def partitions(self) -> list[Partition]:
+        """What `read` gives, in pieces that fit in memory. Each may have its own `rewriter`."""
+        return [Partition("", self.read)]
+
+    def consulted(self) -> Iterable[Path]:
+        """Besides the corpus's files, those whose presence decides what `write_manifest` writes."""
+        return ()
+
+    def join_manifest(self, name: str, contents: Sequence[bytes]) -> Iterable[bytes]:
+        """The file `name`, from what `write_manifest` gave for each partition."""
+        return contents
 
     def labels(self) -> Mapping[str, Mapping[str, Any]]:
         """By recording id, what its record in a shard should hold besides its columns.

@@ -11,7 +11,8 @@ from dsense.corpus.file_kinds import LINK_SUFFIX
 from dsense.corpus.folders import composed, has_audio_suffix, ids_of, left_out
 from dsense.corpus.manifests import Entry, EntryError, likeliest_base, locate, parse_entries, unique
 from dsense.errors import DsenseError
-from dsense.fs.tables import NoHeaderError, Table, find_header, read_text
+from dsense.fs.tables import NoHeaderError, Table, find_header
+from dsense.fs.texts import read_text
 
 _HEADERS = [("path", "sentence"), ("path", "client_id")]
 _CLIPS = "clips/"
@@ -25,7 +26,8 @@ class CommonVoice(CorpusFormat):
 
     def recognises(self) -> bool:
         own = [("id", side) for side in self.source.sides]  # the columns of dsense's own manifest
-        header = None if self.source.json else find_header(self.source.text, [*own, *_HEADERS])
+        start = self.source.lines.start
+        header = None if self.source.json else find_header(start, [*own, *_HEADERS])
         return header is not None and not any(set(each) <= set(header.names) for each in own)
 
     def read(self) -> Corpus:

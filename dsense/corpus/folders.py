@@ -1,11 +1,14 @@
 """Finding the audio in a folder, and naming it."""
 
 import errno
+import heapq
 import os
 import posixpath
+import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
+from functools import cached_property
 from pathlib import Path, PurePosixPath
 
 from dsense.audio.encodings import AUDIO_SUFFIXES
@@ -13,6 +16,7 @@ from dsense.corpus.file_kinds import LINK_SUFFIX, is_document, may_hold_audio
 from dsense.errors import AudioError, DsenseError, Failure
 from dsense.fs.paths import files_below, is_remote, size_in, stamps
 from dsense.fs.record import STATE, STATES, outputs_made_from
+from dsense.fs.spill import DiskSet, chunks
 from dsense.outcome import counted
 
 ALIGNED = ".aligned"
@@ -20,6 +24,7 @@ ALIGNED = ".aligned"
 
 # Programs make these, so nobody expects their content to be input.
 _OF_PROGRAMS = (*STATES, ALIGNED, "._", ".git", ".cache", ".ipynb_", "__MACOSX", "lost+found")
+_HIDDEN = re.compile("/(?:{})[^/]*".format("|".join(map(re.escape, (".", *_OF_PROGRAMS)))))
 _MOST_NAMED = 3
 
 
@@ -27,36 +32,52 @@ class AudioFolder:
     """The audio `files` below a folder, by id. `root` may also be a single file.
 
     The search leaves out hidden files, the files to `skip`, and the subfolders in `without`. It
-    also leaves out the `outputs` that dsense made from this folder, because otherwise each job
+    also leaves out the outputs that dsense made from this folder, because otherwise each job
     would enhance the previous job's outputs. `notes` says what the user may miss, and `rejected`
     has the places that could not be searched. `others` names the files that are not audio.
+
+    What the search found is on the disk. Only `files`, `ids_by_name` and `counterpart` load it.
     """
 
     def __init__(
         self, root: Path, skip: Callable[[Path], bool] | None = None, without: Collection[str] = ()
     ) -> None:
-        self.root, self.rejected, self._notes = root, list[Failure](), list[str]()
-        self._records, self.outputs, self.others = set[str](), set[str](), list[str]()
-        is_file = root.is_file()
-        base, names = (root.parent, [root.name]) if is_file else (root, self._search(without))
-        paths = ((name, base / name) for name in names)
-        self._by_name = {name: path for name, path in paths if not (skip and skip(path))}
-        self._by_composed = defaultdict[str, list[Path]](list)
-        self._by_stem = defaultdict[str, list[Path]](list)
-        for name, path in self._by_name.items():
-            self._by_composed[composed(name)].append(path)
-            self._by_stem[composed(_stem(name))].append(path)
-        self.ids_by_name = ids_of(sorted(self._by_name))
-        self.files = {id: self._by_name[name] for name, id in self.ids_by_name.items()}
+        self.root, self.rejected, self._notes, self._skip = root, list[Failure](), list[str](), skip
+        self._records, self._audio, self._left_out = set[str](), DiskSet(), DiskSet()
+        self.others: Collection[str] = ()
+        if root.is_file():
+            self.base = root.parent
+            self._audio.update([root.name])
+        else:
+            self.base = root
+            self._search(without)
+
+    def names(self) -> Iterator[str]:
+        """Of the audio files, from `base`, in order."""
+        names, skip = iter(self._audio), self._skip
+        names = (x for x in names if x not in self._left_out) if self._left_out else names
+        return (name for name in names if not skip(self.base / name)) if skip else names
 
     @property
+    def has_audio(self) -> bool:
+        return any(self.names())
+
+    @cached_property
+    def ids_by_name(self) -> dict[str, str]:
+        return ids_of(self.names())
+
+    @cached_property
+    def files(self) -> dict[str, Path]:
+        return {id: self.base / name for name, id in self.ids_by_name.items()}
+
+    @cached_property
     def notes(self) -> list[str]:
         return self.notes_without(())
 
     def notes_without(self, used: Iterable[Path]) -> list[str]:
         """The notes, if some of the `others` are `used` after all."""
-        known = set(used)
-        odd = [x for x in self.others if (y := self.root / x) not in known and may_hold_audio(y)]
+        known, unknown = set(used), (name for name in self.others if not is_document(name))
+        odd = DiskSet(x for x in unknown if (y := self.root / x) not in known and may_hold_audio(y))
         why = (
             "They may hold audio. Unpack or convert them, or give shards as an INPUT of their own."
         )
@@ -64,10 +85,10 @@ class AudioFolder:
 
     def counterpart(self, recording_id: str) -> Path:
         """The file here that matches a recording of another folder or of a manifest."""
-        if recording_id in self._by_name or recording_id in self.files:
-            return self._by_name.get(recording_id) or self.files[recording_id]
-        id = composed(recording_id)
-        found = self._by_composed.get(id) or self._by_stem.get(id) or self._by_stem.get(bare_id(id))
+        if (exact := self.ids_by_name.get(recording_id, recording_id)) in self.files:
+            return self.files[exact]
+        id, (by_name, by_stem) = composed(recording_id), self._by_composed
+        found = by_name.get(id) or by_stem.get(id) or by_stem.get(bare_id(id))
         if not found:
             raise AudioError(f"{self.root}: mismatched; it has no file for {recording_id}. Add it.")
         if len(found) > 1:
@@ -76,9 +97,9 @@ class AudioFolder:
             )
         return found[0]
 
-    def made_from(self, source: Path) -> set[str]:
+    def made_from(self, source: Path) -> DiskSet:
         """The names of the files here that dsense made from the audio in the folder `source`."""
-        made = set[str]()
+        made = DiskSet()
         for folder in sorted(self._records):
             try:
                 names = outputs_made_from(source, self.root / folder)
@@ -90,33 +111,49 @@ class AudioFolder:
                 made.update(posixpath.join(folder, name) for name in names)
         return made
 
-    def _search(self, without: Collection[str]) -> list[str]:
-        root = self.root
-        listed = files_below(root) if is_remote(root) else self._walk(root, "", set(), without)
-        audio, hidden, others = list[str](), set[str](), list[str]()
-        for name in listed:
-            parts = name.split("/")
-            depth = next((n for n, part in enumerate(parts) if _is_hidden(part)), None)
-            if parts[0] in without:
-                continue
-            if depth is None:
-                (audio if has_audio_suffix(name) else others).append(name)
-            elif parts[depth] in STATES:
-                self._records.add("/".join(parts[:depth]))
-            elif not parts[depth].startswith(_OF_PROGRAMS) and (
-                parts[depth + 1 :] or has_audio_suffix(name)
-            ):
-                hidden.add("/".join(parts[: depth + 1]))
+    @cached_property
+    def _by_composed(self) -> tuple[dict[str, list[Path]], dict[str, list[Path]]]:
+        """The files by name, and by stem."""
+        by_name, by_stem = defaultdict[str, list[Path]](list), defaultdict[str, list[Path]](list)
+        for name, id in self.ids_by_name.items():
+            by_name[composed(name)].append(self.files[id])
+            by_stem[composed(_stem(name))].append(self.files[id])
+        return by_name, by_stem
+
+    def _search(self, without: Collection[str]) -> None:
+        root, hidden, others, links = self.root, DiskSet(), DiskSet(), DiskSet()
+        if is_remote(root):
+            listed: Iterable[str] = (x for x in files_below(root) if x.split("/")[0] not in without)
+        else:
+            listed = self._walk(root, "", set(), without)
+        for names in chunks(listed):
+            audio, rest = list[str](), list[str]()
+            for name in names:
+                if found := _HIDDEN.search(f"/{name}"):
+                    hidden.update(self._hidden(name, name[: found.end() - 1]))
+                else:
+                    (audio if has_audio_suffix(name) else rest).append(name)
+            self._audio.update(audio)
+            others.update(rest)
+            links.update(x for x in audio if x.endswith(LINK_SUFFIX) and has_audio_suffix(_stem(x)))
         made = self.made_from(root)
-        self.outputs = made.intersection(audio)
-        self.others = [name for name in others if name not in made]
-        for names, noun, why in (
-            (self.outputs, "earlier output", "dsense made them from this folder."),
+        self.others = DiskSet(name for name in others if name not in made) if made else others
+        self._left_out.update(name for name in made if name in self._audio)
+        for some, noun, why in (
+            (self._left_out, "earlier output", "dsense made them from this folder."),
             (hidden, "hidden name", "To include one, remove the dot from the start of its name."),
         ):
-            self._notes += left_out(root, names, noun, why)
-        second_names = _second_names(root, audio)
-        return [name for name in audio if name not in self.outputs and name not in second_names]
+            self._notes += left_out(root, some, noun, why)
+        for names in chunks(link for link in links if _stem(link) in self._audio):
+            self._left_out.update(_second_names(root, names))
+
+    def _hidden(self, name: str, start: str) -> list[str]:
+        """The hidden `start` of a name, if the user may miss it. A record is noted instead."""
+        folder, _, part = start.rpartition("/")
+        if part in STATES:
+            self._records.add(folder)
+        may_be_audio = name != start or has_audio_suffix(name)
+        return [start] if may_be_audio and not part.startswith(_OF_PROGRAMS) else []
 
     def _walk(
         self, folder: Path, prefix: str, ancestors: set[Path], without: Collection[str] = ()
@@ -124,16 +161,9 @@ class AudioFolder:
         """The names of the files. A hidden folder is not entered, and its name ends in a slash."""
         if (real := folder.resolve()) in ancestors:  # a link back up the tree
             return
-        try:
-            with os.scandir(folder) as listing:
-                entries = [entry for entry in listing if entry.name not in without]
-        except OSError as error:
-            cause = f"{folder}: cannot be listed ({error.strerror}). Check its permissions."
-            if not prefix:
-                raise DsenseError(cause) from None
-            self.rejected.append(Failure(prefix, cause))
-            return
-        for entry in entries:
+        for entry in self._entries(folder, prefix):
+            if entry.name in without:
+                continue
             name = prefix + entry.name
             try:
                 if entry.is_symlink():
@@ -152,11 +182,22 @@ class AudioFolder:
             else:
                 yield f"{name}/" if is_folder else name
 
+    def _entries(self, folder: Path, prefix: str) -> Iterator[os.DirEntry[str]]:
+        try:
+            with os.scandir(folder) as entries:
+                yield from entries
+        except OSError as error:
+            cause = f"{folder}: cannot be listed ({error.strerror}). Check its permissions."
+            if not prefix:
+                raise DsenseError(cause) from None
+            self.rejected.append(Failure(prefix, cause))
+
 
 def left_out(place: Path, names: Collection[str], noun: str, why: str) -> list[str]:
     """A note that counts the `names` and shows the first few. With no names, there is no note."""
-    shown = ", ".join(sorted(names)[:_MOST_NAMED]) + (", ..." if len(names) > _MOST_NAMED else "")
-    return [f"Left out {counted(len(names), noun)} in {place} ({shown}). {why}"] if names else []
+    first, count = heapq.nsmallest(_MOST_NAMED, names), len(names)
+    shown = ", ".join(first) + (", ..." if count > _MOST_NAMED else "")
+    return [f"Left out {counted(count, noun)} in {place} ({shown}). {why}"] if count else []
 
 
 def ids_of(names: Iterable[str]) -> dict[str, str]:
@@ -168,6 +209,11 @@ def ids_of(names: Iterable[str]) -> dict[str, str]:
     stems = {name: _stem(name) for name in names}
     counts = Counter(stems.values())
     return {name: name if counts[x] > 1 or x in stems else x for name, x in stems.items()}
+
+
+def may_share_stem(name: str, earlier: Iterable[str]) -> bool:
+    """Whether `name`, or one that sorts after it, can change the id of an `earlier` name."""
+    return any(name.startswith(each[: each.rfind(".") + 1]) for each in earlier)
 
 
 def bare_id(id: str) -> str:
@@ -192,10 +238,9 @@ def _is_hidden(part: str) -> bool:
     return part.startswith((".", *_OF_PROGRAMS))
 
 
-def _second_names(root: Path, names: Collection[str]) -> set[str]:
+def _second_names(root: Path, links: Iterable[str]) -> set[str]:
     """In an enhanced Common Voice folder, a.flac.mp3 is the same file as a.flac."""
-    known = set(names)
-    pairs = [(name, link) for name in names if (link := name + LINK_SUFFIX) in known]
+    pairs = [(_stem(link), link) for link in links]
     found = stamps(root / name for pair in pairs for name in pair)
     sizes = {path: size_in(stamp) for path, stamp in found.items()}
     return {link for name, link in pairs if sizes.get(root / name) == sizes.get(root / link, -1)}

@@ -9,7 +9,7 @@ from dsense.corpus import manifests
 from dsense.corpus.base import Corpus, CorpusFormat, Enhanced, Recording
 from dsense.corpus.folders import left_out
 from dsense.corpus.manifests import Entry, EntryError, locate, seconds_in, unique
-from dsense.fs.tables import file_content, read_text
+from dsense.fs.texts import file_content, read_text
 
 _WAV_SCP, _SEGMENTS = "wav.scp", "segments"
 _COLUMNS = {"text": "text", "utt2spk": "speaker"}
@@ -26,7 +26,7 @@ class Kaldi(CorpusFormat):
         # A folder of audio that only happens to have a wav.scp is not a data folder.
         return bool(_file(self.path, _WAV_SCP)) and (
             any(_file(self.path, name) for name in (_SEGMENTS, *_COLUMNS))
-            or not self.source.folder.files
+            or not self.source.folder.has_audio
         )
 
     def read(self) -> Corpus:

@@ -11,7 +11,8 @@ from dsense.corpus.folders import composed, ids_of
 from dsense.corpus.manifests import Entry, JsonFile, json_columns, locate
 from dsense.corpus.shards.base import is_clean, rank_of
 from dsense.errors import Failure
-from dsense.fs.tables import NoHeaderError, Table, find_header, read_text
+from dsense.fs.tables import NoHeaderError, Table, find_header
+from dsense.fs.texts import read_text
 
 _NAMES = ("metadata.csv", "metadata.jsonl")
 _FILE_NAME = "file_name"
@@ -42,7 +43,7 @@ class LabelledFolder(CorpusFormat):
     def recognises(self) -> bool:
         is_file = self.source.is_file
         self._root = self.path.parent if is_file else self.path
-        names = [self.path.name] if is_file else sorted(self.source.folder.others)
+        names = [self.path.name] if is_file else self.source.folder.others
         found = (self._metadata(x) for x in names if posixpath.basename(x).lower() in _NAMES)
         self._all = list(filter(None, found))
         return bool(self._all)

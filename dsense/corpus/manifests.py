@@ -18,7 +18,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from dsense.corpus.folders import ALIGNED
 from dsense.errors import DsenseError, Failure, UnreachableError
 from dsense.fs.paths import is_remote, is_url, joined, stamps
-from dsense.fs.tables import column_name, file_content
+from dsense.fs.tables import column_name
+from dsense.fs.texts import file_content
 
 if TYPE_CHECKING:
     from dsense.corpus.base import Companion, Enhanced, Recording
@@ -52,21 +53,24 @@ def parse_entries(
 
 
 def unique(
-    path: Path, recordings: dict[str, "Recording"], may_repeat: Container[str] = ()
+    path: Path,
+    recordings: dict[str, "Recording"],
+    may_repeat: Container[str] = (),
+    firsts: Mapping[str, str] | None = None,
 ) -> tuple[list["Recording"], list[Failure]]:
     """The first recording of each id, and a failure for each later one.
 
     Those that fail are removed from `recordings`. Positions in `may_repeat` do not fail if they
-    list the same audio again.
+    list the same audio again. `firsts` has the first positions of ids that other partitions use.
     """
-    first_positions, rejected = dict[str, str](), []
+    first_positions, rejected, known = dict[str, str](), [], {} if firsts is None else firsts
     for position, recording in list(recordings.items()):
-        first = first_positions.setdefault(recording.id, position)
+        first = first_positions.setdefault(recording.id, known.get(recording.id, position))
         is_same = position in may_repeat and recordings[first].noisy == recording.noisy
         if first != position and not is_same:
             del recordings[position]
             rejected.append(repeated_id(path, first, position, recording.id))
-    return [recordings[position] for position in first_positions.values()], rejected
+    return [recordings[x] for x in first_positions.values() if x in recordings], rejected
 
 
 def repeated_id(path: Path, first: str, position: str, id: str) -> Failure:
@@ -82,12 +86,15 @@ class JsonFile:
     damaged: list[Failure]
     is_list: bool
 
+    @staticmethod
+    def fits(path: Path, text: str) -> bool:
+        """Whether the suffix or the first character says that `text` is JSON."""
+        has_suffix = not _JSON_SUFFIXES.isdisjoint(map(str.lower, path.suffixes))
+        return has_suffix or text.lstrip().startswith("{")
+
     @classmethod
-    def parse(cls, path: Path, text: str) -> "JsonFile | None":
-        """Return None if neither the suffix nor the first character says that `text` is JSON."""
+    def parse(cls, path: Path, text: str) -> "JsonFile":
         start = text.lstrip()[:1]
-        if start != "{" and _JSON_SUFFIXES.isdisjoint(map(str.lower, path.suffixes)):
-            return None
         if start == "[":
             try:
                 values = {f"entry {n}": each for n, each in enumerate(json.loads(text), 1)}
@@ -197,11 +204,15 @@ def is_path_field(name: str) -> bool:
     return bool(_PATH_FIELD.search(name.lower()))
 
 
+def is_relative(text: str) -> bool:
+    return bool(text) and not is_url(text) and not text.startswith("/")
+
+
 def anchored(value: Any, base: Path) -> Any:
     """If `value` is the relative path of an existing file, its absolute path. Otherwise `value`."""
     if isinstance(value, list):
         return [anchored(each, base) for each in value]
-    if isinstance(value, str) and value and not is_url(value) and not value.startswith("/"):
+    if isinstance(value, str) and is_relative(value):
         with suppress(EntryError):
             if stamps([path := locate(value, base)]):
                 return str(path)

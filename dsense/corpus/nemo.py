@@ -13,7 +13,7 @@ from dsense.corpus.base import Companion, Corpus, CorpusFormat, Enhanced, Record
 from dsense.corpus.folders import has_audio_suffix, ids_of
 from dsense.corpus.manifests import AlignedFiles, Entry, EntryError, locate, seconds_in
 from dsense.fs.paths import is_remote
-from dsense.fs.tables import read_text
+from dsense.fs.texts import read_text
 
 # The first of these that an entry has is the audio to enhance.
 _KEYS = ("audio_filepath", "audio_filename", "audio_file", "noisy_filepath", "input_filepath")

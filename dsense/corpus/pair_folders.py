@@ -10,19 +10,20 @@ from dsense.corpus.base import SIDES, Corpus, CorpusFormat, Recording
 from dsense.corpus.folders import AudioFolder, bare_id, composed, left_out
 from dsense.corpus.spreadsheet import columns_in
 from dsense.errors import AudioError, DsenseError, Failure
-from dsense.fs.tables import NoHeaderError, Table, read_text
+from dsense.fs.paths import names_in
+from dsense.fs.tables import NoHeaderError, Table
+from dsense.fs.texts import read_text
 
 MANIFEST_NAME = "manifest.csv"
 _MANIFEST_NAMES = [MANIFEST_NAME, "manifest.csv.gz", "manifest.tsv", "manifest.tsv.gz"]
-# Matches "noisy" and "clean" in any letter case. A glob is much faster than listing a big folder.
-_EITHER_SIDE = "[NnCc][OoLl][IiEe][SsAa][YyNn]"
 
 
 class PairFolders(CorpusFormat):
     """Files in noisy/ and clean/ are a pair if they have the same id."""
 
     def recognises(self) -> bool:
-        paths = () if self.source.is_file else self.path.glob(_EITHER_SIDE)
+        names = () if self.source.is_file else names_in(self.path)
+        paths = (self.path / name for name in names if name.lower() in SIDES)
         folders = {path.name.lower(): path for path in paths if path.is_dir()}
         if not set(SIDES) <= set(folders):
             return False

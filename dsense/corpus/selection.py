@@ -1,6 +1,7 @@
 """`--where`: keeping the recordings whose columns meet a condition, and counting the rest."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -48,20 +49,34 @@ def selected(corpus: Corpus, where: str | None) -> Corpus:
     """Move the recordings that do not meet the condition to `dropped`, and say so in a note."""
     if where is None:
         return corpus
-    condition, kept, dropped = Condition.parse(where), list[Recording](), list[Recording]()
-    condition.check_columns({name: None for each in corpus.recordings for name in row_of(each)})
+    corpus = divided(corpus, checked_condition(corpus.source, lambda: [corpus], where))
+    note = selection_note(corpus.source, Amount.of(corpus.recordings), Amount.of(corpus.dropped))
+    return replace(corpus, notes=[*corpus.notes, note])
+
+
+def checked_condition(
+    source: Path, partitions: Callable[[], Iterable[Corpus]], where: str
+) -> Condition:
+    """Refuse a condition that names an unknown column, or that no recording meets."""
+    condition, columns = Condition.parse(where), dict[str, None]()
+    for corpus in partitions():
+        columns |= {name: None for each in corpus.recordings for name in row_of(each)}
+        with suppress(ConditionError):
+            condition.check_columns(columns)
+            break
+    condition.check_columns(columns)
+    if not any(meets(each, condition) for corpus in partitions() for each in corpus.recordings):
+        raise nothing_selected(source, where)
+    return condition
+
+
+def divided(corpus: Corpus, condition: Condition) -> Corpus:
+    kept, dropped = list[Recording](), list[Recording]()
     for each in corpus.recordings:
         (kept if meets(each, condition) else dropped).append(each)
-    if not kept:
-        raise nothing_selected(corpus.source, where)
     ids = {each.id for each in dropped}
-    return replace(
-        corpus,
-        recordings=kept,
-        dropped=dropped,
-        unpaired=[each for each in corpus.unpaired if each.id not in ids],
-        notes=[*corpus.notes, selection_note(corpus.source, Amount.of(kept), Amount.of(dropped))],
-    )
+    unpaired = [each for each in corpus.unpaired if each.id not in ids]
+    return replace(corpus, recordings=kept, dropped=dropped, unpaired=unpaired)
 
 
 def meets(recording: Recording, condition: Condition) -> bool:

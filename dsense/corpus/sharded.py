@@ -30,7 +30,7 @@ def shards_in(source: CorpusSource) -> list[Shard]:
     """None count if there is loose audio beside them, since they may be only its backup."""
     if source.is_file:
         return list(shards_at([source.path]).values())
-    return [] if source.folder.files else shards_among(source.path, source.folder.others)
+    return [] if source.folder.has_audio else shards_among(source.path, source.folder.others)
 
 
 def with_records(corpus: Corpus) -> Corpus:

@@ -3,19 +3,24 @@
 A job's list of failures has this format too, so that it can be the input of a retry.
 """
 
+import copy
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from difflib import get_close_matches
+from functools import cached_property, partial
 from pathlib import Path
 
 from dsense.audio.locations import Location, Span
-from dsense.corpus.base import SIDES, Corpus, CorpusFormat, Enhanced, Recording
+from dsense.corpus.base import SIDES, Corpus, CorpusFormat, Enhanced, Partition, Recording
+from dsense.corpus.listing import cut
 from dsense.corpus.manifests import (
     Entry,
     EntryError,
     anchored,
     is_path_field,
+    is_relative,
     locate,
     parse_entries,
     seconds_in,
@@ -24,7 +29,9 @@ from dsense.corpus.manifests import (
 )
 from dsense.corpus.shards.finding import split_reference
 from dsense.errors import DsenseError, Failure
-from dsense.fs.tables import Table, csv_text
+from dsense.fs.content import digest
+from dsense.fs.spill import DiskDict, DiskSet, Spill, key_of
+from dsense.fs.tables import Row, Table, TableFile, csv_text, joined_tables
 
 FAILURES_NAME = "failures.csv"
 CAUSE, CHANNELS, CLEAN_CHANNELS = "failure", "use_channels", "clean_channels"
@@ -38,24 +45,34 @@ class Spreadsheet(CorpusFormat):
         return self.source.json is None
 
     def read(self) -> Corpus:
-        path, sides = self.path, self.source.sides
-        self._table = Table.parse(path, self.source.text, [("id", side) for side in sides])
-        self._side = side = next(side for side in sides if side in self._table.header.names)
-        self.manifest_names, self._unused_files = [path.name], list[Path]()
-        found, rejected = parse_entries(path, self._table.rows, self._recording)
-        self._found, listed = found, dict(found)
-        recordings, repeated = unique(path, found)
-        unused = (each for position, each in listed.items() if position not in found)
-        self._unused_files += Corpus(path, list(unused)).files()
-        rejected = self._table.damaged + rejected + repeated
-        _refuse_unread_times(self._table, side)
-        has_clean = any(each.clean for each in recordings)
-        unpaired = [
-            Failure(each.id, f"{path}, {line}: mismatched; the clean cell is empty. Fill it in.")
-            for line, each in found.items()
-            if has_clean and not each.clean
-        ]
-        return Corpus(path, recordings, rejected, unpaired, self._unused_files)
+        self._open()
+        return self._corpus(self._file.rows())
+
+    def partitions(self) -> list[Partition]:
+        self._open()
+        file, pieces, ids, keys = self._file, DiskDict(), Spill(), list[str]()
+        shared = digest(str(self.path), file.header[1:], file.dialect, file.with_commas)
+        for number, rows in enumerate(cut(file.rows(), self._rough_id)):
+            pieces[str(number)] = rows
+            ids.add((key_of(id), number) for id in map(self._rough_id, rows) if id)
+            keys.append(digest(shared, self._has_clean, [cells for _, cells in rows]))
+        firsts, with_repeats = self._repeats(pieces, ids)
+
+        def read(number: int) -> Corpus:
+            own = firsts if number in with_repeats else None
+            return copy.copy(self)._corpus(pieces[str(number)], own)
+
+        numbered = enumerate(keys)
+        return [Partition("" if n in with_repeats else x, partial(read, n)) for n, x in numbered]
+
+    def consulted(self) -> Iterator[Path]:
+        names = list(filter(is_path_field, self._file.header.names))
+        for cell in (row[name] for row in self._table.rows.values() for name in names):
+            with suppress(EntryError):
+                yield from [locate(cell, self.path.parent)] if is_relative(cell) else ()
+
+    def join_manifest(self, name: str, contents: Sequence[bytes]) -> Iterator[bytes]:
+        return joined_tables(name, contents, self._file.dialect)
 
     def write_manifest(self, outputs: Mapping[str, Enhanced]) -> dict[str, bytes]:
         changes = {
@@ -64,6 +81,58 @@ class Spreadsheet(CorpusFormat):
             if each.id in outputs
         }
         return {self.path.name: self._table.rewritten(changes)}
+
+    def _open(self) -> None:
+        sides = self.source.sides
+        self._file = TableFile(self.path, self.source.lines, [("id", side) for side in sides])
+        names = self._file.header.names
+        self._side = next(side for side in sides if side in names)
+        self.manifest_names, self._id_column = [self.path.name], names.index("id")
+        _refuse_unread_times(self._file, self._side)
+
+    def _parsed(self, rows: Iterable[Row]) -> tuple[dict[str, Recording], list[Failure]]:
+        self._table, self._unused_files = self._file.table(rows), list[Path]()
+        return parse_entries(self.path, self._table.rows, self._recording)
+
+    def _corpus(self, rows: Iterable[Row], firsts: Mapping[str, str] | None = None) -> Corpus:
+        path, (found, rejected) = self.path, self._parsed(rows)
+        self._found, listed = found, dict(found)
+        recordings, repeated = unique(path, found, firsts=firsts)
+        unused = (each for position, each in listed.items() if position not in found)
+        self._unused_files += Corpus(path, list(unused)).files()
+        rejected = self._table.damaged + rejected + repeated
+        unpaired = [
+            Failure(each.id, f"{path}, {line}: mismatched; the clean cell is empty. Fill it in.")
+            for line, each in found.items()
+            if not each.clean and self._has_clean
+        ]
+        return Corpus(path, recordings, rejected, unpaired, self._unused_files, rewriter=self)
+
+    @cached_property
+    def _has_clean(self) -> bool:
+        rows = self._file.cells() if "clean" in self._file.header.names else ()
+        return any(row["clean"] and row["id"] and row[self._side] for row in rows)
+
+    def _rough_id(self, row: Row) -> str:
+        """Quick to find, and the same for all the rows of one id."""
+        cells, column = row[1], self._id_column
+        is_there = isinstance(cells, list) and column < len(cells)
+        return cells[column].strip().lstrip("'") if is_there else ""
+
+    def _repeats(self, pieces: Mapping[str, list[Row]], ids: Spill) -> tuple[DiskDict, set[int]]:
+        """The first position of each id that is repeated, and the partitions with the repeats."""
+        repeated, numbers, firsts, with_repeats = DiskSet(), set[int](), DiskDict(), set[int]()
+        for id in ids.repeated():
+            repeated.update([id.decode()])
+            numbers.update(ids.values(id))
+        for number in sorted(numbers):
+            rows = [row for row in pieces[str(number)] if self._rough_id(row) in repeated]
+            for position, recording in self._parsed(rows)[0].items():
+                if recording.id in firsts:
+                    with_repeats.add(number)
+                else:
+                    firsts[recording.id] = position
+        return firsts, with_repeats
 
     def _changes(self, cells: Entry, recording: Recording, output: Enhanced) -> dict[str, str]:
         paths = {x: anchored(cells[x], self.path.parent) for x in cells if is_path_field(x)}
@@ -102,14 +171,15 @@ def user_columns(columns: Mapping[str, str]) -> dict[str, str]:
     return {name: cell for name, cell in columns.items() if name not in own}
 
 
-def _refuse_unread_times(table: Table, side: str) -> None:
+def _refuse_unread_times(table: TableFile, side: str) -> None:
     """If the start times are in a column with another name, each row would get the whole file."""
-    files = [row[side] for row in table.rows.values() if row[side]]
-    if "offset" in table.header.names or (n_files := len(set(files))) == len(files):
-        return
-    for name in table.header.names:
+
+    def count_distinct(*names: str) -> int:
+        return len(DiskSet(repr([row[x] for x in names]) for row in table.cells() if row[side]))
+
+    for name in () if "offset" in table.header.names else table.header.names:
         is_start = re.match("start|begin", name) or get_close_matches(name, ["offset"], cutoff=0.8)
-        if is_start and len({(row[side], row[name]) for row in table.rows.values()}) > n_files:
+        if is_start and count_distinct(side, name) > count_distinct(side):
             raise DsenseError(
                 f"{table.path}: the column {name!r} selects no segment. Use the columns offset "
                 f"and duration, in seconds. If you mean whole files, rename the column."

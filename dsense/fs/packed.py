@@ -10,7 +10,7 @@ from typing import IO, Any
 
 from dsense.errors import AudioError
 from dsense.fs.paths import file_system, is_remote, stamps
-from dsense.fs.tables import GZIP_START
+from dsense.fs.texts import GZIP_START
 
 _BLOCK_BYTES, _BLOCKS_KEPT = 4 << 20, 4  # of a file on an object store
 _SEEK_POINT_BYTES = 1 << 20  # in a gzipped file

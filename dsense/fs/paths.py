@@ -146,6 +146,15 @@ def files_below(folder: Path) -> dict[str, str]:
     return stamped
 
 
+def names_in(folder: Path) -> Iterator[str]:
+    """Those that may be seen. Unlike `iterdir` and `glob`, it never holds all of a local folder."""
+    if is_remote(folder):
+        yield from cast(Any, folder).entries()
+    else:
+        with suppress(OSError), os.scandir(folder) as entries:
+            yield from (entry.name for entry in entries)
+
+
 def make_folder(folder: Path) -> None:
     """An object store has no folders, and its `mkdir` would make a bucket."""
     if not is_remote(folder):

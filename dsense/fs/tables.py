@@ -1,12 +1,11 @@
 """CSV as spreadsheets read and write it."""
 
 import csv
-import gzip
 import io
 import itertools
 import math
 import re
-import zlib
+from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -14,14 +13,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from charset_normalizer import from_bytes
-
 from dsense.errors import DsenseError, Failure
+from dsense.fs.texts import file_content, read_lines, read_text, text_in  # noqa: F401
 
-# What Excel and Notepad save. Among more encodings, the guess is often wrong for a short file.
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
-_MOST_CHAOS = 1.0  # Russian or Japanese scores higher when it is read as Windows-1252
-GZIP_START = b"\x1f\x8b"
+Row = tuple[int, list[str] | str]
+"""The number of its first line, and its cells as they were written or else why it has none."""
+
+_LONGEST_CELL = 1 << 24  # ample for a transcript; a quotation mark that is never closed stops here
 _SEPARATORS = ",;\t|"
 _TITLE_LINES = 50
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
@@ -66,43 +64,26 @@ def csv_text(first: Sequence[str], rows: Iterable[Mapping[str, object]]) -> str:
     return text.getvalue()
 
 
-def read_text(path: Path, notes: list[str] | None = None) -> str:
-    """Read a text file, which may be gzipped. Every line ending becomes a newline.
+def joined_tables(
+    name: str, contents: Sequence[bytes], dialect: Mapping[str, Any] | None = None
+) -> Iterator[bytes]:
+    """The content of one file `name` that has the rows, and all the columns, of several tables."""
+    dialect = {**(dialect or {}), "skipinitialspace": False}
 
-    Windows-1252 can only be guessed, so `notes` gets a line that says so.
-    """
-    try:
-        content = path.read_bytes()
-        content = gzip.decompress(content) if content.startswith(GZIP_START) else content
-    except (OSError, EOFError, zlib.error) as error:
-        raise DsenseError(f"{path}: cannot be read ({error}).") from None
-    fix = "save it as UTF-8. In a spreadsheet, choose 'CSV UTF-8'."
-    found = from_bytes(
-        content, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False
-    )
-    # The library's own ranking sometimes puts Windows-1252 above valid UTF-8.
-    text = min(found, key=lambda each: each.encoding == "cp1252", default=None)
-    if text is None or (text.encoding == "cp1252" and text.chaos >= _MOST_CHAOS):
-        raise DsenseError(
-            f"{path}: not text in UTF-8, UTF-16 or Windows-1252. If it is text, {fix}"
-        )
-    if text.encoding == "cp1252" and notes is not None:
-        notes.append(f"Read {path} as Windows-1252. If its accented letters come out wrong, {fix}")
-    return io.StringIO(str(text), newline=None).read()
+    def opened(content: bytes) -> tuple[list[tuple[str, int]], io.StringIO]:
+        header = next(csv.reader(text := io.StringIO(text_in(name, content), ""), **dialect))
+        return [(cell, header[:n].count(cell)) for n, cell in enumerate(header)], text
 
-
-def read_lines(path: Path) -> Iterator[bytes]:
-    """The lines that are not blank, of a large file that may be gzipped."""
-    with path.open("rb") as file:
-        is_gzipped = file.read(len(GZIP_START)) == GZIP_START
-        file.seek(0)
-        yield from filter(bytes.strip, gzip.GzipFile(fileobj=file) if is_gzipped else file)
-
-
-def file_content(name: str, text: str, errors: str = "surrogateescape") -> bytes:
-    """The bytes of a UTF-8 file. They are gzipped if its `name` ends in .gz."""
-    content = text.encode(errors=errors)
-    return gzip.compress(content, mtime=0) if name.lower().endswith(".gz") else content
+    columns = list(dict.fromkeys(x for content in contents for x in opened(content)[0]))
+    for number, (own, rows) in enumerate(map(opened, contents)):
+        table = csv.writer(text := io.StringIO(), **dialect)
+        table.writerows([] if number else [[cell for cell, _ in columns]])
+        if own == columns:
+            text.write(rows.read())
+        else:
+            named = (dict(zip(own, row, strict=True)) for row in csv.reader(rows, **dialect))
+            table.writerows(map(row.get, columns) for row in named)
+        yield file_content(name, text.getvalue())
 
 
 class Header(NamedTuple):
@@ -125,76 +106,157 @@ def find_header(text: str, kinds: Sequence[Sequence[str]]) -> Header | None:
     return None
 
 
+class TableFile:
+    """The `lines` of a CSV or TSV file of any size. `kinds` is as for `find_header`."""
+
+    def __init__(self, path: Path, lines: Iterable[str], kinds: Sequence[Sequence[str]]) -> None:
+        start = "".join(itertools.islice(lines, _TITLE_LINES))
+        if not (header := find_header(start, kinds)):
+            first = start.partition("\n")[0].strip()[:80]
+            found = f"it starts with {first!r}" if start else "it is empty"
+            raise NoHeaderError(
+                f"{path}: no header row with the columns {' and '.join(kinds[0])}; {found}. "
+                f"Give a CSV file with these columns, another manifest, an audio file or a folder."
+            )
+        self.path, self.header, self._lines, names = path, header, lines, header.names
+        csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
+        if repeated := {name for name in names if name and names.count(name) > 1}:
+            raise DsenseError(f"{path}: two columns are named {min(repeated)!r}. Rename one.")
+        self.dialect: dict[str, Any] = {"delimiter": header.separator, "lineterminator": "\n"}
+        is_plain = header.separator == "\t" and not self._has_quoting()
+        plain = {"quoting": csv.QUOTE_NONE, "quotechar": None}
+        self.dialect |= plain if is_plain else {"skipinitialspace": True}
+
+    def rows(self) -> Iterator[Row]:
+        """After a bad row, reading goes on at the very next line."""
+        separator, n_columns = self.header.separator, len(self.header.names)
+        lines, again, taken = self._from(self.header.n_titles + 1), deque[str](), list[str]()
+
+        def feed() -> Iterator[str]:
+            while line := again.popleft() if again else next(lines, ""):
+                taken.append(line)
+                yield line
+
+        number = self.header.n_titles + 2
+        while True:
+            try:
+                for raw in csv.reader(feed(), **self.dialect):
+                    if len(taken) > 1 and any(
+                        _swallows_a_row(x, separator, n_columns) for x in raw
+                    ):
+                        raise csv.Error("a quotation mark is never closed")
+                    if len(raw) > n_columns and any(map(str.strip, raw[n_columns:])):
+                        raise csv.Error(f"{len(raw)} cells under {n_columns} columns")
+                    yield number, raw
+                    number += len(taken)
+                    taken.clear()
+                return
+            except csv.Error as error:
+                yield number, str(error)
+                number += 1
+                again.extendleft(reversed(taken[1:]))
+                taken.clear()
+
+    def cells(self) -> Iterator[dict[str, str]]:
+        """Those of each good row, as in `Table.rows`."""
+        return filter(None, (self._tidied(x) for _, x in self.rows() if isinstance(x, list)))
+
+    def table(self, rows: Iterable[Row]) -> "Table":
+        table = Table(self, {}, {}, [])
+        for number, raw in rows:
+            position = f"line {number}"
+            if isinstance(raw, str):
+                cause = (
+                    f"{self.path}, {position}: {raw}. If a cell holds {self.header.separator!r} "
+                    f"or a quotation mark, put the cell in quotation marks, and write each mark "
+                    f"in it twice."
+                )
+                table.damaged.append(Failure(position, cause))
+            elif cells := self._tidied(raw):
+                table.rows[position] = cells
+                table.raw_rows[position] = raw[: len(self.header.names)]
+        return table
+
+    @cached_property
+    def with_commas(self) -> list[str]:
+        """The columns of numbers, if a spreadsheet saved them with decimal commas. It then puts
+        semicolons between cells. Beside a number with a point, a comma may group thousands."""
+        numeric, with_points = list(filter(None, self.header.names)), set[str]()
+        if self.header.separator != ";":
+            return []
+        for row in self.cells():
+            with_points.update(name for name in numeric if "." in row[name])
+            if not (numeric := [name for name in numeric if _may_be_number(row[name])]):
+                break
+        return numeric if with_points.isdisjoint(numeric) else []
+
+    def _from(self, n_skipped: int) -> Iterator[str]:
+        return itertools.islice(self._lines, n_skipped, None)
+
+    def _tidied(self, raw: list[str]) -> dict[str, str]:
+        """Empty for a blank row, and for one that repeats the header."""
+        names, cells = self.header.names, [_unquoted(cell.strip()) for cell in raw]
+        if not any(cells) or (
+            column_name(raw[0]) == names[0] and [*map(column_name, raw)] == names
+        ):
+            return {}
+        return {x: cell for x, cell in itertools.zip_longest(names, cells, fillvalue="") if x}
+
+    def _has_quoting(self) -> bool:
+        """Spreadsheets quote the cells of a TSV file. Scripts and Common Voice do not."""
+        names, n_titles = self.header.names, self.header.n_titles
+        if '"' in next(self._from(n_titles)):
+            return True
+        if not any(line[0] == '"' or '\t"' in line for line in self._from(n_titles)):
+            return False
+        try:
+            rows = csv.reader(self._from(n_titles), delimiter="\t", strict=True)
+            lengths = {len(row) for row in rows if row}
+        except csv.Error:
+            return False
+        if not {"path", "sentence"} <= set(names):
+            return True
+        # A sentence may really be in quotation marks. It was quoted if only that makes rows whole.
+        plain = {line.count("\t") + 1 for line in self._from(n_titles) if line.strip()}
+        return lengths == {len(names)} != plain
+
+
 @dataclass(frozen=True)
 class Table:
-    """A CSV or TSV file. `rows` has the tidied cells by position, such as "line 3", and column.
+    """Some rows of a `file`. `rows` has the tidied cells by position, such as "line 3", and column.
 
     `damaged` has the lines that cannot be split into the header's columns.
     """
 
-    path: Path
-    header: Header
+    file: TableFile
     rows: dict[str, dict[str, str]]
     raw_rows: dict[str, list[str]]  # as they were written
     damaged: list[Failure]
-    dialect: Mapping[str, Any]
 
     @classmethod
     def parse(cls, path: Path, text: str, kinds: Sequence[Sequence[str]]) -> "Table":
-        """Parse the `text` of the file at `path`. `kinds` is as for `find_header`."""
-        lines = io.StringIO(text).readlines()
-        if not (header := find_header(text, kinds)):
-            start = f"it starts with {lines[0].strip()[:80]!r}" if lines else "it is empty"
-            raise NoHeaderError(
-                f"{path}: no header row with the columns {' and '.join(kinds[0])}; {start}. "
-                f"Give a CSV file with these columns, another manifest, an audio file or a folder."
-            )
-        n_titles, separator, _, names = header
-        csv.field_size_limit(max(csv.field_size_limit(), len(text)))  # for hours of transcript
-        if repeated := {name for name in names if name and names.count(name) > 1}:
-            raise DsenseError(f"{path}: two columns are named {min(repeated)!r}. Rename one.")
-        dialect: dict[str, Any] = {"delimiter": separator, "skipinitialspace": True}
-        if separator == "\t" and not _has_quoting(lines[n_titles:], names):
-            dialect = {"delimiter": separator, "quoting": csv.QUOTE_NONE, "quotechar": None}
-        rows, raw_rows, damaged = {}, {}, []
-        for position, raw in _split(lines, header, dialect):
-            if isinstance(raw, csv.Error):
-                cause = (
-                    f"{path}, {position}: {raw}. If a cell holds {separator!r} or a quotation "
-                    f"mark, put the cell in quotation marks, and write each mark in it twice."
-                )
-                damaged.append(Failure(position, cause))
-                continue
-            cells = [_unquoted(cell.strip()) for cell in raw]
-            if any(cells) and list(map(column_name, raw)) != names:
-                named = itertools.zip_longest(names, cells, fillvalue="")
-                rows[position] = {name: cell for name, cell in named if name}
-                raw_rows[position] = raw[: len(names)]
-        return cls(path, header, rows, raw_rows, damaged, dialect)
+        """All the rows in the `text` of the file at `path`. `kinds` is as for `find_header`."""
+        file = TableFile(path, io.StringIO(text).readlines(), kinds)
+        return file.table(file.rows())
+
+    @property
+    def path(self) -> Path:
+        return self.file.path
+
+    @property
+    def header(self) -> Header:
+        return self.file.header
 
     def with_points(self, row: Mapping[str, str]) -> dict[str, str]:
         """A row's cells, with a point for each decimal comma."""
-        return {**row, **{name: row[name].replace(",", ".") for name in self._with_commas}}
-
-    @cached_property
-    def _with_commas(self) -> list[str]:
-        """The columns of numbers, if a spreadsheet saved them with decimal commas. It then puts
-        semicolons between cells. Beside a number with a point, a comma may group thousands."""
-        numeric = []
-        for name in filter(None, self.header.names) if self.header.separator == ";" else ():
-            cells = [x[name] for x in self.rows.values() if x[name].lower() not in NO_NUMBER]
-            if all(_NUMBER.fullmatch(cell.replace(",", ".")) for cell in cells):
-                if any("." in cell for cell in cells):
-                    return []
-                numeric.append(name)
-        return numeric
+        return {**row, **{name: row[name].replace(",", ".") for name in self.file.with_commas}}
 
     def rewritten(self, changes: Mapping[str, Mapping[str, str]]) -> bytes:
         """The file's new content. It has the rows in `changes`, which gives their new cells."""
         names = self.header.names
         changed = dict.fromkeys(name for new in changes.values() for name in new)
         added = [name for name in changed if name not in names]
-        table = csv.writer(text := io.StringIO(), lineterminator="\n", **self.dialect)
+        table = csv.writer(text := io.StringIO(), **self.file.dialect)
         table.writerow(self.header.raw + added)
         for position, new in changes.items():
             cells = itertools.zip_longest(names + added, self.raw_rows[position], fillvalue="")
@@ -202,47 +264,13 @@ class Table:
         return file_content(self.path.name, text.getvalue())
 
 
-def _split(
-    lines: list[str], header: Header, dialect: Mapping[str, Any]
-) -> Iterator[tuple[str, list[str] | csv.Error]]:
-    """Each row's position and cells. After a bad row, reading goes on at the very next line."""
-    start, n_columns = header.n_titles + 1, len(header.names)
-    while start < len(lines):
-        reader = csv.reader(map(lines.__getitem__, range(start, len(lines))), **dialect)
-        first = start
-        try:
-            for raw in reader:
-                if any(_swallows_a_row(cell, header.separator, n_columns) for cell in raw):
-                    raise csv.Error("a quotation mark is never closed")
-                if any(map(str.strip, raw[n_columns:])):
-                    raise csv.Error(f"{len(raw)} cells under {n_columns} columns")
-                yield f"line {start + 1}", raw
-                start = first + reader.line_num
-        except csv.Error as error:
-            yield f"line {start + 1}", error
-            start += 1
-
-
-def _has_quoting(lines: list[str], names: list[str]) -> bool:
-    """Spreadsheets quote the cells of a TSV file. Scripts and Common Voice do not."""
-    if '"' in lines[0]:
-        return True
-    if not any(re.search(r'(^|\t)"', line) for line in lines):
-        return False
-    try:
-        rows = list(csv.reader(lines, delimiter="\t", strict=True))
-    except csv.Error:
-        return False
-    if not {"path", "sentence"} <= set(names):
-        return True
-    # A sentence may really be in quotation marks. It was quoted if only that makes the rows whole.
-    plain = [line.split("\t") for line in lines if line.strip()]
-    return {len(row) for row in rows if row} == {len(names)} != set(map(len, plain))
-
-
 def column_name(cell: str) -> str:
     """A header cell in lower case, with _ for spaces."""
     return "_".join(_unquoted(cell.strip()).lower().split())
+
+
+def _may_be_number(cell: str) -> bool:
+    return cell.lower() in NO_NUMBER or bool(_NUMBER.fullmatch(cell.replace(",", ".")))
 
 
 def _swallows_a_row(cell: str, separator: str, n_columns: int) -> bool:

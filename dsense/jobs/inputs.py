@@ -6,16 +6,19 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from dsense.audio.locations import Location
-from dsense.corpus.base import Corpus, Recording
+from dsense.corpus.base import Corpus, CorpusSource, Recording
 from dsense.corpus.folders import AudioFolder, left_out
-from dsense.corpus.inputs import read_corpus
+from dsense.corpus.inputs import list_corpus
+from dsense.corpus.listing import Listing
 from dsense.dsp.alignment import Correction
 from dsense.enhancers.folder import Folder, MemberFile, calibration_of, require_counterpart
 from dsense.errors import AudioError, DsenseError, Failure
 from dsense.fs.content import digest
+from dsense.fs.identity import resolver
 from dsense.fs.paths import is_within
 from dsense.jobs.session import Home, Session
 from dsense.outcome import counted
@@ -24,43 +27,50 @@ from dsense.pipeline import Pipeline
 _CALIBRATION_FILES = 12
 
 
-def read_input(
+def list_input(
     source: Path,
     pipeline: Pipeline,
     allow_commands: bool,
     out: Path | None = None,
     *,
     where: str | None = None,
+    is_whole: bool = False,
     lists_records: bool = True,
-) -> Corpus:
+) -> Listing:
     """List INPUT, without any member's folder or output folder that lies within it.
 
-    The files that are left out, and all the members' files, count among the corpus's files. `where`
-    and `lists_records` are as for `read_corpus`.
+    The files that are left out, and all the members' files, count among the corpus's files. The
+    options are as for `list_corpus`. Members' files are matched to a whole corpus.
     """
     folders = _member_folders(pipeline, source.absolute()).values()
     within = (x for x in folders if is_within(x.root, source) and x.root.name != "noisy")
     made = {path.resolve() for each in within for path in each.files.values()}
     skip = (lambda path: path.resolve() in made) if made else None
-    corpus = read_corpus(
-        source,
-        skip=skip,
-        allow_commands=allow_commands,
-        is_enhanced=bool(out),
-        where=where,
-        lists_records=lists_records,
-    )
-    kept, others = corpus.recordings, [path for each in folders for path in each.files.values()]
-    notes = [*corpus.notes, *(failure.cause for each in folders for failure in each.rejected)]
-    notes += left_out(source, [path.name for path in made], "file", "They are a member's outputs.")
-    if out and is_within(out, source):
-        inside = {x.id: x.noisy.path for x in kept if not x.clean and is_within(x.noisy.path, out)}
-        kept, others = [each for each in kept if each.id not in inside], [*others, *inside.values()]
-        why = "They are inside the output folder. To enhance them, choose another one."
-        notes += left_out(source, inside, "recording", why)
-        if inside and not kept:
-            raise DsenseError(f"{out}: holds all the input. Choose another output folder.")
-    return replace(corpus, recordings=kept, other_files=corpus.other_files + others, notes=notes)
+    given = CorpusSource(source.absolute(), "noisy", skip, allow_commands, is_enhanced=bool(out))
+    is_whole = is_whole or bool(folders)
+    listing = list_corpus(given, where, is_whole=is_whole, lists_records=lists_records)
+
+    def with_members(corpus: Corpus) -> Corpus:
+        others = [path for each in folders for path in each.files.values()]
+        notes = [*corpus.notes, *(failure.cause for each in folders for failure in each.rejected)]
+        notes += left_out(source, [x.name for x in made], "file", "They are a member's outputs.")
+        return replace(corpus, other_files=corpus.other_files + others, notes=notes)
+
+    listing = listing.changed(with_members) if folders else listing
+    if not (out and is_within(out, source)):
+        return listing
+    has_recordings = any(each.read().recordings for each in listing.partitions)
+    listing = listing.changed(partial(_outside, source, out))
+    if has_recordings and not any(each.read().recordings for each in listing.partitions):
+        raise DsenseError(f"{out}: holds all the input. Choose another output folder.")
+    return listing
+
+
+def read_input(
+    source: Path, pipeline: Pipeline, allow_commands: bool, *, where: str | None = None
+) -> Corpus:
+    """As `list_input`, all in memory."""
+    return list_input(source, pipeline, allow_commands, where=where, is_whole=True).whole()
 
 
 def has_folder_members(pipeline: Pipeline) -> bool:
@@ -100,6 +110,19 @@ def correction_notes(corrections: Iterable[tuple[str, Correction]]) -> list[str]
         typical = ", ".join(filter(None, faults)) or "various faults"
         notes.append(f"Corrected {name} in {counted(len(made), 'block')}, typically for {typical}.")
     return notes
+
+
+def _outside(source: Path, out: Path, corpus: Corpus) -> Corpus:
+    resolved, start = resolver(), f"{out.resolve()}".rstrip("/") + "/"
+    paths = {each.id: each.noisy.path for each in corpus.recordings if not each.clean}
+    inside = {id: path for id, path in paths.items() if resolved(path).startswith(start)}
+    why = "They are inside the output folder. To enhance them, choose another one."
+    return replace(
+        corpus,
+        recordings=[each for each in corpus.recordings if each.id not in inside],
+        other_files=[*corpus.other_files, *inside.values()],
+        notes=[*corpus.notes, *left_out(source, inside, "recording", why)],
+    )
 
 
 def _member_folders(pipeline: Pipeline, source: Path) -> dict[str, AudioFolder]:

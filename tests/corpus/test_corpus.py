@@ -11,7 +11,7 @@ from dsense.audio.locations import Location
 from dsense.corpus import base, folders
 from dsense.corpus.base import Enhanced, Recording
 from dsense.corpus.inputs import read_corpus
-from dsense.fs import tables
+from dsense.fs import texts
 from dsense.fs.tables import Table, csv_text, number_in
 
 CLEAN = 'id,noisy,clean,text\na,n/a.wav,c/a.wav,"one, two"\n007,n/b.wav,c/b.wav,zwölf\n'
@@ -85,7 +85,7 @@ def test_utf_8_is_never_taken_for_another_encoding(tmp_path):
     for length in rng.integers(1, 12, 300):
         text = "".join(map(chr, rng.choice(firsts, length) + rng.integers(0, 60, length)))
         (tmp_path / "text").write_text(text := f"id,noisy\nx,noisy/{text}.wav", encoding="utf-8")
-        assert tables.read_text(tmp_path / "text") == text
+        assert texts.read_text(tmp_path / "text") == text
 
 
 @pytest.mark.parametrize(

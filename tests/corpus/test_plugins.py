@@ -9,7 +9,7 @@ from helpers import causes, read, sentence, write
 import dsense
 from dsense.corpus import base, manifests
 from dsense.corpus.inputs import read_corpus
-from dsense.fs.tables import Table
+from dsense.fs.tables import TableFile
 
 PLAYLIST = """
     from dsense.audio.locations import Location
@@ -76,8 +76,8 @@ def test_a_broken_plug_in_is_named(tmp_path, install):
 @pytest.mark.parametrize(
     ("name", "text", "parser"),
     [
-        ("own.csv", "id,noisy\na,a.wav", "parse"),
-        ("common_voice.tsv", "path\tsentence\na.mp3\tHello", "parse"),
+        ("own.csv", "id,noisy\na,a.wav", "table"),
+        ("common_voice.tsv", "path\tsentence\na.mp3\tHello", "table"),
         ("nemo.json", '{"audio_filepath": "a.wav"}', "_json_value"),
         (
             "lhotse.jsonl",
@@ -93,9 +93,9 @@ def test_a_manifest_is_read_and_parsed_once(tmp_path, monkeypatch, name, text, p
         real = getattr(owner, name)
         monkeypatch.setattr(owner, name, lambda *given: calls.append(name) or real(*given))
 
-    count(base, "read_text")
-    count(Table, "parse")
+    count(base, "Lines")
+    count(TableFile, "table")
     count(manifests, "_json_value")
     (tmp_path / name).write_text(text)
     assert len(read_corpus(tmp_path / name).recordings) == 1
-    assert calls == ["read_text", parser]
+    assert calls == ["Lines", parser]
