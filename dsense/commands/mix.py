@@ -72,8 +72,7 @@ def mix(
     steady = _steady_noises(synthetic)
     folder = OutputFolder(as_path(out), "mix", overwrite=overwrite)
     # A folder of speech or noise may hold this job's earlier pairs.
-    earlier = folder.names(lambda entry: not entry.origin)
-    earlier = [name for name in earlier if fnmatch.fnmatch(name, _NAMES)]
+    earlier = fnmatch.filter(folder.names(lambda entry: not entry.origin), _NAMES)
     paths = {(folder.root / name).resolve() for name in earlier}
     corpora, notes = [], []
     for number, source in enumerate(map(as_path, [speech, noise, *([rooms] if rooms else [])])):

@@ -136,7 +136,7 @@ class Journal:
         with suppress(FileNotFoundError, NotADirectoryError), self.path.open("rb") as file:
             file.seek(self._bytes_read)
             # fsspec's own way to read a line copies a whole block for each.
-            lines = io.BufferedReader(file, 1 << 20) if is_remote(self.path) else file  # type: ignore[type-var]
+            lines = io.BufferedReader(file, 1 << 20) if is_remote(self.path) else file
             self._bytes_read += entries.take(lines)
 
 

@@ -122,7 +122,7 @@ def stamps(paths: Iterable[Path], *, with_ctime: bool = False) -> dict[Path, str
     for path in paths:
         if is_remote(path):
             by_folder[path.parent].append(path)
-        elif own := _local_stamp_if_any(path, with_ctime):
+        elif own := local_stamp_if_any(path, with_ctime):
             found[path] = own
     for folder, wanted in by_folder.items():
         listed = {k: x for k, x in _entries(folder, wanted).items() if x["type"] == "file"}
@@ -141,7 +141,7 @@ def files_below(folder: Path) -> dict[str, str]:
     stamped, root = {}, os.fspath(folder)
     for top, _, names in os.walk(root):
         for path in (f"{top}{os.sep}{name}" for name in names):
-            if found_stamp := _local_stamp_if_any(path):
+            if found_stamp := local_stamp_if_any(path):
                 stamped[path[len(root) + 1 :].replace(os.sep, "/")] = found_stamp
     return stamped
 
@@ -223,7 +223,7 @@ def _local_stamp(path: Path | str, with_ctime: bool = False) -> str:
     return f"{plain}@{status.st_ctime_ns}" if with_ctime else plain
 
 
-def _local_stamp_if_any(path: Path | str, with_ctime: bool = False) -> str:
+def local_stamp_if_any(path: Path | str, with_ctime: bool = False) -> str:
     try:
         return _local_stamp(path, with_ctime)
     except (OSError, ValueError):

@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import os
 import posixpath
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
@@ -96,7 +95,7 @@ def refuse_collisions(
 
 
 def _is_plain(id: str) -> bool:
-    if "\0" in id or (os.name == "nt" and ("\\" in id or ":" in id)):
+    if "\0" in id:
         return False
     return not any(
         part in ("", ".", "..")

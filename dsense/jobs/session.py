@@ -1,9 +1,9 @@
 """What the steps of one command share: its workers, and the audio that it has decoded."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Protocol, Unpack
+from typing import Any, NamedTuple, Protocol, TypeVar, Unpack
 
 from dsense.audio.files import PROBE_VERSION, AudioFile, probe
 from dsense.audio.locations import Location, Span, durations_differ
@@ -16,7 +16,10 @@ from dsense.fs.journal import Journal
 from dsense.fs.packed import PackedFile
 from dsense.fs.paths import stamps
 from dsense.outcome import counted
+from dsense.tasks.progress import Progress
 from dsense.tasks.workers import ITEMS_PER_TASK
+
+T = TypeVar("T")
 
 _MOST_NAMED = 20
 _MOST_ITEMS_PER_TASK, _TASKS_PER_THREAD = 64, 16
@@ -27,6 +30,44 @@ class Home(Protocol):
 
     state: Path
     scratch: Path
+
+
+class WrongDurations(NamedTuple):
+    """How many there are, and a note on each of the first few."""
+
+    n_files: int = 0
+    named: Sequence[str] = ()
+
+    def plus(self, other: "WrongDurations") -> "WrongDurations":
+        named = [*self.named, *other.named][:_MOST_NAMED]
+        return WrongDurations(self.n_files + other.n_files, named)
+
+    @property
+    def notes(self) -> list[str]:
+        more = self.n_files - len(self.named)
+        rest = [f"The duration is also wrong for {counted(more, 'other file')}."] if more else []
+        return [*self.named, *rest]
+
+
+class _WithinStep(Progress):
+    """Shows no steps, but passes on lines, and the end of a command that fails."""
+
+    def __init__(self, outer: Progress) -> None:
+        super().__init__(shown=False)
+        self._outer = outer
+
+    def start(self, title: str) -> None:
+        pass
+
+    def update(self, fraction: float) -> None:
+        pass
+
+    def end(self, finished: bool = True) -> None:
+        if not finished:
+            self._outer.end(finished=False)
+
+    def say(self, line: str) -> None:
+        self._outer.say(line)
 
 
 class Session(Cluster):
@@ -45,6 +86,9 @@ class Session(Cluster):
 
     def duration_notes(self, recordings: Iterable[Recording]) -> list[str]:
         """Name the probed recordings whose files are not as long as their manifest says."""
+        return self.wrong_durations(recordings).notes
+
+    def wrong_durations(self, recordings: Iterable[Recording]) -> WrongDurations:
         notes = []
         for each in recordings:
             span, stated = each.noisy.span, each.stated_seconds
@@ -59,9 +103,24 @@ class Session(Cluster):
                     f"{each.id}: the manifest gives a duration of {stated:g} s, but {whole} lasts "
                     f"{whole.seconds:.2f} s. {part} of it was used."
                 )
-        if more := len(notes[_MOST_NAMED:]):
-            notes[_MOST_NAMED:] = [f"The duration is also wrong for {counted(more, 'other file')}."]
-        return notes
+        return WrongDurations(len(notes), notes[:_MOST_NAMED])
+
+    def one_by_one(self, title: str, partitions: Sequence[T]) -> Iterator[T]:
+        """Yield each, and `forget` after it. Several share one progress bar, in place of those of
+        their own steps."""
+        if len(partitions) < 2:
+            yield from partitions
+            return
+        shown, self.progress = self.progress, _WithinStep(self.progress)
+        try:
+            shown.start(title)
+            for count, partition in enumerate(partitions, 1):
+                yield partition
+                self.forget()
+                shown.update(count / len(partitions))
+            shown.end()
+        finally:
+            self.progress = shown
 
     def probe(self, locations: Iterable[Location], home: Home | None = None) -> None:
         """Decode each one on the workers, unless `home` remembers it and it is untouched since."""

@@ -11,7 +11,7 @@ from dsense.audio.locations import Location
 from dsense.corpus import base, folders
 from dsense.corpus.base import Enhanced, Recording
 from dsense.corpus.inputs import read_corpus
-from dsense.fs import texts
+from dsense.fs import tables, texts
 from dsense.fs.tables import Table, csv_text, number_in
 
 CLEAN = 'id,noisy,clean,text\na,n/a.wav,c/a.wav,"one, two"\n007,n/b.wav,c/b.wav,zwölf\n'
