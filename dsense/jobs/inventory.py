@@ -17,7 +17,7 @@ from dsense.fs.packed import packing_stamp
 from dsense.fs.paths import is_remote
 from dsense.jobs.session import Home, Session
 
-_VERSION = 2  # raise it whenever a shard gives other records
+_VERSION = 1  # raise it whenever a shard gives other records
 
 
 @dataclass
