@@ -13,7 +13,7 @@ from dsense.enhancers import Enhancer, declarations
 from dsense.enhancers.outside import Absent
 from dsense.errors import DsenseError
 from dsense.fs.paths import PathLike
-from dsense.fs.tables import read_text
+from dsense.fs.texts import read_text
 from dsense.outcome import AVERAGE, NOISY, ORACLE, RATIO_ORACLE, STACKER
 from dsense.plugins import Registry
 from dsense.settings import ANY_CASE, Settings, unknown

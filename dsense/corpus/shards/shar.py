@@ -11,7 +11,7 @@ from dsense.corpus.shards.base import Ids, Record, Shard, renamed
 from dsense.corpus.shards.tar import members
 from dsense.errors import DsenseError, Failure
 from dsense.fs.packed import ByteRange, PackedFile, packing_stamp
-from dsense.fs.tables import read_lines
+from dsense.fs.texts import read_lines
 
 FILE_NAME = re.compile(r"(?P<field>[^.]+)(\.(?P<stem>.+?))?\.(?P<form>tar|jsonl)(\.gz)?")
 CUTS, RECORDING = "cuts", "recording"
