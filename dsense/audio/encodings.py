@@ -51,6 +51,11 @@ class Encoding:
         return self.subtype.startswith(_EXACT_SUBTYPES)
 
     @property
+    def ffmpeg_names(self) -> tuple[str, str] | None:
+        """Its container and codec, if FFmpeg writes it. libsndfile is far slower at Opus."""
+        return ("ogg", "libopus") if self.subtype == "OPUS" else FFMPEG_FORMATS.get(self.format)
+
+    @property
     def suffix(self) -> str:
         """The usual one for a file in this encoding."""
         own = f".{self.subtype if self.subtype == 'OPUS' else self.format}".lower()

@@ -208,18 +208,22 @@ def encode(path: Path, encoding: Encoding, pieces: Iterable[NDArray], tags: Tags
     """Write (sample, channel) pieces of int16, int32 or float, as the encoding's depth needs."""
     import av
 
-    container_name, codec = FFMPEG_FORMATS[encoding.format]
-    name = {"PCM_16": "s16", "PCM_24": "s32"}.get(encoding.subtype, "flt")
+    assert encoding.ffmpeg_names
+    container_name, codec = encoding.ffmpeg_names
+    name = {"PCM_16": "s16", "OPUS": "s16", "PCM_24": "s32"}.get(encoding.subtype, "flt")
     layout, position = "mono" if encoding.channels == 1 else "stereo", 0
     has_covers, options = encoding.format == "M4A" and bool(tags.chunks), {}
     if has_covers:  # PyAV adds no picture to the container "ipod"
         container_name, options = "mp4", {"brand": "M4A "}
-    with av.open(os.fspath(path), "w", container_name, options) as container:
+    with av.open(os.fspath(path.absolute()), "w", container_name, options) as container:
         container.metadata.update(tags.text)
         stream: Any = container.add_stream(codec, encoding.rate_hz)
-        stream.layout, stream.format = layout, name if codec == "tta" else f"{name}p"
+        stream.layout, stream.format = layout, name if codec in ("tta", "libopus") else f"{name}p"
+        if codec == "libopus":  # the library's own choice; FFmpeg's does not follow the rate
+            stream.bit_rate = encoding.channels * (encoding.rate_hz + 12_000)
         if has_covers:
             _add_covers(container, tags)
+        container.start_encoding()  # or audio with no samples would leave no file
         for piece in pieces:
             samples = piece.astype(np.float32) if name == "flt" else piece
             frame = av.AudioFrame.from_ndarray(samples.reshape(1, -1), name, layout)

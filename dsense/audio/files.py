@@ -277,7 +277,7 @@ def _read_tags(path: Source, file: IO[bytes], encoding: Encoding) -> tuple[Tags,
 
 
 def _measured(audio: AudioFile, pieces: Iterable[NDArray]) -> AudioFile:
-    rate_hz, channels = audio.encoding.rate_hz, audio.encoding.channels
+    rate_hz, channels = audio.rate_hz, audio.n_channels
     if not RATES_HZ[0] <= rate_hz <= RATES_HZ[1]:
         raise AudioError(
             f"{audio}: its rate, {rate_hz:,} Hz, is not from {RATES_HZ[0]:,} to {RATES_HZ[1]:,}. "

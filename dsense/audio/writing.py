@@ -10,7 +10,7 @@ import soundfile
 from numpy.typing import NDArray
 
 from dsense.audio import ffmpeg
-from dsense.audio.encodings import FFMPEG_FORMATS, FLOAT_SUBTYPES, Encoding
+from dsense.audio.encodings import FLOAT_SUBTYPES, Encoding
 from dsense.audio.headers import write_tags
 from dsense.audio.sndfile import SAMPLES_AT_ONCE
 from dsense.audio.tags import Tags
@@ -40,7 +40,7 @@ def write(
                 yield samples
             del piece  # free its memory before the next one is made
 
-    if encoding.format in FFMPEG_FORMATS:
+    if encoding.ffmpeg_names:
         ffmpeg.encode(path, encoding, quantised(), tags)
         return clipped
     layout = (encoding.rate_hz, encoding.channels, encoding.subtype, encoding.endian)
@@ -49,7 +49,7 @@ def write(
         guarded(path.open("w+b")) as raw,
         soundfile.SoundFile(raw, "w", *layout, encoding.format) as file,
     ):
-        for name, value in tags.text if encoding.format in ("WAV", "WAVEX", "RF64", "OGG") else ():
+        for name, value in tags.text if encoding.format in ("WAV", "WAVEX", "RF64") else ():
             if name.lower() in _COMMON_TAGS and value:
                 setattr(file, name.lower(), value)
         for samples in quantised():

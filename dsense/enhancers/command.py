@@ -64,8 +64,8 @@ class Command(BlackBox):
             except AudioError as error:
                 raise MemberError(f"its output{str(error).removeprefix(str(made))}") from None
             # The file could be huge, so read only enough to show that it is too long.
-            most = 4 * (len(samples) // self.rate_hz + 1) * audio.encoding.rate_hz
-            return audio.read(0, most)[:, 0].copy(), audio.encoding.rate_hz
+            most = 4 * (len(samples) // self.rate_hz + 1) * audio.rate_hz
+            return audio.read(0, most)[:, 0].copy(), audio.rate_hz
 
     def _program(self) -> str | None:
         name = self.command[0]

@@ -74,10 +74,10 @@ def require_counterpart(made: AudioFile, noisy: AudioFile) -> None:
     """Raise `MemberError` unless `made` has the channels and about the duration of `noisy`."""
     surplus = made.seconds - noisy.seconds
     fits = -SLACK_SECONDS <= surplus <= MAX_DELAY_SECONDS + SLACK_SECONDS
-    if not fits or made.encoding.channels != noisy.encoding.channels:
+    if not fits or made.n_channels != noisy.n_channels:
         raise MemberError(
-            f"{made.path} has {made.seconds:.2f} s in {made.encoding.channels} channel(s), not "
-            f"{noisy.seconds:.2f} s in {noisy.encoding.channels}"
+            f"{made.path} has {made.seconds:.2f} s in {made.n_channels} channel(s), not "
+            f"{noisy.seconds:.2f} s in {noisy.n_channels}"
         )
 
 
@@ -105,7 +105,7 @@ def calibration_of(pairs: Sequence[tuple[AudioFile, AudioFile]]) -> Correction:
 
 def _excerpt(made: AudioFile, block: Block, channel: int, rate_hz: int) -> NDArray:
     """The block's part of `made`, with enough extra audio for the longest delay."""
-    own_hz = made.encoding.rate_hz
+    own_hz = made.rate_hz
     start = block.start_seconds * own_hz
     length = resampled_length(block.count_samples(rate_hz), rate_hz, own_hz)
     samples = made.read(start, start + length + round(MAX_DELAY_SECONDS * own_hz))

@@ -181,8 +181,6 @@ class Absent(Enhancer):
 def calibration_speech(rate_hz: int) -> NDArray:
     """A sentence cut off in mid-word, so that it has speech to the very end."""
     audio = probe(_CALIBRATION_SPEECH)
-    speech = resample(
-        audio.read(0, audio.n_samples * 2 // 3)[:, 0], audio.encoding.rate_hz, rate_hz
-    )
+    speech = resample(audio.read(0, audio.n_samples * 2 // 3)[:, 0], audio.rate_hz, rate_hz)
     faint_noise = 0.03 * speech.std() * np.random.default_rng(0).standard_normal(len(speech))
     return (speech + faint_noise).astype(np.float32)

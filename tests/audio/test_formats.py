@@ -15,6 +15,7 @@ from dsense.audio import encodings
 from dsense.audio.encodings import Encoding
 from dsense.audio.files import probe
 from dsense.audio.locations import Span
+from dsense.audio.tags import Tags
 from dsense.audio.writing import write as write_pieces
 from dsense.errors import AudioError
 
@@ -212,3 +213,16 @@ def test_videos_in_a_folder_are_not_passed_over(tmp_path, on):
 def test_the_example_in_the_docstring():
     results = doctest.testmod(encodings)
     assert results.attempted and not results.failed
+
+
+@pytest.mark.parametrize(("rate_hz", "channels"), [(8_000, 1), (16_000, 1), (48_000, 2)])
+def test_opus_is_written_in_step_at_its_rate_and_length(tmp_path, rate_hz, channels):
+    phases = np.cumsum(np.linspace(200, 900, rate_hz // 2 + 7)) / rate_hz
+    samples = np.tile(np.float32(0.3 * np.sin(2 * np.pi * phases))[:, None], channels)
+    path, tags = tmp_path / "a.opus", Tags([("title", "Café")])
+    encoding = Encoding(rate_hz, channels, "OGG", "OPUS")
+    write_pieces(path, encoding, np.split(samples, [1_001]), tags)
+    decoded, found_hz = soundfile.read(path, always_2d=True)
+    assert (found_hz, decoded.shape) == (rate_hz, samples.shape)
+    assert np.std(decoded - samples) < np.std(samples) / 3
+    assert probe(path).text_tags().text == tags.text
