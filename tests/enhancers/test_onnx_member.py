@@ -1,5 +1,6 @@
 import json
 import logging
+import shutil
 
 import numpy as np
 import onnx
@@ -11,11 +12,13 @@ from scipy import signal
 import dsense
 from dsense.dsp.levels import gain_to_level
 from dsense.dsp.onnx_graph import open_session
+from dsense.enhancers import Segment
 from dsense.enhancers.onnx_member.driving import Driver
 from dsense.enhancers.onnx_member.reading import read_model
 from dsense.enhancers.onnx_member.settings import Framing, Wiring
 from dsense.errors import MemberError
 from dsense.pipeline import Pipeline
+from dsense.tasks.devices import on_device
 
 SLOW = pytest.mark.slow
 PUBLISHED = {
@@ -365,3 +368,11 @@ def test_from_a_network_to_a_model(declare, tmp_path, on):
     dsense.enhance(given, tmp_path / "out", model=model, pipeline=pipeline, **on)
     clean = read(tmp_path / "test/clean/u09.wav")
     assert snr_db(clean, read(tmp_path / "out/u09.wav")) > 5
+
+
+@SLOW
+@pytest.mark.skipif(bool(shutil.which("nvidia-smi")), reason="needs a machine with no GPU")
+def test_the_device_reaches_the_members_process(declare, noisy):
+    model = dsense.load(enhancer="own", pipeline=declare(scaling())).model
+    with on_device("cuda"), pytest.raises(MemberError, match="--device cuda: "):
+        model.pipeline.enhancers["own"].enhance(Segment(noisy))

@@ -20,6 +20,7 @@ from dsense.enhancers.onnx_member.settings import Framing, Wiring
 from dsense.enhancers.outside import calibration_speech
 from dsense.errors import DsenseError, MemberError
 from dsense.fs.content import file_digest
+from dsense.tasks.devices import current_device, on_device
 
 _LONGEST_USUAL_FFT = 640  # at 16 kHz; a longer one suggests a higher rate
 _METADATA_KEYS = {
@@ -55,7 +56,8 @@ class Onnx(Hosted, Wiring, Framing):
     def check(self) -> None:
         """Refuse a graph that cannot be driven, and say which settings had to be assumed."""
         try:
-            assumed = self._tried()
+            with on_device("cpu"):  # only the workers need to have a GPU
+                assumed = self._tried()
         except MemberError as error:
             raise DsenseError(f"{self._path}: {str(error).rstrip('.')}.") from None
         if assumed:
@@ -88,7 +90,7 @@ class Onnx(Hosted, Wiring, Framing):
     def call(self, samples: NDArray) -> tuple[NDArray, int]:
         wiring, framing = (self.model_dump(include=set(x.model_fields)) for x in (Wiring, Framing))
         options: dict[str, Any] = {"path": str(self._path), "wiring": wiring, "framing": framing}
-        return self.ask(samples, options), self.rate_hz
+        return self.ask(samples, options | {"device": current_device()}), self.rate_hz
 
     @property
     def _path(self) -> Path:

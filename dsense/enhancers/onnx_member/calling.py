@@ -21,6 +21,7 @@ from dsense.enhancers.onnx_member.layout import Layout, audio_output, state_outp
 from dsense.enhancers.onnx_member.settings import Wiring
 from dsense.errors import MemberError
 from dsense.settings import unknown
+from dsense.tasks.devices import current_device, on_device
 
 # A network with strides may take only some lengths. The last fits all the usual hops and strides.
 _MULTIPLES = (1, 16, 64, 256, 1_024, 15_360)
@@ -40,8 +41,11 @@ def stage_of(model: ModelProto, layout: Layout, wiring: Wiring, example: NDArray
         )
     if wiring.call_length:
         layout = replace(layout, shape=tuple(layout.shape_for(wiring.call_length)))
-    multiple, shape = _wire(model, layout, wiring)
-    session, length = open_session(model), layout.call_length
+    with on_device("cpu"):
+        multiple, shape = _wire(model, layout, wiring)
+    length = layout.call_length
+    with on_device("cpu" if length == 1 else current_device()):  # one frame is too little for a GPU
+        session = open_session(model)
 
     def in_calls(session: Any, per_call: int, multiple: int) -> Stage:
         return functools.partial(run_frames, session, axis, per_call, multiple, output_shape=shape)

@@ -16,6 +16,7 @@ from dsense.enhancers.onnx_member.reading import read_model
 from dsense.enhancers.onnx_member.settings import Framing, Wiring
 from dsense.enhancers.outside import calibration_speech
 from dsense.errors import MemberError
+from dsense.tasks.devices import on_device
 
 # For an input that is four times as large, a mask stays about the same and a signal grows with it.
 _MOST_MASK_GROWTH, _LEAST_SIGNAL_GROWTH = 1.6, 2.5
@@ -83,14 +84,17 @@ class Driver:
         return "mask" if loud <= _MOST_MASK_GROWTH * soft else "signal"
 
 
-def enhance(samples: NDArray, rate_hz: int, path: str, wiring: dict, framing: dict) -> NDArray:
+def enhance(
+    samples: NDArray, rate_hz: int, path: str, wiring: dict, framing: dict, device: str
+) -> NDArray:
     """The function that the host calls. `wiring` and `framing` are the member's settings."""
-    return _driver(path, json.dumps(wiring), rate_hz).enhance(samples, Framing(**framing))
+    return _driver(path, json.dumps(wiring), rate_hz, device).enhance(samples, Framing(**framing))
 
 
 @functools.cache
-def _driver(path: str, wiring: str, rate_hz: int) -> Driver:
-    return Driver(read_model(Path(path)), Wiring.model_validate_json(wiring), rate_hz)
+def _driver(path: str, wiring: str, rate_hz: int, device: str) -> Driver:
+    with on_device(device):
+        return Driver(read_model(Path(path)), Wiring.model_validate_json(wiring), rate_hz)
 
 
 def _transform(framing: Framing, frame_samples: int) -> Any:
