@@ -72,15 +72,17 @@ def enhance(
     root, only_name = (target.parent, target.name) if to_file else (target, None)
     # Otherwise only the workers look into shards, so their size does not matter to this process.
     lists_records = bool(dry_run or store is not None or has_folder_members(ready.pipeline))
-    corpus = list_input(
+    is_whole = bool(dry_run or store is not None or kind)
+    listing = list_input(
         source,
         ready.pipeline,
         allow_commands,
         root,
         where=where,
+        is_whole=is_whole,
         lists_records=lists_records,
-        is_whole=True,
-    ).whole()
+    )
+    corpus = listing.first  # all of it, if it is made of shards or `is_whole`
     planner = ShardPlanner(corpus, kind, export, where) if kind or corpus.shards else None
     if planner and not target.is_dir() and shards_among(target.parent, [target.name]):
         raise DsenseError(f"{target}: shards keep their names. Give a folder as OUT.")
@@ -88,7 +90,7 @@ def enhance(
     folder = OutputFolder(
         root, "enhance", source, only_file=only_name, overwrite=overwrite, holds_shar=holds_shar
     )
-    job = Packing(planner, folder) if planner else Enhancement(corpus, folder, only_name, export)
+    job = Packing(planner, folder) if planner else Enhancement(listing, folder, only_name, export)
 
     def fill(store: Path, job: Enhancement | Packing) -> Outcome:
         from dsense.jobs.extracting import fill_store  # Zarr is slow to import
@@ -112,6 +114,7 @@ def enhance(
         if dry_run:
             outcome = estimate(session, corpus, root, trial)
         else:
-            with folder.writing(), in_process_if_small(session, job.corpus, folder, ready):
+            with folder.writing(), in_process_if_small(session, listing, folder, ready):
                 outcome = work(job, None if store is None else as_path(store))
-    return replace(outcome, notes=[*notes, *corpus.notes, *outcome.notes])
+    listing = job.listing if isinstance(job, Enhancement) else listing
+    return replace(outcome, notes=[*notes, *listing.notes, *outcome.notes])

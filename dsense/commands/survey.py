@@ -3,6 +3,7 @@
 from typing import Unpack
 
 from dsense.cluster.cluster import ClusterOptions
+from dsense.corpus.listing import Listing
 from dsense.fs.paths import PathLike, as_path
 from dsense.fs.record import OutputFolder
 from dsense.jobs.in_process import in_process_if_small
@@ -46,7 +47,7 @@ def survey(
     with (
         Session(**cluster_options) as session,
         folder.writing(),
-        in_process_if_small(session, corpus, folder, model),
+        in_process_if_small(session, Listing.of(corpus), folder, model),
     ):
         job.measure(session)
         command = command_line(["survey", source.absolute(), folder.root], options)

@@ -194,9 +194,9 @@ class CorpusFormat(ABC):
         """Besides the corpus's files, those whose presence decides what `write_manifest` writes."""
         return ()
 
-    def join_manifest(self, name: str, contents: Sequence[bytes]) -> Iterable[bytes]:
+    def join_manifest(self, name: str, contents: Callable[[], Iterable[bytes]]) -> Iterable[bytes]:
         """The file `name`, from what `write_manifest` gave for each partition."""
-        return contents
+        return contents()
 
     def labels(self) -> Mapping[str, Mapping[str, Any]]:
         """By recording id, what its record in a shard should hold besides its columns.

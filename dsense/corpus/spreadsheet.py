@@ -5,7 +5,7 @@ A job's list of failures has this format too, so that it can be the input of a r
 
 import copy
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from difflib import get_close_matches
@@ -71,7 +71,7 @@ class Spreadsheet(CorpusFormat):
             with suppress(EntryError):
                 yield from [locate(cell, self.path.parent)] if is_relative(cell) else ()
 
-    def join_manifest(self, name: str, contents: Sequence[bytes]) -> Iterator[bytes]:
+    def join_manifest(self, name: str, contents: Callable[[], Iterable[bytes]]) -> Iterator[bytes]:
         return joined_tables(name, contents, self._file.dialect)
 
     def write_manifest(self, outputs: Mapping[str, Enhanced]) -> dict[str, bytes]:

@@ -209,11 +209,18 @@ class OutputFolder:
             self._journal.add(renewed)
         return errors
 
-    def write(self, name: str, content: str | bytes, origin: Sequence[str] = ()) -> None:
+    def write(
+        self, name: str, content: str | bytes | Iterable[bytes], origin: Sequence[str] = ()
+    ) -> None:
         """Publish one file, or raise the reason why not."""
         data = encoded(content) if isinstance(content, str) else content
+
+        def fill(path: Path) -> None:
+            with path.open("wb") as file:
+                file.writelines([data] if isinstance(data, bytes) else data)
+
         with self.writing():
-            draft, _ = drafted(self.scratch, Plan("", origin), partial(Path.write_bytes, data=data))
+            draft, _ = drafted(self.scratch, Plan("", origin), fill)
             for error in self.publish({name: draft}).values():
                 raise error
 

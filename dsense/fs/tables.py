@@ -6,7 +6,7 @@ import itertools
 import math
 import re
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -65,7 +65,7 @@ def csv_text(first: Sequence[str], rows: Iterable[Mapping[str, object]]) -> str:
 
 
 def joined_tables(
-    name: str, contents: Sequence[bytes], dialect: Mapping[str, Any] | None = None
+    name: str, contents: Callable[[], Iterable[bytes]], dialect: Mapping[str, Any] | None = None
 ) -> Iterator[bytes]:
     """The content of one file `name` that has the rows, and all the columns, of several tables."""
     dialect = {**(dialect or {}), "skipinitialspace": False}
@@ -74,8 +74,8 @@ def joined_tables(
         header = next(csv.reader(text := io.StringIO(text_in(name, content), ""), **dialect))
         return [(cell, header[:n].count(cell)) for n, cell in enumerate(header)], text
 
-    columns = list(dict.fromkeys(x for content in contents for x in opened(content)[0]))
-    for number, (own, rows) in enumerate(map(opened, contents)):
+    columns = list(dict.fromkeys(x for content in contents() for x in opened(content)[0]))
+    for number, (own, rows) in enumerate(map(opened, contents())):
         table = csv.writer(text := io.StringIO(), **dialect)
         table.writerows([] if number else [[cell for cell, _ in columns]])
         if own == columns:

@@ -4,7 +4,7 @@ Call these while the folder is `writing`.
 """
 
 import posixpath
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Callable, Collection, Container, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -16,27 +16,33 @@ from dsense.fs.identity import is_gone
 from dsense.fs.record import OutputFolder
 
 
+def votes_on_moves(folder: OutputFolder, plans: Mapping[str, Plan]) -> Counter[tuple[str, ...]]:
+    """By another job whose INPUT is gone, how many more of the names that both use have the same
+    audio than other audio."""
+    votes = Counter[tuple[str, ...]]()
+    for name, plan in plans.items():
+        old = folder.entry(name)
+        if old and not folder.is_own(old) and (job := _job(folder, old)) and is_gone(old.origin[0]):
+            votes[job] += 1 if old.origin[1] == plan.origin[1] else -1
+    return votes
+
+
 def adopt_after_move(
-    folder: OutputFolder, plans: Mapping[str, Plan], is_wanted: Callable[[str], bool]
+    folder: OutputFolder, votes: Mapping[tuple[str, ...], int], is_wanted: Callable[[str], bool]
 ) -> None:
     """Take over the outputs that were made of this INPUT at a path where it no longer is.
 
     Another job counts as that if at least half of the names that both use have the same audio.
     """
+    if moved := {job for job, lead in votes.items() if lead >= 0}:
+        theirs = folder.names(lambda x: _job(folder, x) in moved and is_gone(x.origin[0]))
+        folder.adopt(filter(is_wanted, theirs))
 
-    def job_of(entry: Entry) -> tuple[str, ...] | None:
-        if entry.job[:1] not in ((), folder.job[:1]) or not entry.origin:
-            return None
-        return tuple(entry.job) or (posixpath.dirname(entry.origin[0]),)
 
-    votes = defaultdict[object, list[bool]](list)
-    for name, plan in plans.items():
-        old = folder.entry(name)
-        if old and not folder.is_own(old) and (job := job_of(old)) and is_gone(old.origin[0]):
-            votes[job].append(old.origin[1] == plan.origin[1])
-    if moved := {job for job, same in votes.items() if 2 * sum(same) >= len(same)}:
-        theirs = folder.names(lambda x: job_of(x) in moved and is_gone(x.origin[0]))
-        folder.adopt(name for name in theirs if name in plans or is_wanted(name))
+def _job(folder: OutputFolder, entry: Entry) -> tuple[str, ...] | None:
+    if entry.job[:1] not in ((), folder.job[:1]) or not entry.origin:
+        return None
+    return tuple(entry.job) or (posixpath.dirname(entry.origin[0]),)
 
 
 def adopt_manifests(

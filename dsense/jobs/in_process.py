@@ -7,6 +7,7 @@ from pathlib import Path
 
 from dsense.audio.locations import Location
 from dsense.corpus.base import Corpus
+from dsense.corpus.listing import Listing
 from dsense.corpus.sharded import with_records
 from dsense.dsp.compiling import uncompiled
 from dsense.enhancers.outside import Outside
@@ -24,11 +25,12 @@ _PLAIN_SUFFIXES = {".wav", ".flac", ".aif", ".aiff", ".ogg", ".opus", ".mp3"}
 
 @contextmanager
 def in_process_if_small(
-    session: Session, corpus: Corpus, home: Home, model: Model
+    session: Session, listing: Listing, home: Home, model: Model
 ) -> Iterator[None]:
     """For work that runs `model`. A tiny job also avoids the compiler."""
     seconds, members = math.inf, model.pipeline.enhancers.values()
-    if not (session.is_chosen or any(isinstance(each, Outside) for each in members)):
+    corpus, is_large = listing.first, len(listing.partitions) > 1
+    if not (is_large or session.is_chosen or any(isinstance(x, Outside) for x in members)):
         if not corpus.recordings and _size(x.path for x in corpus.shards) <= _MOST_BYTES_OF_SHARDS:
             corpus = with_records(corpus)
         if 0 < len(corpus.recordings) <= _MOST_FILES and _are_plain(_sides(corpus)):

@@ -1,6 +1,6 @@
 """The manifest that `enhance` writes beside its audio files."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -12,8 +12,9 @@ from dsense.corpus.pair_folders import MANIFEST_NAME
 from dsense.corpus.parts import labels_of_part, part_id, with_length, with_source
 from dsense.corpus.spreadsheet import cells_of
 from dsense.errors import Failure
+from dsense.fs.content import encoded
 from dsense.fs.record import OutputFolder
-from dsense.fs.tables import csv_text
+from dsense.fs.tables import csv_text, joined_tables
 from dsense.jobs.companions import write_companions
 from dsense.jobs.export import Export, source_times
 from dsense.jobs.rendering import Cut
@@ -31,8 +32,8 @@ class Finished(NamedTuple):
 class Manifest:
     """Of the input's kind. With `--split` it is dsense's own CSV, whatever the input is.
 
-    `names` has its files, and `all_names` those that it has with or without `--split`. Once it is
-    written, `companions` has the other files that it needs.
+    `names` has its files, and `all_names` those that it has with or without `--split`. After
+    `contents`, `companions` has the other files that it needs.
     """
 
     def __init__(self, corpus: Corpus, export: Export, *, is_retry: bool) -> None:
@@ -51,16 +52,15 @@ class Manifest:
         has_own_rate = self._export.encoding(audio).rate_hz == audio.rate_hz
         return has_own_rate or not (self._rewriter and id in self._rewriter.tied_to_rate)
 
-    def write(
+    def contents(
         self, session: Session, folder: OutputFolder, finished: Mapping[str, Finished]
-    ) -> list[Failure]:
-        """Returns the recordings that were left out. With none left, an older manifest stays."""
+    ) -> tuple[dict[str, bytes], list[Failure]]:
+        """Write the companions. Returns its files by name, and the recordings that are left out."""
         if not (self.names and finished):
-            return []
+            return {}, []
         if not (rewriter := self._rewriter):
             rows = (row for each in finished.values() for row in self._rows(each))
-            folder.write(self.names[0], csv_text(["id", SIDES[0]], rows), self.origin)
-            return []
+            return {self.names[0]: encoded(csv_text(["id", SIDES[0]], rows))}, []
         outputs = {
             id: self._enhanced(folder.root, x.audio, x.files[0]) for id, x in finished.items()
         }
@@ -70,11 +70,21 @@ class Manifest:
             names = {id: each.name for id, each in outputs.items()}
             failures = write_companions(session, folder, wanted, names)
         failed = {each.id for each in failures}
-        if outputs := {id: each for id, each in outputs.items() if id not in failed}:
-            folder.remove(rewriter.stale_names)
-            for name, content in rewriter.write_manifest(outputs).items():
-                folder.write(name, content, self.origin)
-        return failures
+        outputs = {id: each for id, each in outputs.items() if id not in failed}
+        return dict(rewriter.write_manifest(outputs) if outputs else {}), failures
+
+    def write(self, folder: OutputFolder, each: Callable[[], Iterator[dict[str, bytes]]]) -> None:
+        """From the `contents` of `each` partition. If all are empty, an older manifest stays."""
+        if not (self.names and (first := next(filter(None, each()), None))):
+            return
+        folder.remove(self._rewriter.stale_names if self._rewriter else ())
+        join = self._rewriter.join_manifest if self._rewriter else joined_tables
+        for name in first:
+
+            def contents(name: str = name) -> Iterator[bytes]:
+                return (own[name] for own in each() if name in own)
+
+            folder.write(name, join(name, contents), self.origin)
 
     def _enhanced(self, root: Path, audio: AudioFile, file: Cut) -> Enhanced:
         n_samples = self._export.count_samples(audio, file.start, file.stop)

@@ -3,17 +3,21 @@
 import functools
 import itertools
 import posixpath
+import re
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Self
 
 from dsense.audio.encodings import AUDIO_SUFFIXES, LOSSLESS_SUFFIXES
 from dsense.audio.files import AudioFile
 from dsense.corpus.base import Corpus, Recording
+from dsense.corpus.folders import ALIGNED, bare_id
 from dsense.corpus.parts import part_id, whole_id
 from dsense.errors import DsenseError, Failure
 from dsense.fs.paths import is_within
 from dsense.fs.record import STATE, STATES
+from dsense.fs.spill import DiskDict, DiskSet, Spill, key_of, text_of
 from dsense.jobs.export import Export
 
 _LONGEST_NAME = 251  # bytes, to which a suffix is added
@@ -63,35 +67,71 @@ def part_name(name: str, number: int) -> str:
     return part_id(stem, number) + suffix
 
 
-def refuse_collisions(
-    root: Path, names: Mapping[str, str], manifests: Sequence[str], cut_ids: Iterable[str] = ()
-) -> None:
-    """Two outputs must not share a name, as the file system compares them.
+def possible_ids(name: str) -> list[str]:
+    """The ids that an output or its companion may belong to, and the folders that it is in."""
+    name = re.sub(rf"^{re.escape(ALIGNED)}/[^/]+/(.*)\.\w+$", r"\1", name)
+    folders = [name[: slash.end()] for slash in re.finditer("/", name)]
+    whole = whole_id(stem := bare_id(name))
+    return [name, stem, bare_id(stem), whole, whole + name.removeprefix(stem), *folders]
 
-    The recordings of `cut_ids` also take every name that a part of theirs may have.
-    """
-    ignores_case = (root / STATE.upper()).exists()
 
-    def folded(name: str) -> str:
-        return unicodedata.normalize("NFC", name).casefold() if ignores_case else name
+class Claims:
+    """The names in `root` that a job means to write, as its file system compares them."""
 
-    def collision(name: str, id: str) -> DsenseError:
-        both = f"both {owners[folded(name)]} and {id}"
-        return DsenseError(f"{root / name}: {both} would be written here. Rename one.")
+    def __init__(self, root: Path, manifests: Iterable[str]) -> None:
+        self._root, self._ignores_case = root, (root / STATE.upper()).exists()
+        self._owners, self._cut, self._needs = Spill(), DiskSet(), DiskDict()
+        for name in dict.fromkeys(manifests):
+            self.add({"the manifest": name})
 
-    owners = {folded(name): "the manifest" for name in manifests}
-    for id, name in names.items():
-        if owners.setdefault(folded(name), id) != id:
-            raise collision(name, id)
-    cut = {folded(names[id]) for id in cut_ids}
-    for id, name in names.items():
-        stem, suffix = posixpath.splitext(name)
-        if (whole := whole_id(stem) + suffix) != name and folded(whole) in cut:
-            owners[folded(name)] = owners[folded(whole)]
-            raise collision(name, id)
-        for parent in itertools.accumulate(name.split("/")[:-1], "{}/{}".format):
-            if folded(parent) in owners:
-                raise collision(parent, id)
+    def add(self, names: Mapping[str, str], cut_ids: Iterable[str] = ()) -> Self:
+        """`names` is by id. The `cut_ids` also take every name that a part of theirs may have."""
+        folded = {id: self._folded(name) for id, name in names.items()}
+        self._owners.add((key_of(name), key_of(id)) for id, name in folded.items())
+        self._cut.update(folded[id] for id in cut_ids)
+        folders = {name.rpartition("/")[0]: id for id, name in reversed(folded.items())}
+        for folder, id in folders.items():
+            parents = itertools.accumulate(folder.split("/"), "{}/{}".format)
+            self._needs.update((parent, id) for parent in parents)
+        return self
+
+    def refuse_collisions(self) -> None:
+        """Two outputs must not share a name, and none may have that of another's folder."""
+        for name in map(text_of, self._owners.repeated()):
+            raise self._collision(name, *self._ids(name)[:2])
+        for name in self._needs:
+            if owners := self._ids(name):
+                raise self._collision(name, owners[0], self._needs[name])
+        for name in map(text_of, self._owners.distinct()) if self._cut else ():
+            if (whole := _whole_name(name)) != name and whole in self._cut:
+                raise self._collision(name, self._ids(whole)[0], self._ids(name)[0])
+
+    def covers(self, name: str) -> bool:
+        """Whether it is one of these names or their parts, or that of a file that goes with one."""
+        if self._ids(folded := self._folded(name)) or _whole_name(folded) in self._cut:
+            return True
+        if name.startswith(f"{ALIGNED}/"):
+            return any(id in self._all_ids for id in possible_ids(name))
+        return not set(possible_ids(name)).isdisjoint(self._ids(self._folded(bare_id(name))))
+
+    @functools.cached_property
+    def _all_ids(self) -> DiskSet:
+        return DiskSet(text_of(id) for _, ids in self._owners.groups() for id in ids)
+
+    def _ids(self, folded: str) -> list[str]:
+        return list(map(text_of, self._owners.values(key_of(folded))))
+
+    def _folded(self, name: str) -> str:
+        return unicodedata.normalize("NFC", name).casefold() if self._ignores_case else name
+
+    def _collision(self, name: str, first: str, second: str) -> DsenseError:
+        both = f"both {first} and {second}"
+        return DsenseError(f"{self._root / name}: {both} would be written here. Rename one.")
+
+
+def _whole_name(name: str) -> str:
+    stem, suffix = posixpath.splitext(name)
+    return whole_id(stem) + suffix
 
 
 def _is_plain(id: str) -> bool:

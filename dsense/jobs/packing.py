@@ -14,8 +14,8 @@ from dsense.fs.content import digest
 from dsense.fs.identity import is_gone
 from dsense.fs.record import SHAR_STATE, OutputFolder
 from dsense.inference.add_back import AddBack
-from dsense.jobs.adopting import adopt_after_move, unused_outputs
-from dsense.jobs.naming import refuse_collisions
+from dsense.jobs.adopting import adopt_after_move, unused_outputs, votes_on_moves
+from dsense.jobs.naming import Claims
 from dsense.jobs.pack_plan import ShardPlanner
 from dsense.jobs.pack_work import Packed, Settings, ShardTask, pack
 from dsense.jobs.session import Session
@@ -55,9 +55,9 @@ class Packing:
         self._plan = plan = self._planner.plan(session, folder, model, add_back, self._held())
         plans = {name: task.plan for task in plan.tasks for name in task.names}
         owners = {f"{x.batch} ({y})": y for x in plan.tasks for y in x.names}
-        refuse_collisions(folder.root, owners, [])
+        Claims(folder.root, []).add(owners).refuse_collisions()
         folder.check(plans)
-        adopt_after_move(folder, plans, lambda _: False)
+        adopt_after_move(folder, votes_on_moves(folder, plans), plans.__contains__)
 
     def finish(self, session: Session, stored: Outcome | None, *, prune: bool) -> Outcome:
         """`stored` is how filling a store went. `prune` deletes outputs whose inputs are gone."""

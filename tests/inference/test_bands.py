@@ -100,7 +100,7 @@ def test_an_output_that_lost_its_band_is_made_again(tmp_path, declare, monkeypat
     write(tmp_path / "in/narrow.wav", sentence(0) / 4)
     options = {"enhancer": "a", "pipeline": declare(member("a", 0.6, FULL)), **on}
     with monkeypatch.context() as patch:  # the keys that the first release gave
-        patch.setattr("dsense.jobs.enhancing.crosses_bands", lambda *_: False)
+        patch.setattr("dsense.jobs.partition_outputs.crosses_bands", lambda *_: False)
         dsense.enhance(tmp_path / "in", tmp_path / "out", **options)
     outcome = dsense.enhance(tmp_path / "in", tmp_path / "out", **options)
     assert (outcome.done, outcome.reused) == (1, 1)

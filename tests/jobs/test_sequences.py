@@ -13,7 +13,9 @@ import xarray as xr
 from helpers import RATE, load, sentence, with_noise, write, write_pairs
 
 import dsense
+from dsense.corpus import listing
 from dsense.fs import journal, record
+from dsense.jobs import enhancing
 
 USER, COMPARED = "the user", (".wav", ".flac", ".csv")
 PIPELINE = '[enhancers.logmmse]\n[enhancers.mmse]\n[stacker]\nmethod = "{}"\n'
@@ -172,6 +174,9 @@ class World:
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", range(int(os.environ.get("DSENSE_TEST_SEEDS", 3))))
 def test_no_sequence_of_jobs_loses_a_file_or_keeps_a_stale_one(tmp_path, seed, monkeypatch, on):
+    if seed % 2:  # nearly each recording is a partition, which has a receipt and is planned twice
+        monkeypatch.setattr(listing, "PARTITION_SIZE", 1)
+        monkeypatch.setattr(enhancing, "_MOST_HELD", 1)
     world = World(tmp_path / "world", seed, on)
     jobs = [*JOBS, *world.rng.choices(JOBS[:9], k=18)]
     world.rng.shuffle(jobs)
