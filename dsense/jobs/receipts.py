@@ -54,7 +54,8 @@ class Receipts:
         valid. `outputs` has plain stamps by path. The rest are JSON values, other than None."""
         files = [inputs or {}, outputs or {}]
         seal = "" if inputs is None else digest([list(each.values()) for each in files])
-        lines = {"": [seal, summary, *map(list, files)], **(details or {})}
+        # Last, so that a copy that was cut short is not valid.
+        lines = {**(details or {}), "": [seal, summary, *map(list, files)]}
         write_text(self._path(key), "".join(f"{k}\t{json.dumps(x)}\n" for k, x in lines.items()))
 
     def detail(self, key: str, name: str) -> Any:
