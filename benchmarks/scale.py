@@ -1,12 +1,11 @@
 """How a job grows with the corpus.
 
     python benchmarks/scale.py growth PAIRS WORK extract|enhance SIZE...
-    python benchmarks/scale.py overhead PAIRS WORK
     python benchmarks/scale.py training STORE WORK TIMES MEMORY_LIMIT
 
 `growth` cuts one-second utterances out of the benchmark's PAIRS, and runs each size in a process of
-its own, with `fast`. `overhead` takes 400 whole ones, with `ensemble-2013`. `training` gives that
-pipeline's SVM each row of a store so many TIMES. No time includes start-up.
+its own, with `fast`. `training` gives the SVM of `ensemble-2013` each row of a store so many TIMES.
+No time includes start-up. For a million recordings, see nights.py.
 """
 
 import itertools
@@ -25,9 +24,7 @@ from threadpoolctl import threadpool_limits
 
 import dsense
 from dsense.cluster.cluster import Cluster
-from dsense.commands.running import collect_less_often
-from dsense.dsp.masks import power_ratio
-from dsense.enhancers import Segment
+from dsense.commands.starting import collect_less_often
 from dsense.jobs.training import Training
 from dsense.pipeline import Pipeline
 from dsense.stackers.linear import LinearSvm
@@ -88,40 +85,6 @@ def one_size(name: str, corpus: str, size: str) -> None:
     shutil.rmtree(out)
 
 
-def plain_loop(paths: list[Path], pipeline: Pipeline) -> float:
-    started = time.perf_counter()
-    for path in paths:
-        segment = Segment(soundfile.read(path, dtype="float32")[0])
-        noisy = pipeline.stft.analyse(segment.samples)
-        for member in pipeline.enhancers.values():
-            power_ratio(pipeline.stft.analyse(member.enhance(segment)), noisy)
-    return time.perf_counter() - started
-
-
-def overhead(pairs: str, work: str) -> None:
-    corpus, store, pipeline = (
-        Path(work, "whole"),
-        Path(work, "store"),
-        Pipeline.load("ensemble-2013"),
-    )
-    corpus.mkdir(parents=True, exist_ok=True)
-    paths = [Path(shutil.copy(x, corpus)) for x in sorted(Path(pairs).glob("noisy/*.flac"))[:400]]
-    seconds = {}
-    for workers in (1, 2):
-        with Cluster(workers=workers) as cluster:
-            client = cluster.client
-            timed(dsense.extract, paths[0], store, client=client)  # loads and compiles
-            shutil.rmtree(store)
-            client.run(plain_loop, paths[:2], pipeline)
-            seconds[workers] = timed(dsense.extract, corpus, store, client=client)
-            shutil.rmtree(store)
-            # On the workers, so that it has the same threads and allocator.
-            seconds[-workers] = max(client.run(plain_loop, paths[::workers], pipeline).values())
-    one, two, plain, plains = (seconds[each] for each in (1, 2, -1, -2))
-    print(f"a plain loop {plain:.1f} s; one worker {one:.1f} s, {one / plain - 1:+.0%}")
-    print(f"two workers are {one / two:.2f}x one; two plain loops {plain / plains:.2f}x one")
-
-
 class Repeated(Store):
     times = 1
 
@@ -148,6 +111,6 @@ def training(store: str, work: str, times: str, memory_limit: str) -> None:
 
 
 if __name__ == "__main__":
-    modes = {"growth": growth, "one-size": one_size, "overhead": overhead, "training": training}
+    modes = {"growth": growth, "one-size": one_size, "training": training}
     with threadpool_limits(1):
         modes[sys.argv[1]](*sys.argv[2:])

@@ -12,6 +12,7 @@ import time
 import uuid
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Annotated, Any, TypeGuard, cast
@@ -23,7 +24,8 @@ from dsense.errors import DsenseError, is_fatal
 PathLike = str | os.PathLike[str]
 
 _URL = re.compile(r"(?P<protocol>[A-Za-z][\w+.-]+)://(?P<host>[^/]*)")
-_MOST_ASKED_SINGLY = 8  # a listing takes a request for each thousand files that are there
+_MOST_ASKED_SINGLY = 8  # a page of a listing costs about as much
+REQUESTS_AT_ONCE = 16
 _SECRET = re.compile(r"://[^/]*:[^/]*@|://[^/]*:[^/@]*[^/@\d][^@]*@|\?.*=")
 _AZURE = ("abfs", "abfss", "adl", "az", "wasb", "wasbs")
 _REMEMBER_SECONDS = 60
@@ -114,7 +116,7 @@ def size_in(stamp: str) -> int:
 
 
 def stamps(paths: Iterable[Path], *, with_ctime: bool = False) -> dict[Path, str]:
-    """Of those that exist and may be seen, with one listing for each remote folder of many.
+    """Of those that exist and may be seen, with few requests for many in one remote folder.
 
     Copying tools put a modification time back, but not a ctime.
     """
@@ -231,14 +233,23 @@ def local_stamp_if_any(path: Path | str, with_ctime: bool = False) -> str:
 
 
 def _entries(folder: Path, paths: list[Path]) -> dict[str, Mapping[str, Any]]:
-    if len(paths) > _MOST_ASKED_SINGLY:
-        with suppress(PermissionError):  # the files may be readable even so
-            return cast(Any, folder).entries()
-    found = {}
-    for path in paths:
-        system, name = file_system(path)
+    """From listings, while each page has enough of the files to be worth its request."""
+
+    def ask(name: str) -> None:
+        system, full_name = file_system(folder / name)
         with suppress(FileNotFoundError, PermissionError):
-            found[path.name] = system.info(name)
+            found[name] = system.info(full_name)
+
+    found, rest = dict[str, Mapping[str, Any]](), sorted({path.name for path in paths})
+    with suppress(PermissionError):  # the files may be readable even so
+        while len(rest) > _MOST_ASKED_SINGLY:
+            page, count = cast(Any, folder).page_from(rest)
+            found |= {name: page[name] for name in rest[:count] if name in page}
+            rest = rest[count:]
+            if count <= _MOST_ASKED_SINGLY:
+                break
+    with ThreadPoolExecutor(REQUESTS_AT_ONCE) as threads:
+        list(threads.map(ask, rest))
     return found
 
 

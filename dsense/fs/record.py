@@ -19,6 +19,7 @@ from dsense.fs.identity import Files, is_gone, spellings
 from dsense.fs.journal import Journal, Line
 from dsense.fs.locks import exclusive, is_only_job, job_folder, require_held
 from dsense.fs.paths import (
+    REQUESTS_AT_ONCE,
     is_remote,
     is_within,
     move,
@@ -31,7 +32,7 @@ from dsense.fs.spill import DiskSet, chunks
 
 STATE, SHAR_STATE = STATES = ".dsense", "cuts.dsense"
 """The folder of the record. lhotse takes any name in a Shar folder for a field, but not cuts.*."""
-_REQUESTS_AT_ONCE, _PATHS_REMEMBERED = 16, 10_000
+_PATHS_REMEMBERED = 10_000
 
 
 class OutputFolder:
@@ -196,7 +197,7 @@ class OutputFolder:
 
         entries, renewed = dict[str, Entry](), list[list]()
         if not is_remote(self.root):
-            with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as threads:  # a disk commits them together
+            with ThreadPoolExecutor(REQUESTS_AT_ONCE) as threads:  # a disk commits them together
                 list(threads.map(sync, (each.path for each in drafts.values())))
         with self._alone():
             for name, draft in drafts.items():
@@ -319,7 +320,7 @@ class OutputFolder:
         )
 
     def _for_each(self, action: Callable[[str], None], names: list[str]) -> dict[str, Exception]:
-        with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as threads:
+        with ThreadPoolExecutor(REQUESTS_AT_ONCE) as threads:
             each = threads.map if is_remote(self.root) else map
             errors = list(each(partial(attempt, action), names))
         return {name: error for name, error in zip(names, errors, strict=True) if error}

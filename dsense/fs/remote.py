@@ -6,7 +6,7 @@ for a pattern. Here an error is raised, and a name is only a name.
 
 import fnmatch
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
 import fsspec
@@ -42,6 +42,15 @@ class RemotePath(ProxyUPath):
         listing = self.fs.ls(self.path, detail=True) if self.is_dir() else ()
         inside = (x for x in listing if x["name"].rstrip("/") != self.path.rstrip("/"))
         return {x["name"].rstrip("/").rpartition("/")[2]: x for x in inside}
+
+    def page_from(self, names: Sequence[str]) -> tuple[dict[str, dict[str, Any]], int]:
+        """Some of the `entries`, and how many of the sorted `names` they would include.
+
+        Only on S3 can a listing start in the middle of a folder.
+        """
+        if hasattr(self.fs, "page_from"):
+            return self.fs.page_from(self.path, names)
+        return self.entries(), len(names)
 
     def iterdir(self) -> Iterator[Self]:
         return (self / name for name in self.entries())

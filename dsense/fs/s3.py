@@ -1,14 +1,17 @@
 """S3 as a long job needs it: outages are waited out, and each refusal has its true cause."""
 
 import asyncio
+import bisect
 import errno
 import math
 import random
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
 from botocore import exceptions as boto
+from fsspec.asyn import sync
 from s3fs import S3FileSystem
 
 from dsense.errors import DsenseError, UnreachableError
@@ -39,6 +42,20 @@ class S3(S3FileSystem):
     def __init__(self, config_kwargs: dict[str, Any] | None = None, **options: Any) -> None:
         once = {"retries": {"total_max_attempts": 1}}
         super().__init__(config_kwargs=once | (config_kwargs or {}), **options)
+
+    def page_from(self, folder: str, names: Sequence[str]) -> tuple[dict[str, Any], int]:
+        """One page of the files in a folder, by name, which starts at the first of the sorted
+        `names`. Also returns how many of them it reaches."""
+        bucket, _, prefix = f"{folder.rstrip('/')}/".partition("/")
+        request = {"Bucket": bucket, "Prefix": prefix, "Delimiter": "/", **self.req_kw}
+        request |= {"StartAfter": start} if (start := prefix + names[0][:-1]) else {}
+        page = sync(self.loop, self._call_s3, "list_objects_v2", **request)
+        files = {
+            x["Key"].removeprefix(prefix): x | {"type": "file", "size": x["Size"]}
+            for x in page.get("Contents", ())
+        }
+        is_last = not page.get("IsTruncated")
+        return files, len(names) if is_last else bisect.bisect(names, max(files, default=""))
 
     async def _cat_file(self, path: str, *args: Any, **options: Any) -> bytes:
         """In one request, because s3fs does not retry the parts of a parallel download."""

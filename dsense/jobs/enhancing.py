@@ -118,7 +118,7 @@ class Enhancement:
                 contested.append(number)
                 self._let_go(number)
             else:
-                self._size(number)
+                self._size(session, number)
         claims.refuse_collisions()
         manifest = gathering.manifest
         folder.check(manifest.names)
@@ -128,7 +128,7 @@ class Enhancement:
         for number in session.one_by_one("Checking outputs", contested):
             if number not in self._held:
                 self._planned(session, number)
-            self._size(number)
+            self._size(session, number)
 
     def publish(self, results: Sequence[tuple[Task, Rendered | Exception]]) -> None:
         """Put finished drafts in place."""
@@ -141,7 +141,6 @@ class Enhancement:
 
         `prune` deletes this job's earlier outputs whose inputs are gone.
         """
-        self._gathering.begin()
         self._loads |= {number: _Load.of(each.due) for number, each in self._held.items()}
         parts = self._render_long_files(session)
         tasks = self._tasks(session, parts)
@@ -177,10 +176,13 @@ class Enhancement:
             session.forget()
         return outputs
 
-    def _size(self, number: int) -> None:
-        self._held[number].find_due()
-        self._loads[number] = _Load.of(self._held[number].due)
-        self._let_go(number)
+    def _size(self, session: Session, number: int) -> None:
+        (outputs := self._held[number]).find_due()
+        self._loads[number] = _Load.of(outputs.due)
+        if outputs.due or not self._gathering.has_receipts:
+            self._let_go(number)
+        else:  # at once, or it would have to be planned again
+            self._hand_in(session, number)
 
     def _let_go(self, number: int) -> None:
         if len(self._held) > _MOST_HELD:
@@ -222,7 +224,10 @@ class Enhancement:
     def _gather(self, session: Session) -> None:
         """Finish the partitions that have no tasks left."""
         for number in [number for number, each in self._held.items() if not each.due]:
-            self._gathering.add(session, number, self._held.pop(number), self._stamps.pop(number))
+            self._hand_in(session, number)
+
+    def _hand_in(self, session: Session, number: int) -> None:
+        self._gathering.add(session, number, self._held.pop(number), self._stamps.pop(number))
 
 
 def _watched(corpus: Corpus) -> Iterable[Path] | None:

@@ -68,6 +68,8 @@ class Gathering:
                 self._tally.without_speech += summary.without_speech
         if len(self._summaries) == len(self._keys):
             self._unused = self._receipts.valid(session, [key := digest(self._keys)]).get(key)
+        if not self.is_unchanged:  # before any output changes
+            self._receipts.keep_only(valid)
         return [number for number in range(len(self._keys)) if number not in self._summaries]
 
     def has(self, number: int) -> bool:
@@ -82,11 +84,6 @@ class Gathering:
     def skipped_names(self) -> Iterator[tuple[Mapping[str, str], list[str]]]:
         """For each skipped partition, its outputs' names by id, and the ids that are cut."""
         return (self._detail(number, "names") for number in self._summaries)
-
-    def begin(self) -> None:
-        """Before any output changes, drop the receipts that are no longer valid."""
-        if not self.is_unchanged:
-            self._receipts.keep_only(self._keys[number] for number in self._summaries)
 
     def add(
         self,

@@ -27,9 +27,11 @@ from shard_makers import tar_files, write_parquet, write_tar
 
 import dsense
 from dsense.audio.files import probe
+from dsense.corpus import listing
 from dsense.errors import AudioError
 from dsense.fs import locks
-from dsense.fs.paths import as_path, remove, stamps
+from dsense.fs.paths import as_path, files_below, remove, stamps
+from dsense.jobs.partition_outputs import PartitionOutputs
 
 pytestmark = pytest.mark.slow
 
@@ -214,3 +216,39 @@ def test_shards_go_from_bucket_to_bucket_as_on_a_disk(s3, apart, tmp_path, on):
     for path in (tmp_path / "shar").glob("*.?.*"):
         assert s3.cat_file(f"bucket/shar/{path.name}") == path.read_bytes()
     assert dsense.enhance("s3://bucket/shar", "s3://bucket/again", **options).done == 6
+
+
+def test_stamping_part_of_a_large_folder_lists_only_that_part(s3, s3_server, monkeypatch):
+    def in_pages_of_20(request):
+        requests.append(request.args.get("start-after", request.method))
+        request.environ["QUERY_STRING"] += "&max-keys=20" * ("start-after" in request.args)
+
+    names, requests = [f"{number:03}.wav" for number in range(120)], []
+    s3.pipe({f"bucket/large/{name}": name.encode() for name in names})
+    folder = as_path("s3://bucket/large")
+    expected = {folder / name: x for name, x in files_below(folder).items()}
+    monkeypatch.setattr(s3_server, "fault", in_pages_of_20)
+    for wanted, asked in [
+        ([*names[50:80], "060.flac"], ["large/050.wa", "large/070.wa"]),
+        (names[::12], ["large/000.wa", *["HEAD"] * 8]),
+    ]:
+        requests.clear()
+        paths = [folder / name for name in wanted]
+        assert stamps(paths) == {x: expected[x] for x in paths if x in expected}
+        assert requests == asked
+
+
+def test_partitions_on_s3_are_skipped_by_their_receipts(s3, tmp_path, monkeypatch, apart):
+    monkeypatch.setattr(listing, "PARTITION_SIZE", 1)
+    for name in "ab":
+        s3.put(str(write(tmp_path / "a.wav", sentence(0)[:4000])), f"bucket/parts/{name}.wav")
+    s3.pipe("bucket/parts/list.csv", b"id,noisy\na,a.wav\nb,b.wav\n")
+    job = "s3://bucket/parts/list.csv", "s3://bucket/parts-out"
+    options = {"enhancer": "mmse", "scheduler": apart.address, "progress": False}
+    assert dsense.enhance(*job, **options).done == 2
+    with monkeypatch.context() as patch:
+        patch.delattr(PartitionOutputs, "plan")
+        assert dsense.enhance(*job, **options).reused == 2
+    s3.put(str(write(tmp_path / "a.wav", sentence(1)[:4000])), "bucket/parts/b.wav")
+    assert dsense.enhance(*job, **options).done == 1
+    assert s3.cat("bucket/parts-out/list.csv") == b"id,noisy\na,a.wav\nb,b.wav\n"
