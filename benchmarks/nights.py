@@ -63,11 +63,16 @@ def measure(title: str, size: int, *words: object) -> None:
                 peaks[each.pid] = max(peaks.get(each.pid, 0), high_water_bytes(each.pid))
                 cpu[each.pid] = sum(each.cpu_times()[:2])
         time.sleep(0.1)
+    seconds, own_cpu, peak = (
+        time.monotonic() - started,
+        cpu.pop(command.pid),
+        peaks.pop(command.pid),
+    )
     print(
-        f"{size:,}, {title}: {time.monotonic() - started:.1f} s; CPU {cpu.pop(command.pid):.1f} s "
-        f"in the command and {sum(cpu.values()):.1f} s in its children; peak "
-        f"{peaks.pop(command.pid) / 1e9:.2f} GB, and {max(peaks.values(), default=0) / 1e9:.2f} GB in "
-        f"a worker. {command.stdout.readline().partition(' into ')[0]}",
+        f"{size:,}, {title}: {seconds:.1f} s. The command: {own_cpu:.1f} s of CPU, and a peak of "
+        f"{peak / 1e9:.2f} GB. Its children: {sum(cpu.values()):.1f} s, and at most "
+        f"{max(peaks.values(), default=0) / 1e9:.2f} GB each. "
+        f"{command.stdout.readline().partition(' into ')[0]}",
         flush=True,
     )
 

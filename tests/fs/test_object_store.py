@@ -178,7 +178,7 @@ def test_a_file_is_stamped_without_listing_its_folder_and_alike_either_way(s3, m
     s3.pipe({f"bucket/many/{name}": b"audio" for name in (*range(10), "folder/within")})
     paths = [as_path(f"s3://bucket/many/{name}") for name in ("folder", "lost", *range(10))]
     listed = stamps(paths)
-    monkeypatch.setattr(paths[0].fs, "ls", None)
+    monkeypatch.setattr(paths[0].fs, "page_from", None)
     assert list(listed) == paths[2:] and stamps(paths[:3]) == {paths[2]: listed[paths[2]]}
 
 
@@ -244,7 +244,7 @@ def test_partitions_on_s3_are_skipped_by_their_receipts(s3, tmp_path, monkeypatc
         s3.put(str(write(tmp_path / "a.wav", sentence(0)[:4000])), f"bucket/parts/{name}.wav")
     s3.pipe("bucket/parts/list.csv", b"id,noisy\na,a.wav\nb,b.wav\n")
     job = "s3://bucket/parts/list.csv", "s3://bucket/parts-out"
-    options = {"enhancer": "mmse", "scheduler": apart.address, "progress": False}
+    options = {"enhancer": "mmse", **apart.on}
     assert dsense.enhance(*job, **options).done == 2
     with monkeypatch.context() as patch:
         patch.delattr(PartitionOutputs, "plan")
