@@ -36,7 +36,7 @@ WRITERS: dict[str, type[ShardWriter]] = {
     "parquet": ParquetWriter,
     "shar": SharWriter,
 }
-_PACKING_VERSION = 3  # raise it whenever the same outputs make another shard
+_PACKING_VERSION = 2  # raise it whenever the same outputs make another shard
 
 
 class ShardPlan(NamedTuple):
