@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from dsense.audio.encodings import AUDIO_SUFFIXES
 from dsense.audio.locations import Location
 from dsense.corpus.folders import AudioFolder
-from dsense.corpus.manifests import JsonFile
+from dsense.corpus.manifests import JsonLines
 from dsense.corpus.shards.base import Shard
 from dsense.errors import DsenseError, Failure
 from dsense.fs.texts import Lines
@@ -144,10 +144,10 @@ class CorpusSource:
         return self.lines.text()
 
     @cached_property
-    def json(self) -> JsonFile | None:
-        """The JSON objects in the text, or None if it is not a JSON manifest."""
-        is_json = self.is_manifest and JsonFile.fits(self.path, self.lines.start)
-        return JsonFile.parse(self.path, self.text) if is_json else None
+    def json(self) -> JsonLines | None:
+        """The JSON objects in the lines, or None if it is not a JSON manifest."""
+        found = JsonLines(self.path, self.lines) if self.is_manifest else None
+        return found if found and found.is_json else None
 
 
 class CorpusFormat(ABC):

@@ -1,6 +1,6 @@
 """Common Voice's TSV files. Their clips are in the folder clips/ beside them."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
@@ -8,17 +8,18 @@ from pathlib import Path, PurePosixPath
 from dsense.audio.locations import Location
 from dsense.corpus.base import Companion, Corpus, CorpusFormat, Enhanced, Recording
 from dsense.corpus.file_kinds import LINK_SUFFIX
-from dsense.corpus.folders import composed, has_audio_suffix, ids_of, left_out
+from dsense.corpus.folders import bare_id, composed, has_audio_suffix, ids_of, left_out
 from dsense.corpus.manifests import Entry, EntryError, likeliest_base, locate, parse_entries, unique
+from dsense.corpus.rows import Row, RowFormat
 from dsense.errors import DsenseError
-from dsense.fs.tables import NoHeaderError, Table, find_header
+from dsense.fs.tables import NoHeaderError, Table, TableFile, find_header, joined_tables
 from dsense.fs.texts import read_text
 
 _HEADERS = [("path", "sentence"), ("path", "client_id")]
 _CLIPS = "clips/"
 
 
-class CommonVoice(CorpusFormat):
+class CommonVoice(RowFormat):
     """One TSV file. Every id starts with clips/, so that the outputs are in clips/ too."""
 
     _tables: list[Table]
@@ -30,14 +31,21 @@ class CommonVoice(CorpusFormat):
         header = None if self.source.json else find_header(start, [*own, *_HEADERS])
         return header is not None and not any(set(each) <= set(header.names) for each in own)
 
-    def read(self) -> Corpus:
+    def rows(self) -> Iterator[Row]:
         self.manifest_names = [self.path.name]
-        self._tables = [table := Table.parse(self.path, self.source.text, _HEADERS)]
+        self._file = file = TableFile(self.path, self.source.lines, _HEADERS)
+        bases = [self.path.parent / _CLIPS, self.path.parent]
+        self._base = likeliest_base(bases, (_file(cell) for cell, *_ in file.rows_by("path")))
+        return ((_group(cell), number, raw) for cell, number, raw in file.rows_by("path"))
+
+    def context(self) -> object:
+        return self._file.layout, str(self._base)
+
+    def corpus_of(self, rows: Iterable[Row]) -> Corpus:
+        table = self._file.table(row[1:] for row in rows)
         names = {row["path"]: _clip_name(_file(row["path"])) for row in table.rows.values()}
         ids = ids_of(filter(None, names.values()))
         self._ids = {path: _CLIPS + ids[name] for path, name in names.items() if name}
-        bases = [self.path.parent / _CLIPS, self.path.parent]
-        self._base = likeliest_base(bases, map(_file, names))
         found, rejected = parse_entries(self.path, table.rows, self._recording, id_key="")
         recordings, repeated = unique(self.path, found, may_repeat=found)
         self._tables = [replace(table, rows={key: table.rows[key] for key in found})]
@@ -59,6 +67,9 @@ class CommonVoice(CorpusFormat):
             contents[table.path.name] = table.rewritten(changes)
         return contents
 
+    def join_manifest(self, name: str, contents: Callable[[], Iterable[bytes]]) -> Iterable[bytes]:
+        return joined_tables(name, contents, self._file.dialect)
+
     def _recording(self, cells: Entry) -> Recording:
         if (path := cells["path"]) not in self._ids:
             raise EntryError("the path cell is empty. Fill it in.")
@@ -76,6 +87,9 @@ class CommonVoiceFolder(CommonVoice):
         for path in sorted(x for x in self.path.iterdir() if x.name.endswith((".tsv", ".tsv.gz"))):
             self._add_table(path)
         return bool(self._tables)
+
+    partitions = CorpusFormat.partitions  # one, because the tables are matched to the folder
+    join_manifest = CorpusFormat.join_manifest
 
     def read(self) -> Corpus:
         folder, self._ids = self.source.folder, {}
@@ -111,6 +125,14 @@ class CommonVoiceFolder(CommonVoice):
 def _columns(cells: Entry) -> dict[str, str]:
     columns = {"speaker": cells.get("client_id", ""), "text": cells.get("sentence", "")} | cells
     return {name: cell for name, cell in columns.items() if name != "path"}
+
+
+def _group(cell: str) -> str:
+    """The clip's name without any audio suffix, since `ids_of` compares names that way."""
+    name = _clip_name(cell)
+    while has_audio_suffix(name):
+        name = bare_id(name)
+    return name
 
 
 def _file(cell: str) -> str:

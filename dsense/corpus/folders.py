@@ -213,7 +213,7 @@ def ids_of(names: Iterable[str]) -> dict[str, str]:
 
 def may_share_stem(name: str, earlier: Iterable[str]) -> bool:
     """Whether `name`, or one that sorts after it, can change the id of an `earlier` name."""
-    return any(name.startswith(each[: each.rfind(".") + 1]) for each in earlier)
+    return any(name.startswith(_stem(each) + ".") for each in earlier)
 
 
 def bare_id(id: str) -> str:

@@ -14,6 +14,7 @@ from dsense.corpus.selection import checked_condition, divided
 from dsense.corpus.sharded import with_records
 from dsense.errors import DsenseError, Failure
 from dsense.fs.content import digest
+from dsense.fs.spill import chunks
 
 
 def read_corpus(
@@ -99,8 +100,9 @@ def _format_of(source: CorpusSource) -> CorpusFormat:
     for name in sorted(iter(CORPUS_FORMATS), key=lambda x: x in CORPUS_FORMATS.built_in):
         if (format := CORPUS_FORMATS[name](source)).recognises():
             return format
-    if source.json and source.json.damaged:
-        raise DsenseError(source.json.damaged[0].cause)
+    for texts in chunks(source.json.texts()) if source.json else ():
+        if source.json and (damaged := source.json.file(texts).damaged):
+            raise DsenseError(damaged[0].cause)
     raise DsenseError(
         f"{source.path}: this JSON file names no audio. Give a NeMo manifest, which has an "
         f"audio_filepath on each line, or lhotse's recordings or cuts."

@@ -1,45 +1,46 @@
 """lhotse's manifests of recordings, and of cuts of single recordings."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from dsense.audio.locations import Location, Span
 from dsense.corpus import manifests
-from dsense.corpus.base import Companion, Corpus, CorpusFormat, Enhanced, Recording
+from dsense.corpus.base import Companion, Corpus, Enhanced, Recording
 from dsense.corpus.manifests import (
     AlignedFiles,
     Entry,
     EntryError,
-    JsonFile,
     json_columns,
     locate,
     seconds_in,
 )
+from dsense.corpus.rows import JsonFormat, Row
 from dsense.fs.paths import is_url
 
 SUPERVISED = ("text", "speaker", "language", "gender")
 """The labels that lhotse keeps in a supervision."""
 
-_KEYS = ("sources", "recording", "tracks", "supervisions", "features")
 _SPEED_CHANGES = ("Speed", "Tempo")
 
 
-class Lhotse(CorpusFormat):
+class Lhotse(JsonFormat):
     """Each cut becomes a file of its own, which starts at time 0."""
 
-    def recognises(self) -> bool:
-        return bool(self.source.json and self.source.json.has_key(*_KEYS))
+    keys = ("sources", "recording", "tracks", "supervisions", "features")
 
-    def read(self) -> Corpus:
-        assert self.source.json
-        self._file, self.manifest_names = self.source.json, [self.path.name]
-        self._base, self._others = (
-            manifests.toolkit_base(self.path, _paths(self._file)),
-            list[Path](),
-        )
+    def rows(self) -> Iterator[Row]:
+        self.manifest_names = [self.path.name]
+        self._base = manifests.toolkit_base(self.path, _paths(self.json.entries()))
+        return self.rows_by_id()
+
+    def context(self) -> object:
+        return str(self._base)
+
+    def corpus_of(self, rows: Iterable[Row]) -> Corpus:
+        self._file, self._others = self.json.file(row[1:] for row in rows), list[Path]()
         self._found, rejected = manifests.parse_entries(self.path, self._file.entries, self._parse)
         whole = {position for position, each in self._found.items() if not each.noisy.span}
         recordings, repeated = manifests.unique(self.path, self._found, may_repeat=whole)
@@ -48,6 +49,11 @@ class Lhotse(CorpusFormat):
         return Corpus(
             self.path, recordings, self._file.damaged + rejected + repeated, [], self._others
         )
+
+    def consulted(self) -> Iterator[Path]:
+        paths = list[Any]()
+        _with_paths(list(self._file.entries.values()), paths.append)
+        return manifests.anchors(paths, self._base)
 
     def labels(self) -> dict[str, Entry]:
         entries = ((x.id, self._file.entries[position]) for position, x in self._found.items())
@@ -103,7 +109,8 @@ class Lhotse(CorpusFormat):
         return Location(self.path, span, pipes)
 
     def _new_entry(self, entry: Entry, id: str, aligned: AlignedFiles) -> Entry:
-        output, entry = aligned.outputs[id], _anchored(entry, self._base)
+        output = aligned.outputs[id]
+        entry = _with_paths(entry, lambda path: manifests.anchored(path, self._base))
         sizes = _sizes(output.seconds, output.rate_hz)
         if "recording" not in entry:
             new = _in_file(entry, _channels_of(entry), output.path)
@@ -148,8 +155,8 @@ class Lhotse(CorpusFormat):
         return new | _sizes(float(cut["duration"]), value["sampling_rate"]) | {"id": f"{id}-{name}"}
 
 
-def _paths(file: JsonFile) -> Iterator[object]:
-    for entry in file.entries.values():
+def _paths(entries: Iterable[Entry]) -> Iterator[object]:
+    for entry in entries:
         with suppress(AttributeError, KeyError, TypeError):  # `_parse` reports a bad entry
             yield from (each["source"] for each in entry.get("recording", entry)["sources"])
 
@@ -216,16 +223,15 @@ def cut_labels(cut: Entry, shared: Sequence[str] = SUPERVISED[1:]) -> dict[str, 
     return {key: label for key, label in found.items() if label}
 
 
-def _anchored(value: Any, base: Path) -> Any:
-    """Make the paths of custom recordings, arrays and impulse responses absolute."""
+def _with_paths(value: Any, change: Callable[[Any], Any]) -> Any:
+    """With a `change` to each path of its recordings, arrays and impulse responses."""
     if isinstance(value, list):
-        return [_anchored(each, base) for each in value]
+        return [_with_paths(each, change) for each in value]
     if not isinstance(value, dict):
         return value
     paths = ("storage_path", "source") if value.get("type") == "file" else ("storage_path",)
     return {
-        key: manifests.anchored(each, base) if key in paths else _anchored(each, base)
-        for key, each in value.items()
+        x: change(each) if x in paths else _with_paths(each, change) for x, each in value.items()
     }
 
 

@@ -3,15 +3,17 @@
 Entries are kept by their position in the manifest, such as "line 3", which messages show.
 """
 
+import io
 import itertools
 import json
 import math
 import os
 import re
 import unicodedata
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -19,7 +21,7 @@ from dsense.corpus.folders import ALIGNED
 from dsense.errors import DsenseError, Failure, UnreachableError
 from dsense.fs.paths import is_remote, is_url, joined, stamps
 from dsense.fs.tables import column_name
-from dsense.fs.texts import file_content
+from dsense.fs.texts import file_content, text_in
 
 if TYPE_CHECKING:
     from dsense.corpus.base import Companion, Enhanced, Recording
@@ -53,64 +55,96 @@ def parse_entries(
 
 
 def unique(
-    path: Path,
-    recordings: dict[str, "Recording"],
-    may_repeat: Container[str] = (),
-    firsts: Mapping[str, str] | None = None,
+    path: Path, recordings: dict[str, "Recording"], may_repeat: Container[str] = ()
 ) -> tuple[list["Recording"], list[Failure]]:
     """The first recording of each id, and a failure for each later one.
 
     Those that fail are removed from `recordings`. Positions in `may_repeat` do not fail if they
-    list the same audio again. `firsts` has the first positions of ids that other partitions use.
+    list the same audio again.
     """
-    first_positions, rejected, known = dict[str, str](), [], {} if firsts is None else firsts
+    first_positions, rejected = dict[str, str](), []
     for position, recording in list(recordings.items()):
-        first = first_positions.setdefault(recording.id, known.get(recording.id, position))
+        first = first_positions.setdefault(recording.id, position)
         is_same = position in may_repeat and recordings[first].noisy == recording.noisy
         if first != position and not is_same:
             del recordings[position]
             rejected.append(repeated_id(path, first, position, recording.id))
-    return [recordings[x] for x in first_positions.values() if x in recordings], rejected
+    return [recordings[position] for position in first_positions.values()], rejected
 
 
 def repeated_id(path: Path, first: str, position: str, id: str) -> Failure:
     return Failure(position, f"{path}: {first} and {position} both have the id {id!r}. Change one.")
 
 
+class JsonLines:
+    """The `lines` of a file with one JSON object on each, or with one list of objects.
+
+    Only a list is held in memory.
+    """
+
+    def __init__(self, path: Path, lines: Iterable[str]) -> None:
+        self.path, self._lines = path, lines
+        self._start = next((line.lstrip()[0] for line in lines if line.strip()), "")
+        self.is_list = self._start == "["
+
+    @property
+    def is_json(self) -> bool:
+        """Whether the suffix or the first character says so."""
+        suffixes = map(str.lower, self.path.suffixes)
+        return self._start == "{" or not _JSON_SUFFIXES.isdisjoint(suffixes)
+
+    def texts(self) -> Iterator[tuple[str, str]]:
+        """Each entry's position and text."""
+        if self.is_list:
+            return ((f"entry {n}", text) for n, text in enumerate(self._listed, 1))
+        return ((f"line {n}", line) for n, line in enumerate(self._lines, 1) if line.strip())
+
+    def entries(self, *keys: str) -> Iterator[Entry]:
+        """Those that are not damaged. Given `keys`, those that have one of them."""
+        sign = re.compile(
+            "|".join(re.escape(x) if x.isidentifier() and x.isascii() else "" for x in keys)
+        )
+        found = (entry_in(text) for _, text in self.texts() if sign.search(text))
+        return (x for x in found if x is not None and not (keys and x.keys().isdisjoint(keys)))
+
+    def has_key(self, *keys: str) -> bool:
+        return any(self.entries(*keys))
+
+    def file(self, texts: Iterable[tuple[str, str]]) -> "JsonFile":
+        values = {position: entry_in(text) for position, text in texts}
+        entries = {key: each for key, each in values.items() if each is not None}
+        cause = "it is not a JSON object on one line. Correct it."
+        damaged = [Failure(x, f"{self.path}, {x}: {cause}") for x in values if x not in entries]
+        return JsonFile(self.path, entries, damaged, self.is_list)
+
+    def joined(self, contents: Iterable[bytes]) -> Iterable[bytes]:
+        """The content of one file with the entries of several that were `rewritten`."""
+        if not self.is_list:
+            return contents
+        lists = (json.loads(text_in(self.path.name, each)) for each in contents)
+        return [self.file(()).rewritten(itertools.chain.from_iterable(lists))]
+
+    @cached_property
+    def _listed(self) -> list[str]:
+        try:
+            return list(map(json.dumps, json.loads("".join(self._lines))))
+        except (ValueError, RecursionError) as error:
+            raise DsenseError(f"{self.path}: not valid JSON ({error}). Correct it.") from None
+
+
 @dataclass(frozen=True)
 class JsonFile:
-    """A file with one JSON object on each line, or with one list of objects."""
+    """Some `entries` of a file of `JsonLines`, by position."""
 
     path: Path
     entries: dict[str, Entry]
     damaged: list[Failure]
     is_list: bool
 
-    @staticmethod
-    def fits(path: Path, text: str) -> bool:
-        """Whether the suffix or the first character says that `text` is JSON."""
-        has_suffix = not _JSON_SUFFIXES.isdisjoint(map(str.lower, path.suffixes))
-        return has_suffix or text.lstrip().startswith("{")
-
     @classmethod
     def parse(cls, path: Path, text: str) -> "JsonFile":
-        start = text.lstrip()[:1]
-        if start == "[":
-            try:
-                values = {f"entry {n}": each for n, each in enumerate(json.loads(text), 1)}
-            except (ValueError, RecursionError) as error:
-                raise DsenseError(f"{path}: not valid JSON ({error}). Correct it.") from None
-        else:
-            lines = enumerate(text.split("\n"), 1)
-            values = {f"line {n}": _json_value(line) for n, line in lines if line.strip()}
-        entries = {key: each for key, each in values.items() if isinstance(each, dict)}
-        cause = "it is not a JSON object on one line. Correct it."
-        damaged = [Failure(key, f"{path}, {key}: {cause}") for key in values if key not in entries]
-        return cls(path, entries, damaged, start == "[")
-
-    def has_key(self, *keys: str) -> bool:
-        """Whether some entry has one of the `keys`."""
-        return any(key in entry for entry in self.entries.values() for key in keys)
+        lines = JsonLines(path, io.StringIO(text).readlines())
+        return lines.file(lines.texts())
 
     def rewritten(self, entries: Iterable[Entry]) -> bytes:
         """The content of a file in the same form that holds other `entries`."""
@@ -139,11 +173,12 @@ class AlignedFiles:
         return str(self.outputs[id].root / name)
 
 
-def _json_value(line: str) -> object:
+def entry_in(line: str) -> Entry | None:
     try:
-        return json.loads(line)
+        value = json.loads(line)
     except (ValueError, RecursionError):
         return None
+    return value if isinstance(value, dict) else None
 
 
 def json_columns(entry: Mapping[str, object], left_out: Sequence[str]) -> dict[str, str]:
@@ -204,19 +239,20 @@ def is_path_field(name: str) -> bool:
     return bool(_PATH_FIELD.search(name.lower()))
 
 
-def is_relative(text: str) -> bool:
-    return bool(text) and not is_url(text) and not text.startswith("/")
-
-
 def anchored(value: Any, base: Path) -> Any:
     """If `value` is the relative path of an existing file, its absolute path. Otherwise `value`."""
     if isinstance(value, list):
         return [anchored(each, base) for each in value]
-    if isinstance(value, str) and is_relative(value):
+    return str(next(iter(stamps(anchors(value, base))), value)) if isinstance(value, str) else value
+
+
+def anchors(value: object, base: Path) -> Iterator[Path]:
+    """The files that `anchored` looks for."""
+    for each in value if isinstance(value, list) else ():
+        yield from anchors(each, base)
+    if isinstance(value, str) and value and not is_url(value) and not value.startswith("/"):
         with suppress(EntryError):
-            if stamps([path := locate(value, base)]):
-                return str(path)
-    return value
+            yield locate(value, base)
 
 
 def likeliest_base(bases: Sequence[Path], texts: Iterable[object]) -> Path:

@@ -1,18 +1,24 @@
 """NeMo's manifests: a JSON object for each utterance, with an audio_filepath."""
 
+import itertools
 import os
+import posixpath
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from dsense.audio.locations import Location, Span
 from dsense.corpus import manifests, timed_labels
-from dsense.corpus.base import Companion, Corpus, CorpusFormat, Enhanced, Recording
-from dsense.corpus.folders import has_audio_suffix, ids_of
-from dsense.corpus.manifests import AlignedFiles, Entry, EntryError, locate, seconds_in
+from dsense.corpus.base import Companion, Corpus, Enhanced, Recording
+from dsense.corpus.folders import has_audio_suffix, ids_of, may_share_stem
+from dsense.corpus.listing import cut
+from dsense.corpus.manifests import AlignedFiles, Entry, EntryError, entry_in, locate, seconds_in
+from dsense.corpus.rows import JsonFormat, Row
 from dsense.fs.paths import is_remote
+from dsense.fs.spill import DiskDict, DiskSet, Spill, chunks, key_of
 from dsense.fs.texts import read_text
 
 # The first of these that an entry has is the audio to enhance.
@@ -24,26 +30,44 @@ _ALIGNED_AUDIO = re.compile(
 _FEATURES = ("feature_file", "feature_filepath", "feature_filename")  # of the noisy audio
 
 
-class Nemo(CorpusFormat):
+class Nemo(JsonFormat):
     """The ids are the entries' own if all of them differ. Otherwise they come from the paths."""
 
-    def recognises(self) -> bool:
-        return bool(self.source.json and self.source.json.has_key(*_KEYS))
+    keys = _KEYS
 
-    def read(self) -> Corpus:
-        assert self.source.json
-        self._file, self.manifest_names = self.source.json, [self.path.name]
-        self._bases, entries = dict[str, Path](), self._file.entries
+    def rows(self) -> Iterator[Row]:
+        self.manifest_names, self._bases, self._fields = (
+            [self.path.name],
+            dict[str, Path](),
+            set[str](),
+        )
         self._text_of = lru_cache(maxsize=8)(read_text)  # many segments share one file of labels
+        entries = map(self._noting_fields, self.json.entries())
+        usable = (entry for entry in self.json.entries() if self._usable(entry))
+        if _have_own_ids(entries) or _have_own_ids(usable):
+            return self.rows_by_id()
+        located = ((x, text, self._usable(entry_in(text) or {})) for x, text in self.json.texts())
+        return _rows_by_path(self.path.parent, located)
+
+    def context(self) -> object:
+        fields = (x for x in self._fields if x in _KEYS or manifests.is_path_field(x))
+        return {field: str(self._base(field)) for field in fields}
+
+    def corpus_of(self, rows: Iterable[Row]) -> Corpus:
+        rows = list(rows)
+        self._file, ids = self.json.file(row[1:] for row in rows), {x: id for id, x, _ in rows}
+        entries = self._file.entries
         located, rejected = manifests.parse_entries(self.path, entries, self._location)
-        ids = {position: str(entries[position].get("id", "")) for position in located}
-        if len(set(ids.values()) - {""}) < len(located):
-            ids = _ids_by_path(self.path.parent, located)
-        found = {x: Recording(id, located[x], None, _columns(entries[x])) for x, id in ids.items()}
+        found = {x: Recording(ids[x], at, None, _columns(entries[x])) for x, at in located.items()}
         recordings, repeated = manifests.unique(self.path, found, may_repeat=found)
         self._found = found
         others = [path for position in found for path in self._other_files(entries[position])]
         return Corpus(self.path, recordings, self._file.damaged + rejected + repeated, [], others)
+
+    def consulted(self) -> Iterator[Path]:
+        for entry in self._file.entries.values():
+            for key in (x for x in entry if x != _key(entry) and manifests.is_path_field(x)):
+                yield from manifests.anchors(entry[key], self._base(key))
 
     def labels(self) -> dict[str, Entry]:
         found = dict[str, Entry]()
@@ -94,9 +118,18 @@ class Nemo(CorpusFormat):
     def _base(self, key: str) -> Path:
         """Each field has its own, because labels and audio often come from different scripts."""
         if key not in self._bases:
-            values = (x for entry in self._file.entries.values() for x in _listed(entry.get(key)))
+            values = (x for entry in self.json.entries(key) for x in _listed(entry[key]))
             self._bases[key] = manifests.toolkit_base(self.path, values)
         return self._bases[key]
+
+    def _noting_fields(self, entry: Entry) -> Entry:
+        self._fields.update(entry)
+        return entry
+
+    def _usable(self, entry: Entry) -> Location | None:
+        with suppress(EntryError):
+            return self._location(self._noting_fields(entry))
+        return None
 
     def _location(self, entry: Entry) -> Location:
         texts = _listed(entry.get(key := _key(entry)))
@@ -149,31 +182,59 @@ def _columns(entry: Entry) -> dict[str, str]:
     return columns
 
 
-def _ids_by_path(folder: Path, locations: Mapping[str, Location]) -> dict[str, str]:
+def _have_own_ids(entries: Iterable[Entry]) -> bool:
+    """Whether each has one, and all differ."""
+    seen = Spill()
+    for ids in chunks(str(entry.get("id", "")) for entry in entries):
+        if not all(ids):
+            return False
+        seen.add((key_of(id), None) for id in ids)
+    return not any(seen.repeated())
+
+
+def _rows_by_path(
+    folder: Path, located: Iterable[tuple[str, str, Location | None]]
+) -> Iterator[Row]:
     """An id is the file's path from the lowest folder that also holds the manifest.
 
     So it does not depend on the other entries' folders. A segment adds its times in ms.
     """
-    folder, names, spans = _plain(folder), {}, dict[str, set[Span | None]]()
-    for position, location in locations.items():
-        path = _plain(_first_file(location))
-        names[position] = path.relative_to(os.path.commonpath([folder, path.parent])).as_posix()
-        spans.setdefault(names[position], set()).add(location.span)
-    by_name, ids = ids_of(names.values()), {}
-    for position, name in names.items():
-        ids[position], span = by_name[name], locations[position].span
-        if span and (span.start_seconds or len(spans[name]) > 1):
-            start = span.start_seconds or 0
-            stop = _milliseconds(start + span.seconds) if span.seconds else "end"
-            ids[position] += f"_{_milliseconds(start)}-{stop}"
-    return ids
+
+    @lru_cache(maxsize=1_000)
+    def from_common(parent: str) -> str:
+        return parent.removeprefix(os.path.commonpath([_plain(folder), parent])).lstrip("/")
+
+    waiting, spans = DiskDict(), DiskSet()
+    for number, some in enumerate(chunks(located)):
+        rows = []
+        for position, text, location in some:
+            parent, name = os.path.split(_plain(_first_file(location))) if location else ("", "")
+            name = name and posixpath.join(from_common(parent), name)
+            span = location and location.span
+            rows.append([position, text, name, span and [span.start_seconds, span.seconds]])
+        waiting[f"{number:09}"] = rows
+        spans.update(f"{name}\0{span}" for _, _, name, span in rows if name)
+    keep_suffix, segmented = DiskSet(), DiskSet()
+
+    def names() -> Iterator[str]:
+        for name, own in itertools.groupby(spans, lambda each: each.partition("\0")[0]):
+            segmented.update([name] if len(list(own)) > 1 else [])
+            yield name
+
+    for near in cut(names(), str, may_share_stem):
+        keep_suffix.update(name for name, id in ids_of(near).items() if id == name)
+    any_suffix, any_segments = bool(keep_suffix), bool(segmented)
+    for position, text, name, span in itertools.chain.from_iterable(waiting.values()):
+        id = name if any_suffix and name in keep_suffix else posixpath.splitext(name)[0]
+        if span and (span[0] or (any_segments and name in segmented)):
+            start, seconds = span[0] or 0, span[1]
+            id += f"_{_milliseconds(start)}-{_milliseconds(start + seconds) if seconds else 'end'}"
+        yield id, position, text
 
 
-def _plain(path: Path) -> Path:
+def _plain(path: Path) -> str:
     """A normalised path. A URL becomes a path that starts with its bucket."""
-    return Path(
-        os.path.normpath(re.sub(r"^[\w+.-]+:/", "", str(path)) if is_remote(path) else path)
-    )
+    return os.path.normpath(re.sub(r"^[\w+.-]+:/", "", str(path)) if is_remote(path) else path)
 
 
 def _milliseconds(seconds: float) -> str:

@@ -3,73 +3,76 @@
 A job's list of failures has this format too, so that it can be the input of a retry.
 """
 
-import copy
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import suppress
 from dataclasses import replace
 from difflib import get_close_matches
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 
 from dsense.audio.locations import Location, Span
-from dsense.corpus.base import SIDES, Corpus, CorpusFormat, Enhanced, Partition, Recording
-from dsense.corpus.listing import cut
+from dsense.corpus.base import SIDES, Corpus, Enhanced, Recording
 from dsense.corpus.manifests import (
     Entry,
     EntryError,
     anchored,
+    anchors,
     is_path_field,
-    is_relative,
     locate,
     parse_entries,
     seconds_in,
     stated_seconds,
     unique,
 )
+from dsense.corpus.rows import Row, RowFormat
 from dsense.corpus.shards.finding import split_reference
 from dsense.errors import DsenseError, Failure
-from dsense.fs.content import digest
-from dsense.fs.spill import DiskDict, DiskSet, Spill, key_of
-from dsense.fs.tables import Row, Table, TableFile, csv_text, joined_tables
+from dsense.fs.spill import DiskSet
+from dsense.fs.tables import Table, TableFile, csv_text, joined_tables
 
 FAILURES_NAME = "failures.csv"
 CAUSE, CHANNELS, CLEAN_CHANNELS = "failure", "use_channels", "clean_channels"
 _OF_CLEAN = {"offset": "clean_offset", CHANNELS: CLEAN_CHANNELS}
 
 
-class Spreadsheet(CorpusFormat):
+class Spreadsheet(RowFormat):
     """Accepts any text but JSON, so that a wrong file gets a message about the missing columns."""
 
     def recognises(self) -> bool:
         return self.source.json is None
 
-    def read(self) -> Corpus:
-        self._open()
-        return self._corpus(self._file.rows())
+    def rows(self) -> Iterator[Row]:
+        sides = self.source.sides
+        self._file = file = TableFile(self.path, self.source.lines, [("id", x) for x in sides])
+        self._side = next(side for side in sides if side in file.header.names)
+        self.manifest_names = [self.path.name]
+        _refuse_unread_times(file, self._side)
+        return file.rows_by("id")
 
-    def partitions(self) -> list[Partition]:
-        self._open()
-        file, pieces, ids, keys = self._file, DiskDict(), Spill(), list[str]()
-        shared = digest(str(self.path), file.header[1:], file.dialect, file.with_commas)
-        for number, rows in enumerate(cut(file.rows(), self._rough_id)):
-            pieces[str(number)] = rows
-            ids.add((key_of(id), number) for id in map(self._rough_id, rows) if id)
-            keys.append(digest(shared, self._has_clean, [cells for _, cells in rows]))
-        firsts, with_repeats = self._repeats(pieces, ids)
+    def context(self) -> object:
+        return self._file.layout, self._has_clean
 
-        def read(number: int) -> Corpus:
-            own = firsts if number in with_repeats else None
-            return copy.copy(self)._corpus(pieces[str(number)], own)
-
-        numbered = enumerate(keys)
-        return [Partition("" if n in with_repeats else x, partial(read, n)) for n, x in numbered]
+    def corpus_of(self, rows: Iterable[Row]) -> Corpus:
+        path, self._unused_files = self.path, list[Path]()
+        self._table = self._file.table(row[1:] for row in rows)
+        found, rejected = parse_entries(path, self._table.rows, self._recording)
+        self._found, listed = found, dict(found)
+        recordings, repeated = unique(path, found)
+        unused = (each for position, each in listed.items() if position not in found)
+        self._unused_files += Corpus(path, list(unused)).files()
+        rejected = self._table.damaged + rejected + repeated
+        unpaired = [
+            Failure(each.id, f"{path}, {line}: mismatched; the clean cell is empty. Fill it in.")
+            for line, each in found.items()
+            if not each.clean and self._has_clean
+        ]
+        return Corpus(path, recordings, rejected, unpaired, self._unused_files)
 
     def consulted(self) -> Iterator[Path]:
         names = list(filter(is_path_field, self._file.header.names))
-        for cell in (row[name] for row in self._table.rows.values() for name in names):
-            with suppress(EntryError):
-                yield from [locate(cell, self.path.parent)] if is_relative(cell) else ()
+        return anchors(
+            [x[name] for x in self._table.rows.values() for name in names], self.path.parent
+        )
 
     def join_manifest(self, name: str, contents: Callable[[], Iterable[bytes]]) -> Iterator[bytes]:
         return joined_tables(name, contents, self._file.dialect)
@@ -82,57 +85,10 @@ class Spreadsheet(CorpusFormat):
         }
         return {self.path.name: self._table.rewritten(changes)}
 
-    def _open(self) -> None:
-        sides = self.source.sides
-        self._file = TableFile(self.path, self.source.lines, [("id", side) for side in sides])
-        names = self._file.header.names
-        self._side = next(side for side in sides if side in names)
-        self.manifest_names, self._id_column = [self.path.name], names.index("id")
-        _refuse_unread_times(self._file, self._side)
-
-    def _parsed(self, rows: Iterable[Row]) -> tuple[dict[str, Recording], list[Failure]]:
-        self._table, self._unused_files = self._file.table(rows), list[Path]()
-        return parse_entries(self.path, self._table.rows, self._recording)
-
-    def _corpus(self, rows: Iterable[Row], firsts: Mapping[str, str] | None = None) -> Corpus:
-        path, (found, rejected) = self.path, self._parsed(rows)
-        self._found, listed = found, dict(found)
-        recordings, repeated = unique(path, found, firsts=firsts)
-        unused = (each for position, each in listed.items() if position not in found)
-        self._unused_files += Corpus(path, list(unused)).files()
-        rejected = self._table.damaged + rejected + repeated
-        unpaired = [
-            Failure(each.id, f"{path}, {line}: mismatched; the clean cell is empty. Fill it in.")
-            for line, each in found.items()
-            if not each.clean and self._has_clean
-        ]
-        return Corpus(path, recordings, rejected, unpaired, self._unused_files, rewriter=self)
-
     @cached_property
     def _has_clean(self) -> bool:
         rows = self._file.cells() if "clean" in self._file.header.names else ()
         return any(row["clean"] and row["id"] and row[self._side] for row in rows)
-
-    def _rough_id(self, row: Row) -> str:
-        """Quick to find, and the same for all the rows of one id."""
-        cells, column = row[1], self._id_column
-        is_there = isinstance(cells, list) and column < len(cells)
-        return cells[column].strip().lstrip("'") if is_there else ""
-
-    def _repeats(self, pieces: Mapping[str, list[Row]], ids: Spill) -> tuple[DiskDict, set[int]]:
-        """The first position of each id that is repeated, and the partitions with the repeats."""
-        repeated, numbers, firsts, with_repeats = DiskSet(), set[int](), DiskDict(), set[int]()
-        for id in ids.repeated():
-            repeated.update([id.decode()])
-            numbers.update(ids.values(id))
-        for number in sorted(numbers):
-            rows = [row for row in pieces[str(number)] if self._rough_id(row) in repeated]
-            for position, recording in self._parsed(rows)[0].items():
-                if recording.id in firsts:
-                    with_repeats.add(number)
-                else:
-                    firsts[recording.id] = position
-        return firsts, with_repeats
 
     def _changes(self, cells: Entry, recording: Recording, output: Enhanced) -> dict[str, str]:
         paths = {x: anchored(cells[x], self.path.parent) for x in cells if is_path_field(x)}

@@ -157,6 +157,18 @@ class TableFile:
                 again.extendleft(reversed(taken[1:]))
                 taken.clear()
 
+    def rows_by(self, column: str) -> Iterator[tuple[str, int, list[str] | str]]:
+        """The `rows`, each after its tidied cell of one column."""
+        at = self.header.names.index(column)
+        for number, raw in self.rows():
+            is_there = isinstance(raw, list) and at < len(raw)
+            yield _unquoted(raw[at].strip()) if is_there else "", number, raw
+
+    @property
+    def layout(self) -> object:
+        """JSON values for all that decides how a row is read."""
+        return self.header.raw, self.dialect, self.with_commas
+
     def cells(self) -> Iterator[dict[str, str]]:
         """Those of each good row, as in `Table.rows`."""
         return filter(None, (self._tidied(x) for _, x in self.rows() if isinstance(x, list)))

@@ -213,13 +213,15 @@ class Enhancement:
     def _tasks(self, session: Session, parts: Mapping[str, list[Part]]) -> Iterator[Task]:
         """A partition is planned when the workers are about to need it, so they do not wait."""
         for number in sorted(self._loads, key=lambda number: number not in self._held):
-            if self._gathering.has(number):
-                continue
-            due = self._ready(session, number).due
+            with session.within_step():
+                if self._gathering.has_receipts:  # a lone partition is finished last, in view
+                    self._gather(session)
+                if self._gathering.has(number):
+                    continue
+                due = self._ready(session, number).due
             for id in parts.keys() & due.keys():
                 due[id] = replace(due[id], blocks=[], stored={}, parts=sorted(parts[id]))
             yield from sorted(due.values(), key=lambda task: task.id not in parts)
-            self._gather(session)
 
     def _gather(self, session: Session) -> None:
         """Finish the partitions that have no tasks left."""
@@ -228,6 +230,8 @@ class Enhancement:
 
     def _hand_in(self, session: Session, number: int) -> None:
         self._gathering.add(session, number, self._held.pop(number), self._stamps.pop(number))
+        if self._gathering.has_receipts:
+            session.forget()
 
 
 def _watched(corpus: Corpus) -> Iterable[Path] | None:
@@ -235,4 +239,6 @@ def _watched(corpus: Corpus) -> Iterable[Path] | None:
     inputs = [each.noisy for each in corpus.recordings]
     if any(each.pipes or each.inside for each in inputs):
         return None
-    return [*(x.path for x in inputs), *(corpus.rewriter.consulted() if corpus.rewriter else ())]
+    labels = [path for path in corpus.other_files if path != corpus.source]
+    consulted = corpus.rewriter.consulted() if corpus.rewriter else ()
+    return [*(each.path for each in inputs), *labels, *consulted]

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, TypeVar, Unpack
 
@@ -111,14 +112,20 @@ class Session(Cluster):
         if len(partitions) < 2:
             yield from partitions
             return
-        shown, self.progress = self.progress, _WithinStep(self.progress)
-        try:
-            shown.start(title)
+        self.progress.start(title)
+        with self.within_step() as shown:
             for count, partition in enumerate(partitions, 1):
                 yield partition
                 self.forget()
                 shown.update(count / len(partitions))
-            shown.end()
+        self.progress.end()
+
+    @contextmanager
+    def within_step(self) -> Iterator[Progress]:
+        """The steps in this block do not end the one whose progress it yields."""
+        shown, self.progress = self.progress, _WithinStep(self.progress)
+        try:
+            yield shown
         finally:
             self.progress = shown
 

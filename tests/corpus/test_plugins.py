@@ -7,9 +7,8 @@ import pytest
 from helpers import causes, read, sentence, write
 
 import dsense
-from dsense.corpus import base, manifests
+from dsense.corpus import base
 from dsense.corpus.inputs import read_corpus
-from dsense.fs.tables import TableFile
 
 PLAYLIST = """
     from dsense.audio.locations import Location
@@ -74,28 +73,16 @@ def test_a_broken_plug_in_is_named(tmp_path, install):
 
 
 @pytest.mark.parametrize(
-    ("name", "text", "parser"),
+    ("name", "text"),
     [
-        ("own.csv", "id,noisy\na,a.wav", "table"),
-        ("common_voice.tsv", "path\tsentence\na.mp3\tHello", "table"),
-        ("nemo.json", '{"audio_filepath": "a.wav"}', "_json_value"),
-        (
-            "lhotse.jsonl",
-            '{"id": "a", "sources": [{"type": "file", "source": "a"}]}',
-            "_json_value",
-        ),
+        ("own.csv", "id,noisy\na,a.wav"),
+        ("common_voice.tsv", "path\tsentence\na.mp3\tHello"),
+        ("nemo.json", '{"audio_filepath": "a.wav"}'),
+        ("lhotse.jsonl", '{"id": "a", "sources": [{"type": "file", "source": "a"}]}'),
     ],
 )
-def test_a_manifest_is_read_and_parsed_once(tmp_path, monkeypatch, name, text, parser):
-    calls = []
-
-    def count(owner, name):
-        real = getattr(owner, name)
-        monkeypatch.setattr(owner, name, lambda *given: calls.append(name) or real(*given))
-
-    count(base, "Lines")
-    count(TableFile, "table")
-    count(manifests, "_json_value")
+def test_a_manifest_is_read_once(tmp_path, monkeypatch, name, text):
+    calls, real = [], base.Lines
+    monkeypatch.setattr(base, "Lines", lambda *given: calls.append(1) or real(*given))
     (tmp_path / name).write_text(text)
-    assert len(read_corpus(tmp_path / name).recordings) == 1
-    assert calls == ["Lines", parser]
+    assert len(read_corpus(tmp_path / name).recordings) == len(calls) == 1

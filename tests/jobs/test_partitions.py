@@ -1,8 +1,7 @@
 """A corpus in many partitions gives what it gives in one, and a receipt never hides a change."""
 
-import csv
 import gzip
-import io
+import json
 import os
 import shutil
 from dataclasses import replace
@@ -23,17 +22,24 @@ NAMES = ["a.flac", "a.old/x.wav", "a.wav", "b.wav", "b.wav.flac", "c/d.wav", "e.
 ROWS = """A title
 id;noisy;clean;offset;snr;label_path
 one;e.wav;;;1,5;e.txt
-two;;;;2;
+two;a.wav;;;5;
 three;b.wav;a.wav;0,05;3;
 "four";c/d.wav;;;4;
 
-two;a.wav;;;5;
+two;;;;2;
 one;b.wav;;;6;
 five;"never closed;;;7;
 six;missing.wav;;;8;
 id;noisy;clean;offset;snr;label_path
 seven;é.wav;;;9;later.txt
 """
+NEMO = [
+    {"audio_filepath": "a.wav"},
+    {"audio_filepath": "e.wav", "duration": 0.1},
+    {"audio_filepath": "b.wav", "duration": 9},
+    {"audio_filepath": "a.flac"},
+    {"audio_filepath": "e.wav", "offset": 0.1, "rttm_filepath": "e.rttm"},
+]
 
 
 @pytest.fixture(scope="module")
@@ -49,6 +55,13 @@ def source(tmp_path, speech):
     (tmp_path / "in/list.csv").write_text(ROWS)
     (tmp_path / "in/list.csv.gz").write_bytes(gzip.compress(ROWS.encode()))
     (tmp_path / "in/good.csv").write_text("id,noisy,n,label_path\n" + rows("a", "b", "e", "é"))
+    (tmp_path / "in/e.rttm").write_text("SPEAKER e 1 0.15 0.05 <NA> <NA> s1 <NA> <NA>\n")
+    (tmp_path / "in/nemo.json").write_text(json.dumps([x | {"id": n} for n, x in enumerate(NEMO)]))
+    (tmp_path / "in/nemo.jsonl").write_text("\n".join([*map(json.dumps, NEMO), "{damaged"]))
+    cuts = "\n".join(json.dumps(cut(*each)) for each in [("x", "a"), ("y", "b"), ("x", "e")])
+    (tmp_path / "in/cuts.jsonl.gz").write_bytes(gzip.compress(cuts.encode()))
+    clips = "".join(f"{name}\tHello\n" for name in ("b.wav", "e.wav", "a.wav", "a.flac"))
+    (tmp_path / "in/voice.tsv").write_text(f"path\tsentence\n{clips}")
     return tmp_path / "in"
 
 
@@ -82,6 +95,12 @@ def rows(*ids):
     return "".join(f"{id},{id}.wav,{n},{id}.txt\n" for n, id in enumerate(ids))
 
 
+def cut(id, stem):
+    sources = [{"type": "file", "channels": [0], "source": f"{stem}.wav"}]
+    recording = {"id": stem, "sources": sources, "sampling_rate": RATE}
+    return {"id": id, "start": 0.05, "duration": 0.1, "channel": 0, "recording": recording}
+
+
 def enhance(source, out, **options):
     return dsense.enhance(source, out, **{"enhancer": "mmse", "progress": False, **options})
 
@@ -92,7 +111,7 @@ def files(folder):
     return {x: gzip.decompress(y) if x.endswith(".gz") else y for x, y in contents.items()}
 
 
-@pytest.mark.parametrize("name", ["", "list.csv"])
+@pytest.mark.parametrize("name", ["", "list.csv", "nemo.jsonl"])
 def test_partitions_hold_the_whole_corpus(source, tiny, name):
     whole = read_corpus(source / name)
     tiny()
@@ -120,18 +139,17 @@ def test_a_new_entry_changes_few_partitions(monkeypatch):
         ("list.csv", {}),
         ("list.csv.gz", {"where": "snr > 3.5"}),
         ("good.csv", {"where": "n > 0"}),
+        ("nemo.jsonl", {}),
+        ("nemo.json", {}),
+        ("cuts.jsonl.gz", {}),
+        ("voice.tsv", {}),
     ],
 )
 def test_many_partitions_give_what_one_gives(tmp_path, source, tiny, name, options):
     def two_runs():
         shutil.rmtree(tmp_path / "out", ignore_errors=True)
         outcomes = [enhance(source / name, tmp_path / "out", **options) for _ in range(2)]
-        # Only within its own partition can a bad row be told that its id is in use.
-        failures = [sorted(x.cause for x in each.failures) for each in outcomes]
-        outcomes = [replace(x, hours=round(x.hours, 9), failures=()) for x in outcomes]
-        made = files(tmp_path / "out")
-        listed = csv.DictReader(io.StringIO(made.pop("failures.csv", b"").decode()))
-        return outcomes, failures, made, sorted((x["failure"], x["noisy"]) for x in listed)
+        return [replace(x, hours=round(x.hours, 9)) for x in outcomes], files(tmp_path / "out")
 
     expected = two_runs()
     tiny()
@@ -175,6 +193,15 @@ def test_a_receipt_never_hides_a_change(tmp_path, source, speech, tiny, planned)
     for path in out.glob(".dsense/receipts/*/*"):
         path.write_bytes(path.read_bytes()[:-20])
     assert (night().reused, planned) == (3, {"a", "b", "e"})
+
+
+def test_a_receipt_watches_the_labels_that_are_cut(tmp_path, source, tiny, planned):
+    tiny()
+    enhance(source / "nemo.json", tmp_path / "out")
+    planned.clear()
+    (source / "e.rttm").write_text("SPEAKER e 1 0.15 0.05 <NA> <NA> s2 <NA> <NA>\n")
+    assert (enhance(source / "nemo.json", tmp_path / "out").done, planned) == (0, {"4"})
+    assert "s2" in (tmp_path / "out/.aligned/rttm_filepath/4.rttm").read_text()
 
 
 @pytest.mark.parametrize(
@@ -233,7 +260,8 @@ def test_a_journal_survives_a_line_that_was_cut_short(tmp_path):
     name, path = 'é"\\\udc80', tmp_path / "journal.jsonl"
     Journal(path).add([[name, key] for key in "123456"])
     path.write_bytes(path.read_bytes()[:-3])
-    assert (journal := Journal(path)).entries == {name: [["5"], ["4"]]}
+    journal = Journal(path)
+    assert journal.entries == {name: [["5"], ["4"]]}
     journal.add([[name, "7"]])
     journal.compact()
     assert journal.entries == Journal(path).entries == {name: [["7"], ["5"]]}
