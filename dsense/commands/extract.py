@@ -6,10 +6,12 @@ from typing import Unpack
 
 from dsense.cluster.cluster import ClusterOptions
 from dsense.corpus.base import Corpus
+from dsense.corpus.listing import Listing
 from dsense.fs.paths import PathLike, as_path
+from dsense.jobs.devices import check_device
 from dsense.jobs.dry_run import estimate
 from dsense.jobs.extracting import FAILURES, fill_store
-from dsense.jobs.inputs import read_input
+from dsense.jobs.inputs import list_input
 from dsense.jobs.session import Session
 from dsense.model import Model
 from dsense.outcome import Outcome, failures_note
@@ -42,20 +44,22 @@ def extract(
     if pipeline is None and (found := describe(path)) and found.pipeline:
         pipeline = found.own_pipeline(path)
     model = Model(Pipeline.load(pipeline or DEFAULT_PIPELINE))
-    corpus = read_input(as_path(input), model.pipeline, allow_commands, where=where)
+    source = as_path(input)
+    listing = list_input(source, model.pipeline, allow_commands, where=where, is_whole=dry_run)
     model.pipeline.check()
     check_destination(path, model.pipeline.stft)
 
-    def work(corpus: Corpus, path: Path) -> Outcome:
+    def work(corpus: Listing | Corpus, path: Path) -> Outcome:
         return fill_store(session, corpus, path, model, None, verify=verify, **options).outcome
 
     with Session(**cluster_options) as session:
+        check_device(session)
         if dry_run:
-            outcome = estimate(session, corpus, path.parent, work)
-            return replace(outcome, notes=[*corpus.notes, *outcome.notes])
-        outcome = work(corpus, path)
-    is_listed = outcome.failures and corpus.source != (listed := path.absolute() / FAILURES)
+            outcome = estimate(session, listing.whole(), path.parent, work)
+            return replace(outcome, notes=[*listing.notes, *outcome.notes])
+        outcome = work(listing, path)
+    is_listed = outcome.failures and listing.source != (listed := path.absolute() / FAILURES)
     return replace(
         outcome,
-        notes=[*corpus.notes, *outcome.notes, *failures_note(listed if is_listed else None)],
+        notes=[*listing.notes, *outcome.notes, *failures_note(listed if is_listed else None)],
     )

@@ -46,7 +46,10 @@ def inspect(
         return _model(path)
     if describe(folder / "train.zarr"):
         raise DsenseError(f"{folder}: an unfinished run. Repeat its command to finish it.")
-    raise DsenseError(f"{folder}: not a store, a model or a run. Give a folder that dsense wrote.")
+    raise DsenseError(
+        f"{folder}: not a store, a model or a run. Give the folder that `extract`, `train`, "
+        f"`adapt`, `run` or `score` wrote."
+    )
 
 
 def _model(folder: PathLike) -> Outcome:

@@ -1,16 +1,14 @@
 """Filling a store with a corpus's masks."""
 
-import itertools
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from dsense.audio.blocks import BLOCK_SECONDS
 from dsense.corpus.base import Corpus
+from dsense.corpus.listing import Listing
 from dsense.corpus.spreadsheet import FAILURES_NAME, as_retry, failures_text
-from dsense.errors import AudioError, DsenseError, Failure
 from dsense.fs.content import write_text
 from dsense.fs.paths import remove
 from dsense.inference.cache import (
@@ -21,46 +19,45 @@ from dsense.inference.cache import (
     Layer,
     StoredBlock,
 )
-from dsense.inference.members import ChannelBlock, channel_blocks
 from dsense.jobs.enhancing import Enhancement
-from dsense.jobs.inputs import correction_notes, member_files
+from dsense.jobs.inputs import has_folder_members
 from dsense.jobs.session import Session
-from dsense.jobs.shard_work import ShardWork, update_shards
+from dsense.jobs.shard_work import ShardWork
+from dsense.jobs.store_plan import StorePlan
 from dsense.model import Model
 from dsense.outcome import Outcome, counted, tally
+from dsense.store.arrivals import Arrivals
 from dsense.store.catalogue import LOCK, Store
-from dsense.store.layout import LEDGER, Recipes, block_label
-from dsense.store.losses import (
-    admit_input,
-    blocked_by_other_masks,
-    refuse_lost_masks,
-    refuse_lost_pairs,
-)
+from dsense.store.layout import LEDGER, Recipes
+from dsense.store.losses import admit, refuse_lost_masks
+from dsense.store.settled import SoundPage
+from dsense.store.updating import update, widened
 
 FAILURES = f"{LEDGER}/{FAILURES_NAME}"
 
 
 class Extraction(NamedTuple):
-    """`finished` has the ids of the recordings that did not fail."""
+    """`finished` counts the recordings of the `listing` that did not fail."""
 
     store: Store
-    finished: Sequence[str]
+    listing: Listing
+    finished: int
     outcome: Outcome
 
     def blocks(self) -> dict[str, list[StoredBlock]]:
-        """By finished recording, in order of time and then of channel."""
-        found = {id: list[StoredBlock]() for id in self.finished}
-        for each in self.store.stored_blocks():
-            if each.info.listed and each.info.recording in found:
-                found[each.info.recording].append(each)
+        """All at once: by finished recording, in order of time and then of channel."""
+        failed, found = {x.id for x in self.outcome.failures}, defaultdict[str, list](list)
+        for each in (x for x in self.store.stored_blocks() if x.info.listed):
+            found[each.info.recording].append(each)
         for blocks in found.values():
             blocks.sort(key=lambda each: (each.info.start_sample, each.info.channel))
-        return found
+        ids = (x.id for each in self.listing.partitions for x in each.read().recordings)
+        return {id: found[id] for id in ids if id in found and id not in failed}
 
 
 def fill_store(
     session: Session,
-    corpus: Corpus,
+    corpus: Listing | Corpus,
     path: Path,
     model: Model,
     outputs: Enhancement | None = None,
@@ -72,79 +69,73 @@ def fill_store(
 ) -> Extraction:
     """Compute the arrays that are missing, stale or damaged. Unless `only_add`, the store's other
     blocks become unlisted. The `outputs` that are due are made in the same pass where they can be.
+
+    It holds one partition of the corpus at a time, and then one page of the store.
     """
-    pipeline, failures_path = model.pipeline, path / FAILURES
-    if is_own_list := str(failures_path.resolve()) == str(corpus.source.resolve()):
-        corpus, only_add = as_retry(corpus), True
+    listing = corpus if isinstance(corpus, Listing) else Listing.of(corpus)
+    pipeline, failures_path, paired = model.pipeline, path / FAILURES, listing.has_clean
+    if is_own_list := str(failures_path.resolve()) == str(listing.source.resolve()):
+        listing, only_add = listing.changed(as_retry), True
+    is_retry = is_own_list or bool(outputs and outputs.is_retry)
     recipes = {"algorithm": pipeline.recipes()}
     recipes |= {} if model.arrays is None else {"stacker": {pipeline.name: model.recipe()}}
-    layers = _layers(recipes, paired=corpus.has_clean, waveforms=keep_waveforms or corpus.has_clean)
+    layers = _layers(recipes, paired=paired, waveforms=keep_waveforms or paired)
     if not layers:
-        corpus.require_pairs()  # with no members, there is nothing else to keep
+        listing.first.require_pairs()  # with no members, there is nothing else to keep
     with Store.writing(path, pipeline.stft) as store:
         session.require_visible(store.path / LOCK)
-        infos, audio, failures = _plan(session, corpus, model, store, outputs)
-        is_retry = is_own_list or bool(outputs and outputs.is_retry)
-        if only_add:
-            refuse_lost_pairs(store, infos, is_retry=is_retry)
-        admit_input(store, corpus.source, infos, overwrite=overwrite or is_retry)
+        job = [str(listing.source), recipes, layers, only_add]
+        # Members' files are not among a receipt's inputs.
+        plan = StorePlan(listing, store, job, trusts=not (verify or has_folder_members(pipeline)))
+        plan.read(session, pipeline, outputs.member_files if outputs else None)
+        arrivals, settled = plan.arrivals, plan.settled
+        options = {"only_add": only_add, "is_retry": is_retry, "overwrite": overwrite}
+        failures = plan.failures + admit(store, arrivals, settled, recipes, **options)
         if not overwrite:
-            ids, keeps_pairs = {each.id for each in corpus.recordings}, only_add and not is_retry
-            refuse_lost_masks(
-                store,
-                recipes,
-                lambda x: x.recording in ids and not (keeps_pairs and x.clean_digest),
-            )
-            failures += blocked_by_other_masks(store, infos, recipes)
-        failed, work = {each.id for each in failures}, ShardWork()
-        if infos := [each for each in infos if each.recording not in failed]:
-            store.update(infos, layers, recipes, pipeline, only_add=only_add)
-            audio = {each.label: audio[each.label] for each in infos}
-            work = update_shards(session, store, model, layers, audio, outputs, verify)
+            unusable = {each.id for each in plan.unusable.recordings}
+
+            def is_remade(block: BlockInfo) -> bool:
+                is_given = block.recording in unusable or block.recording in arrivals.recordings
+                return is_given and not (block.clean_digest and only_add and not is_retry)
+
+            refuse_lost_masks(store, recipes, is_remade)
+        arrivals.dropped |= {each.id for each in failures}
+        work = ShardWork(session, store, model, layers, arrivals, outputs)
+        if arrivals or settled.rows.any():
+            described = widened(store.description, layers, recipes, pipeline, only_add=only_add)
+            for rows, kinds in update(
+                store, described, arrivals, settled, only_add=only_add
+            ).items():
+                if (key := work.update_page(rows, verify=verify)) and kinds is not None:
+                    settled.pages[rows.start] = SoundPage(key=key, kinds=kinds)
         failures = sorted({*failures, *work.failures})
+        arrivals.dropped |= {each.id for each in failures}
+        totals = plan.finish(work.worked_on)
         if not is_own_list:
             remove(failures_path)
             if failures:
-                write_text(failures_path, failures_text(corpus, failures))
-    failed = {each.id for each in failures}
-    infos = [each for each in infos if each.recording not in failed]
-    finished, done = list(dict.fromkeys(x.recording for x in infos)), len(work.worked_on - failed)
+                write_text(failures_path, failures_text(plan.unusable, failures))
     if outputs and outputs.due:
-        _read_from_store(outputs, store, infos)
-    corrections = ((name, each) for (_, name), each in work.corrections.items())
-    processed = (x for x in corpus.recordings if x.id in work.worked_on and x.id not in failed)
+        _read_from_store(outputs, store, arrivals)
     outcome = Outcome(
-        message=f"{tally('Extracted', done, 'recording', len(finished) - done)} into {path}.",
+        message=f"{tally('Extracted', totals.done, 'recording', totals.reused)} into {path}.",
         output=store.path,
-        done=done,
-        reused=len(finished) - done,
-        hours=sum(session.audio(each.noisy).seconds for each in processed) / 3600,
+        done=totals.done,
+        reused=totals.reused,
+        hours=totals.hours,
         failures=failures,
-        notes=[
-            *correction_notes(corrections),
-            *_pair_notes(work),
-            *unlisted_notes(store),
-            *session.duration_notes(corpus.recordings),
-        ],
+        notes=[*work.notes(), *unlisted_notes(store), *totals.notes],
     )
-    return Extraction(store, finished, outcome)
+    return Extraction(store, listing, totals.done + totals.reused, outcome)
 
 
 def unlisted_notes(store: Store) -> list[str]:
-    count = sum(not each.listed for each in store.blocks)
+    count = store.count_unlisted()
     note = (
         f"{counted(count, 'block')} in {store.path} had gone, become unusable or been dropped by "
         f"--where at the last extraction. They are kept, but not trained on."
     )
     return [note] if count else []
-
-
-def _pair_notes(work: ShardWork) -> Iterator[str]:
-    found = work.pair_corrections
-    if ids := {id for id, each in found if each.delay_seconds}:
-        yield f"Aligned {counted(len(ids), 'pair')} with a small delay, such as {min(ids)}."
-    if ids := {id for id, each in found if each.gain != 1}:
-        yield f"Matched the level or polarity of {counted(len(ids), 'pair')}, such as {min(ids)}."
 
 
 def _layers(recipes: Recipes, *, paired: bool, waveforms: bool) -> list[Layer]:
@@ -156,60 +147,13 @@ def _layers(recipes: Recipes, *, paired: bool, waveforms: bool) -> list[Layer]:
     return layers + [Layer("stacker_mask", name) for name in recipes.get("stacker", ())]
 
 
-def _plan(
-    session: Session, corpus: Corpus, model: Model, store: Store, outputs: Enhancement | None
-) -> tuple[list[BlockInfo], dict[str, ChannelBlock], list[Failure]]:
-    """The blocks of the usable recordings, their audio by label, and why the others are not."""
-    failures, rate_hz = [*corpus.rejected, *corpus.unpaired], model.pipeline.stft.sample_rate_hz
-    session.probe((x for each in corpus.recordings for x in (each.noisy, each.clean) if x), store)
-    files = (
-        outputs.member_files if outputs else member_files(session, corpus, model.pipeline, store)
-    )
-    infos, audio = dict[str, BlockInfo](), {}
-    for recording in (each for each in corpus.recordings if each.clean or not corpus.has_clean):
-        try:
-            if (id := recording.id) != id.encode(errors="replace").decode():
-                raise AudioError(f"{recording.noisy.name}: its name is not UTF-8. Rename it.")
-            noisy = session.audio(recording.noisy)
-            if clean := session.audio(recording.clean) if recording.clean else None:
-                noisy.require_match(clean)
-        except Exception as error:
-            failures.append(Failure.of(id, error))
-            continue
-        blocks = channel_blocks(noisy, clean, files[id])
-        for each in itertools.chain(*blocks):
-            channel = each.channel if noisy.n_channels > 1 else None
-            label = block_label(id, channel, each.noisy.index if len(blocks) > 1 else None)
-            if label in infos:
-                raise DsenseError(
-                    f"{corpus.source}: {infos[label].recording} and {id} would both have a block "
-                    f"named {label}. Rename one."
-                )
-            audio[label], infos[label] = (
-                each,
-                BlockInfo(
-                    label=label,
-                    recording=id,
-                    channel=each.channel,
-                    start_sample=each.noisy.start_seconds * rate_hz,
-                    n_samples=each.noisy.count_samples(rate_hz),
-                    noisy_digest=noisy.digest,
-                    clean_digest=clean.digest if clean else "",
-                    fingerprint=clean.fingerprint if clean else "",
-                    columns=recording.columns,
-                    member_files={name: file.digest for name, file in files[id].items()},
-                ),
-            )
-    return list(infos.values()), audio, failures
-
-
-def _read_from_store(outputs: Enhancement, store: Store, infos: Sequence[BlockInfo]) -> None:
+def _read_from_store(outputs: Enhancement, store: Store, arrivals: Arrivals) -> None:
     """Have the outputs that remain use the stored arrays, so that no member runs twice."""
-    labels = {each.label for each in infos if each.recording in outputs.due}
-    stride, stored = (
-        BLOCK_SECONDS * store.description.stft.sample_rate_hz,
-        defaultdict[str, dict](dict),
-    )
-    for each in (x for x in store.stored_blocks() if x.info.label in labels):
-        stored[each.info.recording][each.info.start_sample // stride, each.info.channel] = each
+    stride = BLOCK_SECONDS * store.description.stft.sample_rate_hz
+    stored = defaultdict[str, dict](dict)
+    for rows in store.description.pages:
+        given = arrivals.labels(rows)
+        for each in store.page(rows).stored_blocks() if given else ():
+            if each.index in given and (info := each.info).recording in outputs.due:
+                stored[info.recording][info.start_sample // stride, info.channel] = each
     outputs.due |= {id: replace(outputs.due[id], stored=its) for id, its in stored.items()}

@@ -1,13 +1,18 @@
 """Describing a store or one of its blocks, and checking all its arrays."""
 
 import difflib
-import itertools
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from dsense.cluster.cluster import Cluster, ClusterOptions
 from dsense.errors import DsenseError, Failure, StoreError
+from dsense.fs.content import encoded
 from dsense.fs.record import OutputFolder
+from dsense.fs.spill import DiskSet
 from dsense.inference.cache import NOISY_WAVEFORM, Layer, StoredBlock
 from dsense.outcome import Outcome, counted
 from dsense.report.mask_figures import PLOT_SUFFIXES, draw_masks
@@ -19,20 +24,25 @@ _TITLES = {"mask": "{}", "stacker_mask": "stacker: {}", "oracle": "target"}
 
 def describe_store(store: Store) -> Outcome:
     description = store.description
-    listed = [each for each in store.stored_blocks() if each.info.listed]
-    samples = sum(each.info.n_samples for each in listed)
+    recordings, n_listed, samples, finished = DiskSet(), 0, 0, Counter[Layer]()
+    for page in store.pages():
+        listed = [each for each in page.stored_blocks() if each.info.listed]
+        recordings.update(each.info.recording for each in listed)
+        n_listed += len(listed)
+        samples += sum(each.info.n_samples for each in listed)
+        finished.update(layer for each in listed for layer in each.checksums)
     facts = {
         "kind": "store",
         "format_version": description.format_version,
         "pipeline": description.pipeline_name,
         "stft": description.stft.model_dump(),
-        "recordings": len({each.info.recording for each in listed}),
-        "rows": len(listed),
-        "unlisted_rows": description.n_rows - len(listed),
+        "recordings": len(recordings),
+        "rows": n_listed,
+        "unlisted_rows": description.n_rows - n_listed,
         "hours": round(samples / description.stft.sample_rate_hz / 3600, 3),
         "algorithms": description.labels.get("algorithm", []),
         "columns": list(description.columns.values()),
-        "finished_cells": {x.title: sum(x in each for each in listed) for x in store.reader.places},
+        "finished_cells": {x.title: finished[x] for x in store.reader.places},
     }
     return Outcome(message=f"{store.path} is a mask store.", facts=facts)
 
@@ -47,18 +57,29 @@ def verify_store(path: Path, cluster_options: ClusterOptions) -> Outcome:
             facts={"kind": "store"},
         )
     store = Store(path)
-    size, fix = store.description.rows_per_shard, "Run `dsense extract` again."
-    cause = f"{store.path}: this coordinate is damaged or half written. {fix}"
-    failures = [Failure(name, cause) for name in store.damaged_coordinates()]
-    blocks = store.stored_blocks()
-    for name, each in itertools.product(store.description.pipeline.get("enhancers", ()), blocks):
-        if each.info.listed and Layer("mask", name) not in each:
-            failures.append(Failure(each.info.label, f"{store.path}: has no mask of {name}. {fix}"))
-    shards = [blocks[start : start + size] for start in range(0, len(blocks), size)]
+    described, fix = store.description, "Run `dsense extract` again."
+    coordinates, failures = set(store.damaged_coordinates()), list[Failure]()
+
+    def shards() -> Iterator[list[StoredBlock]]:
+        for page in store.pages():
+            coordinates.update(page.damaged_coordinates())
+            for shard in described.shards(page.rows):
+                yield (blocks := page.stored_blocks(rows=page.rows_of(shard)))
+                failures.extend(
+                    Failure(each.info.label, f"{store.path}: has no mask of {name}. {fix}")
+                    for name in described.pipeline.get("enhancers", ())
+                    for each in blocks
+                    if each.info.listed and Layer("mask", name) not in each
+                )
+
     with Cluster(**cluster_options) as cluster:
         cluster.require_visible(store.path)
-        for _, damaged in succeeded(cluster.map_tasks("Checking the store", _check, shards)):
+        count = len(described.shards(range(described.n_rows)))
+        results = cluster.map_tasks("Checking the store", _check, shards(), count=count)
+        for _, damaged in succeeded(results):
             failures += damaged
+    cause = f"{store.path}: this coordinate is damaged or half written. {fix}"
+    failures += [Failure(name, cause) for name in coordinates]
     found = f"{counted(len(failures), 'item')} missing or damaged" if failures else "no damage"
     message = f"{store.path} is a mask store, with {found}."
     return replace(describe_store(store), message=message, failures=sorted(failures))
@@ -66,8 +87,11 @@ def verify_store(path: Path, cluster_options: ClusterOptions) -> Outcome:
 
 def describe_block(store: Store, utterance: str, plot: Path | None, *, overwrite: bool) -> Outcome:
     """A recording that has several blocks stands for its first. Its masks are drawn in `plot`."""
-    first, *others = _indices(store, utterance)
-    [stored], stft = store.stored_blocks(indices=range(first, first + 1)), store.description.stft
+    (page, row, _), *others = _places(store, utterance)
+    [stored], stft = (
+        store.page(page).stored_blocks(rows=range(row, row + 1)),
+        store.description.stft,
+    )
     info, layers = stored.info, stored.checksums
     masks = {title.format(x.label): x for k, title in _TITLES.items() for x in layers if k in x[:1]}
     if plot:
@@ -93,16 +117,25 @@ def describe_block(store: Store, utterance: str, plot: Path | None, *, overwrite
     return Outcome(
         message=f"Drew {info.label} in {plot}." if plot else f"{info.label} is in {store.path}.",
         output=plot and plot.absolute(),
-        notes=[f"{more}, from {store.blocks[index].label}." for index in others[:1]],
+        notes=[f"{more}, from {label}." for *_, label in others[:1]],
         facts=facts,
     )
 
 
-def _indices(store: Store, utterance: str) -> list[int]:
-    found = [at for at, each in enumerate(store.blocks) if each.label == utterance]
-    if found := found or [at for at, x in enumerate(store.blocks) if x.recording == utterance]:
-        return found
-    some = difflib.get_close_matches(utterance, [x.label for x in store.blocks[:10_000]], 3, 0)
+def _places(store: Store, utterance: str) -> list[tuple[range, int, str]]:
+    """The page, row and label of the block with this label, or else of this recording's blocks."""
+    for field in ("label", "recording"):
+        found = [
+            (page, page[at], store.field("label", page[at : at + 1])[0])
+            for page in store.description.pages
+            for at in np.flatnonzero(store.field(field, page) == encoded(utterance).decode())
+        ]
+        if found:
+            return found
+    labels = (
+        x for page in store.description.pages[:1] for x in store.field("label", page[:10_000])
+    )
+    some = difflib.get_close_matches(utterance, labels, 3, 0)
     raise DsenseError(f"{store.path}: has no utterance {utterance!r}. It has {', '.join(some)}.")
 
 

@@ -1,31 +1,33 @@
 """Bringing a store's shards up to date on the workers."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 from dsense.dsp.alignment import Correction
 from dsense.errors import DsenseError, Failure
 from dsense.fs.journal import Journal
-from dsense.fs.paths import files_below, remove
+from dsense.fs.spill import DiskSet
 from dsense.inference.batches import run_ahead
-from dsense.inference.cache import (
-    Layer,
-    StoredBlock,
-)
+from dsense.inference.cache import Layer, StoredBlock
 from dsense.inference.members import ChannelBlock
 from dsense.inference.runner import enhance_block
 from dsense.inference.signals import Signals
 from dsense.jobs.enhancing import Enhancement
+from dsense.jobs.inputs import correction_notes
 from dsense.jobs.rendering import Rendered, Task, write_drafts
 from dsense.jobs.session import Session
 from dsense.model import Model
+from dsense.outcome import counted
+from dsense.store.arrivals import Arrivals
 from dsense.store.catalogue import Store
 from dsense.store.costs import KEPT_TIMINGS, record_costs
 from dsense.store.layout import LedgerEntry, Recipes
-from dsense.store.shards import ArrayReader, Shard
+from dsense.store.shards import ArrayReader, Shard, ShardStamps
 from dsense.tasks.workers import WorkerDiedError
 
 
@@ -39,83 +41,129 @@ class _ShardTask(NamedTuple):
 
 
 @dataclass
-class ShardWork:
-    """What came of some shards: the recordings `worked_on`, and what was corrected in them."""
+class _ShardResult:
+    """`worked_on`, `pair_corrections` and `rendered` go by recording, and `timings` by member."""
 
+    entries: dict[tuple[int, Layer], LedgerEntry]
+    stamps: ShardStamps = field(default_factory=list)
     worked_on: set[str] = field(default_factory=set)
     failures: list[Failure] = field(default_factory=list)
     corrections: dict[tuple[int, str], Correction] = field(default_factory=dict)
     pair_corrections: list[tuple[str, Correction]] = field(default_factory=list)
     timings: list[tuple[str, float]] = field(default_factory=list)
+    rendered: dict[str, Rendered] = field(default_factory=dict)
 
 
-def update_shards(
-    session: Session,
-    store: Store,
-    model: Model,
-    layers: Sequence[Layer],
-    audio: Mapping[str, ChannelBlock],
-    outputs: Enhancement | None,
-    verify: bool,
-) -> ShardWork:
-    """Only the shards that lack an array, have a stale one or were touched; to `verify`, all."""
-    size, total, checked = store.description.rows_per_shard, ShardWork(), list[list[str]]()
-    journal, due_outputs = Journal(store.state / "shards.jsonl"), outputs.due if outputs else {}
+@dataclass
+class ShardWork:
+    """Computes `layers` for the `arrivals`, page by page. It notes the recordings `worked_on`."""
 
-    def task_for(shard: int, only: str | None) -> _ShardTask:
-        blocks = store.stored_blocks(indices=range(shard * size, (shard + 1) * size))
-        infos = [x.info for x in blocks if x.info.label in audio and only in (None, x.info.label)]
-        due = {x.recording: due_outputs[x.recording] for x in infos if x.recording in due_outputs}
-        return _ShardTask(shard, blocks, {x.label: audio[x.label] for x in infos}, due)
+    session: Session
+    store: Store
+    model: Model
+    layers: Sequence[Layer]
+    arrivals: Arrivals
+    outputs: Enhancement | None
 
-    def carry_out(title: str, shards: Mapping[int, str | None]) -> list[_ShardTask]:
-        """Returns the tasks under which workers died."""
-        fatal, shared = [], (model, store.reader, layers, store.description.recipes, claim)
-        tasks = itertools.starmap(task_for, shards.items())
-        for task, result in session.map_tasks(title, _extract, tasks, *shared, count=len(shards)):
-            if isinstance(result, WorkerDiedError) and len(task.audio) > 1:
-                fatal.append(task)
-            elif isinstance(result, Exception):
-                ids = (x.info.recording for x in task.blocks if x.info.label in task.audio)
-                total.failures += [Failure.of(id, result) for id in ids]
-            else:
-                entries, stamps, work, rendered = result
-                store.record(entries, work.corrections)
-                checked.append([str(task.number), store.shard_key(task.number, stamps)])
-                total.worked_on |= work.worked_on
-                total.failures += work.failures
-                total.corrections |= work.corrections
-                total.pair_corrections += work.pair_corrections
-                total.timings = [*total.timings, *work.timings][-KEPT_TIMINGS * len(layers) :]
-                if outputs and rendered:
-                    outputs.publish([(task.outputs[id], each) for id, each in rendered.items()])
-        return fatal
+    def __post_init__(self) -> None:
+        self.worked_on, self._aligned, self._levelled = DiskSet(), DiskSet(), DiskSet()
+        self.failures, self._timings = list[Failure](), list[tuple[str, float]]()
+        self._corrections, self._n_emptied = Counter[tuple[str, Correction]](), 0
+        self._checked = Journal(self.store.state / "shards.jsonl")
 
-    variables = store.description.variables
-    stamps = {
-        f"{x}/{name}": its for x in variables for name, its in files_below(store.path / x).items()
-    }
-    for name in (each for each in stamps if each.endswith(".partial")):  # from killed writers
-        remove(store.path / name)
-    unfinished = {index // size for index in store.unfinished(layers, audio)}
-    due = [
-        x
-        for x in range(-(-len(store.blocks) // size))
-        if verify or x in unfinished or journal.find(str(x), store.shard_key(x, stamps)) is None
-    ]
-    claim = store.reader.claim() if due else ""
-    try:
-        fatal = carry_out("Extracting masks", dict.fromkeys(due))
-        # Block by block, so that the one to blame fails alone. A shard has one writer at a time.
-        for place in range(size if fatal else 0):
-            labels = {x.number: label for x in fatal for label in list(x.audio)[place:][:1]}
-            carry_out("Extracting block by block", labels)
-    finally:
-        store.save_records()
-        journal.compact()
-        journal.add(checked)
-    record_costs(store.path, total.timings)
-    return total
+    def update_page(self, rows: range, *, verify: bool) -> str | None:
+        """Work on the shards that lack an array, have a stale one or were touched; to `verify`, on
+        all. Returns the page's key, unless a shard is left unchecked or has lost an array."""
+        store, labels, checked = self.store, self.arrivals.labels(rows), list[list[str]]()
+        page, stamps, size = store.page(rows), store.shard_stamps(rows), store.reader.rows_per_shard
+        unfinished = {row // size for row in page.unfinished(self.layers, labels)}
+        due = {
+            shard
+            for shard, its in stamps.items()
+            if verify
+            or shard in unfinished
+            or self._checked.find(str(shard), page.shard_key(shard, its)) is None
+        }
+
+        def task_for(shard: int, only: str | None) -> _ShardTask:
+            blocks = page.stored_blocks(rows=page.rows_of(shard))
+            infos = [x.info for x in blocks if x.index in labels and only in (None, x.info.label)]
+            outputs = self.outputs.due if self.outputs else {}
+            wanted = {x.recording: outputs[x.recording] for x in infos if x.recording in outputs}
+            audio = {each.label: self.arrivals.audio(each.label) for each in infos}
+            return _ShardTask(shard, blocks, audio, wanted)
+
+        def carry_out(title: str, shards: Mapping[int, str | None]) -> list[_ShardTask]:
+            """Returns the tasks under which workers died."""
+            fatal, tasks = [], itertools.starmap(task_for, shards.items())
+            shared = self.model, store.reader, self.layers, store.description.recipes, self._claim
+            results = self.session.map_tasks(title, _extract, tasks, *shared, count=len(shards))
+            for task, result in results:
+                if isinstance(result, WorkerDiedError) and len(task.audio) > 1:
+                    fatal.append(task)
+                elif isinstance(result, Exception):
+                    ids = (x.info.recording for x in task.blocks if x.info.label in task.audio)
+                    self.failures += [Failure.of(id, result) for id in ids]
+                else:
+                    page.record(result.entries, result.corrections)
+                    stamps[task.number] = result.stamps
+                    checked.append([str(task.number), page.shard_key(task.number, result.stamps)])
+                    self._take(task, result)
+                    self._n_emptied += (n_emptied := _count_emptied_others(task, result))
+                    if not n_emptied:
+                        due.discard(task.number)
+            return fatal
+
+        pages = store.description.pages
+        which = f" ({pages.index(rows) + 1} of {len(pages)})" if len(pages) > 1 else ""
+        try:
+            fatal = carry_out(f"Extracting masks{which}", dict.fromkeys(sorted(due))) if due else []
+            # Block by block, so that the one to blame fails alone. A shard has only one writer.
+            for place in range(size if fatal else 0):
+                alone = {x.number: label for x in fatal for label in list(x.audio)[place:][:1]}
+                carry_out("Extracting block by block", alone)
+        finally:
+            page.save()
+            if checked:
+                self._checked.compact()
+                self._checked.add(checked)
+        record_costs(store.path, self._timings)
+        self._timings = []
+        return None if due else store.page_key(rows, stamps)
+
+    def notes(self) -> Iterator[str]:
+        yield from correction_notes(self._corrections.elements())
+        if ids := self._aligned:
+            yield f"Aligned {counted(len(ids), 'pair')} with a small delay, such as {min(ids)}."
+        if ids := self._levelled:
+            pairs = counted(len(ids), "pair")
+            yield f"Matched the level or polarity of {pairs}, such as {min(ids)}."
+        if self._n_emptied:
+            yield (
+                f"Found damage in {counted(self._n_emptied, 'other block')} of the store. Run "
+                f"`dsense extract` again to repair those that are in its INPUT."
+            )
+
+    @cached_property
+    def _claim(self) -> str:
+        return self.store.reader.claim()
+
+    def _take(self, task: _ShardTask, result: _ShardResult) -> None:
+        self.worked_on.update(result.worked_on)
+        self.failures += result.failures
+        self._aligned.update(id for id, each in result.pair_corrections if each.delay_seconds)
+        self._levelled.update(id for id, each in result.pair_corrections if each.gain != 1)
+        for (_, name), each in result.corrections.items():  # rounded, so that few are distinct
+            self._corrections[name, Correction(each.delay_seconds, float(f"{each.gain:.3g}"))] += 1
+        self._timings = [*self._timings, *result.timings][-KEPT_TIMINGS * len(self.layers) :]
+        if self.outputs and result.rendered:
+            self.outputs.publish([(task.outputs[id], x) for id, x in result.rendered.items()])
+
+
+def _count_emptied_others(task: _ShardTask, result: _ShardResult) -> int:
+    """The blocks in which damage came to light, and whose audio the task did not have."""
+    others = (each for each in task.blocks if each.info.label not in task.audio)
+    return sum(any((x.index, layer) in result.entries for layer in x.checksums) for x in others)
 
 
 def _extract(
@@ -125,26 +173,27 @@ def _extract(
     layers: Sequence[Layer],
     recipes: Recipes,
     claim: str,
-) -> tuple[dict[tuple[int, Layer], LedgerEntry], dict[str, str], ShardWork, dict[str, Rendered]]:
-    shard, work, rendered = Shard(reader, task.blocks, recipes, claim), ShardWork(), {}
+) -> _ShardResult:
+    shard = Shard(reader, task.blocks, recipes, claim)
+    result = _ShardResult(shard.entries)
 
     def fill(stored: StoredBlock) -> Signals:
         signals, id = Signals(model, task.audio[stored.info.label], stored), stored.info.recording
         for layer in (each for each in layers if each not in stored):
-            work.worked_on.add(id)
+            result.worked_on.add(id)
             try:
                 values = signals[layer]
             except Exception as error:
-                work.failures.append(Failure.of(id, error))
+                result.failures.append(Failure.of(id, error))
             else:
                 # A stacker's mask from only some of its members must not pass as finished.
                 if layer.variable != "stacker_mask" or signals.present.all():
                     shard.put(stored, layer, values)
         members = signals.members
-        work.corrections |= {(stored.index, name): x for name, x in members.corrections.items()}
+        result.corrections |= {(stored.index, name): x for name, x in members.corrections.items()}
         if signals.pair_correction != Correction():
-            work.pair_corrections.append((id, signals.pair_correction))
-        work.timings += members.timings.items()
+            result.pair_corrections.append((id, signals.pair_correction))
+        result.timings += members.timings.items()
         return signals
 
     wanted = [each for each in shard.blocks if each.info.label in task.audio]
@@ -156,10 +205,11 @@ def _extract(
             # The whole recording is here, so the stacker's mask and its output take one pass.
             channels = (itertools.islice(filled, output.audio.n_channels) for _ in output.blocks)
             with suppress(DsenseError):  # it stays due, and then fails with its cause
-                rendered[id] = write_drafts(
+                result.rendered[id] = write_drafts(
                     output, (enhance_block(x, output.add_back) for x in channels)
                 )
         for _ in filled:
             pass
     shard.flush()
-    return shard.entries, shard.stamps(), work, rendered
+    result.stamps = shard.stamps()
+    return result

@@ -2,7 +2,9 @@
 
 import asyncio
 import functools
+import itertools
 import warnings
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -18,11 +20,11 @@ from zarr.storage import FsspecStore, LocalStore
 from dsense.fs.content import write_bytes
 from dsense.fs.paths import file_system, is_remote
 from dsense.store import layout
+from dsense.store.coordinates import Coordinate
 from dsense.store.description import ATTRIBUTE, Description
 from dsense.store.layout import LEDGER, VARIABLES, LedgerEntry
 from dsense.store.metadata import keep_spare_metadata
-
-LEDGER_CHUNK_ROWS = 4_096
+from dsense.store.threads import together
 
 
 class _SyncedStore(LocalStore):
@@ -63,7 +65,7 @@ def open_array(path: Path, _opening: str) -> zarr.Array:
 
 class Arrays:
     def __init__(self, path: Path) -> None:
-        self._path = path
+        self._path, self._opened = path, dict[str, zarr.Array]()
         # Consolidated shapes may be stale, and Zarr clips writes to them in silence.
         self._group = zarr.open_group(zarr_store(path), mode="r+", use_consolidated=False)
 
@@ -73,18 +75,45 @@ class Arrays:
             zarr_store(path), mode="a", attributes={ATTRIBUTE: description.model_dump()}
         )
 
-    def __contains__(self, name: str) -> bool:
-        with suppress(ValueError):  # its metadata is damaged, so it is made again
-            return name in self._group
+    def __getitem__(self, name: str) -> zarr.Array:
+        if name not in self._opened:
+            array = self._group[name]
+            assert isinstance(array, zarr.Array)
+            self._opened[name] = array
+        return self._opened[name]
+
+    def dtype(self, name: str) -> np.dtype | None:
+        """None if the array is missing, or its metadata is damaged."""
+        with suppress(KeyError, ValueError):
+            return self[name].dtype
+        return None
+
+    def read(self, name: str, rows: range) -> NDArray:
+        return np.asarray(self[name][rows.start : rows.stop])
+
+    def holds(self, name: str, first: int, values: NDArray) -> bool:
+        """Whether these are its values from `first` on. A lost chunk would read as zeros."""
+        with suppress(AssertionError, KeyError, RuntimeError, ValueError):
+            np.testing.assert_array_equal(
+                self.read(name, range(first, first + len(values))), values
+            )
+            return True
         return False
 
-    def __getitem__(self, name: str) -> zarr.Array:
-        array = self._group[name]
-        assert isinstance(array, zarr.Array)
-        return array
+    def write(self, first: int, values: Mapping[str, NDArray]) -> None:
+        """Set several arrays from `first` on, together so that their waits for the disk overlap."""
 
-    def read(self, name: str) -> NDArray:
-        return np.asarray(self[name][...])
+        def write_one(name: str) -> None:
+            self[name][first : first + len(values[name])] = values[name]
+
+        together(write_one, values)
+
+    def chunk_files(self, name: str, rows: range) -> list[Path]:
+        """The files that may hold these `rows` of an array without shards."""
+        array = self[name]
+        along = range(rows.start // array.chunks[0], -(-rows.stop // array.chunks[0]))
+        places = itertools.product(along, *map(range, array.cdata_shape[1:]))
+        return [self._path / name / array.metadata.encode_chunk_key(each) for each in places]
 
     def fit_variable(self, name: str, description: Description) -> None:
         """Give a variable and its ledger the sizes that `description` calls for."""
@@ -108,7 +137,7 @@ class Arrays:
             f"{LEDGER}/{name}",
             (description.n_rows, *layers, len(LedgerEntry._fields)),
             np.dtype("uint64"),
-            chunks=(LEDGER_CHUNK_ROWS, *(16,) * len(layers), len(LedgerEntry._fields)),
+            chunks=(layout.ROWS_PER_LEDGER_CHUNK, *(16,) * len(layers), len(LedgerEntry._fields)),
             dimension_names=(*variable.dimensions[: 1 + len(layers)], "field"),
         )
 
@@ -117,26 +146,26 @@ class Arrays:
             name,
             (description.n_rows, len(description.labels["algorithm"])),
             np.dtype("float64"),
-            chunks=(LEDGER_CHUNK_ROWS, 16),
+            chunks=(layout.ROWS_PER_LEDGER_CHUNK, 16),
             fill_value=np.nan,
             dimension_names=("utterance", "algorithm"),
             attributes={"long_name": layout.CORRECTIONS[name]},
         )
 
-    def put(self, name: str, dimension: str, values: NDArray, **attributes: str) -> None:
-        """Replace a one-dimensional array."""
+    def fit_coordinate(self, name: str, coordinate: Coordinate) -> None:
+        """Another dtype empties it."""
         self._fit(
             name,
-            values.shape,
-            values.dtype,
-            chunks=(65_536,),
-            dimension_names=(dimension,),
-            attributes=attributes,
+            (coordinate.size,),
+            coordinate.dtype,
+            chunks=(layout.ROWS_PER_PAGE,),
+            dimension_names=(coordinate.dimension,),
+            attributes={"units": coordinate.units} if coordinate.units else {},
         )
-        self[name][:] = values
 
     def delete(self, name: str) -> None:
         del self._group[name]
+        self._opened.pop(name, None)
 
     def publish(self, description: Description, coordinates: list[str]) -> None:
         attributes = {ATTRIBUTE: description.model_dump(), "coordinates": " ".join(coordinates)}
@@ -147,7 +176,8 @@ class Arrays:
         keep_spare_metadata(self._path)
 
     def _fit(self, name: str, shape: tuple[int, ...], dtype: np.dtype, **creation: Any) -> None:
-        if name not in self or self[name].dtype != dtype:
-            self._group.create_array(name, shape=shape, dtype=dtype, overwrite=True, **creation)
+        if (old := self.dtype(name)) is None or old != dtype:
+            create = self._group.create_array
+            self._opened[name] = create(name, shape=shape, dtype=dtype, overwrite=True, **creation)
         elif self[name].shape != shape:
             self[name].resize(shape)

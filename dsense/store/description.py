@@ -9,9 +9,10 @@ from dsense.audio.blocks import BLOCK_SECONDS, OVERLAP_SECONDS
 from dsense.dsp.stft import Stft
 from dsense.errors import StoreError
 from dsense.fs.paths import require_writable
+from dsense.inference.cache import Layer
 from dsense.pipeline import Pipeline
 from dsense.store import layout
-from dsense.store.layout import LEDGER
+from dsense.store.layout import LEDGER, Recipes
 from dsense.store.metadata import root_metadata
 
 ATTRIBUTE = "dsense"
@@ -37,6 +38,36 @@ class Description(BaseModel):
     pipeline_name: str = ""
     pipeline: dict[str, Any] = {}
     """The tables of the pipeline that last wrote here."""
+
+    @property
+    def places(self) -> dict[Layer, tuple[int, ...]]:
+        """Each layer's index on its variable's axis, if that has one."""
+        places: dict[Layer, tuple[int, ...]] = {}
+        for name in self.variables:
+            if axis := layout.VARIABLES[name].axis:
+                places |= {Layer(name, x): (at,) for at, x in enumerate(self.labels[axis])}
+            else:
+                places[Layer(name)] = ()
+        return places
+
+    @property
+    def tables(self) -> list[str]:
+        """The arrays that are written as shards are finished."""
+        ledgers = [f"{LEDGER}/{name}" for name in self.variables]
+        return [*layout.CORRECTIONS, *ledgers] if ledgers else []
+
+    @property
+    def pages(self) -> list[range]:
+        """The blocks of each page."""
+        blocks, size = range(self.n_rows), layout.ROWS_PER_PAGE
+        return [blocks[start : start + size] for start in blocks[::size]]
+
+    def shards(self, rows: range) -> range:
+        return range(rows.start // self.rows_per_shard, -(-rows.stop // self.rows_per_shard))
+
+    def recipes_with(self, newer: Recipes) -> dict[str, dict[str, Any]]:
+        axes = {**self.recipes, **newer}
+        return {axis: {**self.recipes.get(axis, {}), **newer.get(axis, {})} for axis in axes}
 
     def own_pipeline(self, path: Path) -> Pipeline:
         return Pipeline.from_tables(self.pipeline_name, self.pipeline, path.absolute())

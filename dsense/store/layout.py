@@ -17,6 +17,8 @@ from dsense.inference.cache import BlockInfo, Layer
 FORMAT_VERSION = 1
 LEDGER = "ledger"
 ROWS_PER_SHARD = 16
+ROWS_PER_LEDGER_CHUNK = 4_096
+ROWS_PER_PAGE = 65_536  # a chunk of each coordinate, and the most blocks that a job holds at once
 _LONGEST_BLOCK_SECONDS = BLOCK_SECONDS + OVERLAP_SECONDS
 # A block is stored in pieces of about 10 s, so that a short one pays for little padding.
 CHUNKS_PER_ROW = 6

@@ -1,26 +1,57 @@
 """Keeping a job from replacing or blanking what another job put in a store."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 
 from dsense.errors import Failure, StoreError
 from dsense.fs.identity import spellings
 from dsense.fs.journal import Journal
-from dsense.inference.cache import BlockInfo, Layer
+from dsense.inference.cache import BlockInfo, Layer, StoredBlock
+from dsense.store.arrivals import Arrivals
 from dsense.store.catalogue import Store
 from dsense.store.layout import Recipes
+from dsense.store.settled import Settled
+
+_MASKS = {"algorithm": "mask", "stacker": "stacker_mask"}  # by axis
 
 
-def refuse_lost_pairs(store: Store, blocks: Sequence[BlockInfo], *, is_retry: bool) -> None:
-    """For a job that only adds. It may update unpaired blocks, and a retry may update pairs."""
-    given = {block.label: block for block in blocks}
-    for old in (each for each in store.blocks if each.clean_digest):
-        new = given.get(old.label, old)
-        if new.noisy_digest != old.noisy_digest and not (is_retry and new.clean_digest):
-            raise StoreError(
-                f"{store.path}: its {old.label} is other audio, paired with clean speech that "
-                f"would be lost. Use another store, or `dsense extract` to replace it."
-            )
+def admit(
+    store: Store,
+    arrivals: Arrivals,
+    settled: Settled,
+    recipes: Recipes,
+    *,
+    only_add: bool,
+    is_retry: bool,
+    overwrite: bool,
+) -> list[Failure]:
+    """Find the rows that the store already has for `arrivals`, and look at those of other audio.
+
+    Returns the recordings that must stay out.
+    """
+    n_shared, n_replaced, example, blocked = int(settled.rows.sum()), 0, "", dict[str, Failure]()
+    for rows in store.description.pages if arrivals else ():
+        given = arrivals.place(rows, store.field("label", rows).tolist())
+        n_shared += len(given)
+        for row, new in given.items():
+            old = (page := store.page(rows)).blocks[row - rows.start]
+            if settled.rows[row]:
+                arrivals.refuse_shared_label(old, new)
+            if old.noisy_digest == new.noisy_digest:
+                continue
+            n_replaced, example = n_replaced + 1, example or new.label
+            # A job that only adds may update unpaired blocks, and a retry may update pairs.
+            if only_add and old.clean_digest and not (is_retry and new.clean_digest):
+                raise StoreError(
+                    f"{store.path}: its {old.label} is other audio, paired with clean speech that "
+                    f"would be lost. Use another store, or `dsense extract` to replace it."
+                )
+            [stored] = page.stored_blocks(rows=range(row, row + 1))
+            if not overwrite and (failure := _blocked_by_other_masks(store, stored, recipes)):
+                blocked[failure.id] = failure
+    is_mostly_other = 2 * n_replaced > n_shared and not (overwrite or is_retry)
+    _note_input(store, arrivals.source, example if is_mostly_other else None)
+    return list(blocked.values())
 
 
 def refuse_lost_masks(
@@ -32,12 +63,12 @@ def refuse_lost_masks(
     """
     own = store.description.recipes
     changed = [
-        Layer("mask" if axis == "algorithm" else "stacker_mask", name)
+        Layer(_MASKS[axis], name)
         for axis, by_name in recipes.items()
         for name, new in by_name.items()
         if own.get(axis, {}).get(name, new) != new
     ]
-    for each in store.stored_blocks() if changed else ():
+    for each in (x for page in (store.pages() if changed else ()) for x in page.stored_blocks()):
         for layer in changed:
             if layer in each and (layer.variable != "mask" or not is_remade(each.info)):
                 raise StoreError(
@@ -47,41 +78,30 @@ def refuse_lost_masks(
                 )
 
 
-def admit_input(
-    store: Store, source: Path, blocks: Sequence[BlockInfo], *, overwrite: bool
-) -> None:
+def _note_input(store: Store, source: Path, replaced: str | None) -> None:
     """Note `source` as an INPUT of the store, unless it is another corpus with the same ids.
 
     An INPUT at a new path is taken for another corpus if it would replace most of the blocks that
-    it shares with the store. A corpus that has only moved replaces few.
+    it shares with the store, such as the one `replaced`. A corpus that has only moved replaces few.
     """
     journal, paths = Journal(store.state / "sources.jsonl"), spellings(source, store.path)
-    stored = {block.label: block.noisy_digest for block in store.blocks}
-    shared = [block for block in blocks if block.label in stored]
-    replaced = [block.label for block in shared if block.noisy_digest != stored[block.label]]
-    is_new = journal.entries and journal.entries.keys().isdisjoint(paths)
-    if is_new and 2 * len(replaced) > len(shared) and not overwrite:
+    if replaced and journal.entries and journal.entries.keys().isdisjoint(paths):
         raise StoreError(
-            f"{store.path}: holds another corpus with the same ids, such as {replaced[0]}, whose "
+            f"{store.path}: holds another corpus with the same ids, such as {replaced}, whose "
             f"masks would be lost. Use another store, or pass --overwrite."
         )
     journal.add([[path, ""] for path in paths if path not in journal.entries])
 
 
-def blocked_by_other_masks(
-    store: Store, blocks: Sequence[BlockInfo], recipes: Recipes
-) -> list[Failure]:
-    """The recordings whose audio has changed, and that have masks which this job cannot remake."""
-    new, failures = {block.label: block for block in blocks}, {}
-    for index, old in enumerate(store.blocks):
-        if new.get(old.label, old).noisy_digest == old.noisy_digest:
-            continue
-        [stored] = store.stored_blocks(indices=range(index, index + 1))
-        for variable, axis in (("mask", "algorithm"), ("stacker_mask", "stacker")):
-            names = {x.label for x in stored.checksums if x.variable == variable}
-            for name in sorted(map(str, names - set(recipes.get(axis, ())))):
-                failures[old.recording] = (
-                    f"{store.path}: the audio of {old.recording} has changed, and this job cannot "
-                    f"remake its stored mask of {name}. Pass --overwrite to drop that mask."
-                )
-    return [Failure(*each) for each in failures.items()]
+def _blocked_by_other_masks(store: Store, old: StoredBlock, recipes: Recipes) -> Failure | None:
+    """For a block whose audio has changed: it may have masks which this job cannot remake."""
+    remade = {Layer(_MASKS[axis], name) for axis, names in recipes.items() for name in names}
+    if not (
+        lost := [x for x in old.checksums if x.variable in _MASKS.values() and x not in remade]
+    ):
+        return None
+    return Failure(
+        id := old.info.recording,
+        f"{store.path}: the audio of {id} has changed, and this job cannot remake its stored mask "
+        f"of {max(lost).label}. Pass --overwrite to drop that mask.",
+    )

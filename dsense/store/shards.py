@@ -3,7 +3,6 @@
 import uuid
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -14,16 +13,20 @@ from numpy.typing import NDArray
 from dsense.dsp.stft import Stft
 from dsense.errors import StoreError
 from dsense.fs.content import write_bytes, write_text
-from dsense.fs.paths import remove, stamps
+from dsense.fs.paths import is_remote, remove, stamps
 from dsense.inference.cache import BlockInfo, Layer, StoredBlock
 from dsense.store import shard_files
 from dsense.store.layout import LEDGER, VARIABLES, LedgerEntry, Recipes, array_keys, checksum
+from dsense.store.threads import together
 from dsense.tasks.workers import batched
 
 # What Zarr and Blosc raise on bytes that are not what they wrote. A failed read is no damage.
 _UNDECODABLE = (IndexError, FileNotFoundError, RuntimeError, ValueError)
 _CLAIM = f"{LEDGER}/claim"
 _BUFFER_BYTES = 100e6
+
+ShardStamps = list[str | None]
+"""For each layer, the stamp of a shard's file, if there is one."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +43,7 @@ class ArrayReader:
         """A stored array without its padding: (frame, frequency) or (sample,)."""
         from dsense.store.arrays import open_array  # Zarr is slow to import
 
-        place = (stored.index, *self.places[layer], slice(self.length(stored.info, layer)))
+        place: tuple = (stored.index, *self.places[layer], slice(self.length(stored.info, layer)))
         with suppress(*_UNDECODABLE):
             values = np.asarray(open_array(self.path / layer.variable, self.opening)[place])
             if checksum(values) == stored.checksums[layer]:
@@ -96,19 +99,16 @@ class Shard:
             self.flush()
 
     def flush(self) -> None:
-        """Small files are written together, so that their waits for the disk overlap."""
         self._require_claim()
+        # Each file is in memory while it is written, so large ones take turns.
         for layers in batched(self._buffer, lambda each: self._file_bytes[each], _BUFFER_BYTES):
-            with ThreadPoolExecutor(len(layers)) as threads:
-                list(threads.map(self._add_buffered, layers))
+            together(self._add_buffered, layers)
         self._buffer.clear()
         self._buffered_bytes = 0
 
-    def stamps(self) -> dict[str, str]:
-        """Of those of its files that exist, by their names in the store."""
-        root, shard_name = self._reader.path, self._reader.shard_name
-        names = {root / (name := shard_name(self._number, x)): name for x in self._reader.places}
-        return {names[path]: each for path, each in stamps(names).items()}
+    def stamps(self) -> ShardStamps:
+        found = stamps(files := list(map(self._file, self._reader.places)))
+        return list(map(found.get, files))
 
     def _require_claim(self) -> None:
         """A task can outlive its killed command, and meet the next one's."""
@@ -116,6 +116,9 @@ class Shard:
             raise StoreError(f"{self._reader.path}: another dsense run has taken it over.")
 
     def _empty_all_but_intact(self, blocks: Sequence[StoredBlock], layer: Layer) -> set[int]:
+        if not is_remote(folder := self._file(layer).parent):
+            for partial in folder.glob("*.partial"):  # from killed writers
+                remove(partial)
         held = self._read(layer) if any(layer in each for each in blocks) else []
         pairs = zip(blocks, held, strict=False)
         intact = {each.index for each, chunks in pairs if self._is_intact(each, layer, chunks)}

@@ -12,7 +12,6 @@ import dsense
 from dsense.cluster import futures
 from dsense.cluster.cluster import Cluster
 from dsense.model import Model
-from dsense.store.catalogue import Store
 
 
 @pytest.mark.slow
@@ -117,7 +116,7 @@ def test_what_cannot_be_trained_on_or_into_is_refused(tmp_path, store, pairs, sm
 
 
 def test_the_driver_reads_no_masks(tmp_path, store, model, monkeypatch, on):
-    monkeypatch.delattr(type(Store(store).reader), "array")  # in this process alone
+    monkeypatch.delattr("dsense.store.arrays.open_array")  # in this process alone
     dsense.train(store, tmp_path / "model", **on)
     assert Model.load(tmp_path / "model").recipe() == Model.load(model).recipe()
 
