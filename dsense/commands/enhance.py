@@ -11,6 +11,7 @@ from dsense.errors import DsenseError
 from dsense.fs.paths import PathLike, as_path
 from dsense.fs.record import OutputFolder
 from dsense.inference.add_back import AddBack
+from dsense.jobs.devices import check_device
 from dsense.jobs.dry_run import estimate
 from dsense.jobs.enhancing import Enhancement
 from dsense.jobs.export import Export
@@ -72,7 +73,7 @@ def enhance(
     root, only_name = (target.parent, target.name) if to_file else (target, None)
     # Otherwise only the workers look into shards, so their size does not matter to this process.
     lists_records = bool(dry_run or store is not None or has_folder_members(ready.pipeline))
-    is_whole = bool(dry_run or store is not None or kind)
+    is_whole = bool(store is not None or kind)
     listing = list_input(
         source,
         ready.pipeline,
@@ -111,8 +112,9 @@ def enhance(
             return work(job, None if store is None else scratch / "store")
 
     with Session(**cluster_options) as session:
+        check_device(session)
         if dry_run:
-            outcome = estimate(session, corpus, root, trial)
+            outcome = estimate(session, listing, root, trial)
         else:
             with folder.writing(), in_process_if_small(session, listing, folder, ready):
                 outcome = work(job, None if store is None else as_path(store))

@@ -6,6 +6,7 @@ from dsense.cluster.cluster import ClusterOptions
 from dsense.corpus.listing import Listing
 from dsense.fs.paths import PathLike, as_path
 from dsense.fs.record import OutputFolder
+from dsense.jobs.devices import check_device
 from dsense.jobs.in_process import in_process_if_small
 from dsense.jobs.inputs import list_input
 from dsense.jobs.session import Session
@@ -49,6 +50,7 @@ def survey(
         folder.writing(),
         in_process_if_small(session, Listing.of(corpus), folder, model),
     ):
+        check_device(session)
         job.measure(session)
         command = command_line(["survey", source.absolute(), folder.root], options)
         return job.finish(session, clips, command)

@@ -4,7 +4,7 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from dsense.corpus.base import Corpus, Partition
 from dsense.corpus.selection import Amount, selection_note
@@ -58,8 +58,8 @@ class Listing:
         self.source = self.first.source
 
     @classmethod
-    def of(cls, corpus: Corpus) -> Self:
-        return cls([Partition("", lambda: corpus)])
+    def of(cls, corpus: "Corpus | Listing") -> "Listing":
+        return corpus if isinstance(corpus, Listing) else cls([Partition("", lambda: corpus)])
 
     def changed(self, change: Callable[[Corpus], Corpus]) -> "Listing":
         """The listing with a `change` made to each partition as it is read."""

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from dsense.errors import DsenseError, Failure
-from dsense.fs.texts import file_content, read_lines, read_text, text_in  # noqa: F401
+from dsense.fs.texts import file_content, text_in
 
 Row = tuple[int, list[str] | str]
 """The number of its first line, and its cells as they were written or else why it has none."""

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,6 +11,7 @@ import numpy as np
 from dsense.audio.files import AudioFile
 from dsense.audio.locations import Location, Span
 from dsense.corpus.base import Corpus, Recording
+from dsense.corpus.listing import Listing
 from dsense.errors import DsenseError, Failure
 from dsense.fs.paths import files_below, is_remote, scratch_folder, size_in, stamps
 from dsense.jobs.session import Session
@@ -18,55 +19,49 @@ from dsense.outcome import Outcome, counted
 
 _SAMPLE_SIZE, _LONGEST_SECONDS = 16, 20.0
 _TURNS = 2  # the first on each worker pays for loading and compiling
+_Kind = tuple[str, str]  # the unit of a `_size`, and a suffix
 
 
 def estimate(
-    session: Session, corpus: Corpus, near: Path, work: Callable[[Corpus, Path], Outcome]
+    session: Session, corpus: Corpus | Listing, near: Path, work: Callable[[Corpus, Path], Outcome]
 ) -> Outcome:
     """`work` does the job on a corpus, into a folder. That is made `near` where the real one would
     be, so that the workers can see it."""
-    recordings = corpus.recordings
-    found = stamps(each.noisy.path for each in recordings)
-    sizes = {x.id: _size(x.noisy, size_in(found.get(x.noisy.path, ""))) for x in recordings}
-    kinds = defaultdict[tuple[str, str], list[Recording]](list)
-    for each in recordings:
-        kinds[sizes[each.id][0], each.noisy.suffix.lower()].append(each)
-    by_id, each_kind = {each.id: each for each in recordings}, max(_SAMPLE_SIZE // len(kinds), 2)
-    drawn = {
-        kind: _spread({each.id: sizes[each.id][1] for each in group}, each_kind)
-        for kind, group in kinds.items()
-    }
-    session.probe(by_id[id].noisy for group in drawn.values() for id in group)
+    listing, rejected, missing, n_recordings = Listing.of(corpus), [], list[Failure](), 0
+    sizes = defaultdict[_Kind, dict[int, float]](dict)
+    for number, partition in enumerate(listing.partitions):
+        rejected += (own := partition.read()).rejected
+        n_recordings += len(own.recordings)
+        for kind, group in _by_kind(own).items():
+            sizes[kind][number] = sum(size for _, size in group)
+            missing += (
+                Failure(each.id, f"{each.noisy.path}: missing or empty. Correct the path.")
+                for each, size in group
+                if not size
+            )
+    drawn = list(_drawn(listing, sizes))
+    session.probe(each.noisy for each, _ in drawn)
 
-    totals, failures, count = np.zeros(3), list(corpus.rejected), 0
+    totals, failures, count = np.zeros(3), list[Failure](rejected), 0
     places = (near.absolute(), *near.absolute().parents)
     base = next(each for each in places if is_remote(each) or each.is_dir())
-    for kind, group in drawn.items():
-        step = sum(sizes[each.id][1] for each in kinds[kind]) / max(sum(group.values()), 1)
-        for id, times in group.items():
-            try:
-                audio = session.audio(by_id[id].noisy)
-            except DsenseError as error:
-                failures.append(Failure.of(id, error))
-                continue
-            sample = Corpus(corpus.source, [_shortened(by_id[id], audio)])
-            busy_seconds, n_bytes, outcome = _trial(session, sample, base, work)
-            tried = np.array(
-                [seconds := min(audio.seconds, _LONGEST_SECONDS), busy_seconds, n_bytes]
-            )
-            # It stands for so many steps of the total size.
-            totals += tried * (audio.seconds / seconds) * (times * step / sizes[id][1])
-            failures += outcome.failures
-            count += 1
-    failures += [
-        Failure(each.id, f"{each.noisy.path}: missing or empty. Correct the path.")
-        for each in recordings
-        if not sizes[each.id][1]
-    ]
+    for recording, weight in drawn:
+        try:
+            audio = session.audio(recording.noisy)
+        except DsenseError as error:
+            failures.append(Failure.of(recording.id, error))
+            continue
+        sample = Corpus(listing.source, [_shortened(recording, audio)])
+        busy_seconds, n_bytes, outcome = _trial(session, sample, base, work)
+        tried = np.array([seconds := min(audio.seconds, _LONGEST_SECONDS), busy_seconds, n_bytes])
+        totals += tried * (audio.seconds / seconds) * weight
+        failures += outcome.failures
+        count += 1
+    failures += missing
     if not count:
         raise DsenseError(f"No recording of the sample could be read. {failures[-1].cause}")
     facts = {
-        "recordings": len(recordings),
+        "recordings": n_recordings,
         "sampled": count,
         "audio_hours": float(totals[0] / 3600),
         "core_hours": float(totals[1] / 3600),
@@ -74,7 +69,7 @@ def estimate(
     }
     hours, core_hours, disk = map(_two_figures, list(facts.values())[2:])
     return Outcome(
-        message=f"{counted(len(recordings), 'recording')} would be about {hours} hours of audio, "
+        message=f"{counted(n_recordings, 'recording')} would be about {hours} hours of audio, "
         f"{core_hours} core-hours and {disk} GB of disk.",
         failures=sorted(set(failures)),
         notes=[f"That is for all of them, from a sample of {count}. Nothing was written."],
@@ -91,12 +86,31 @@ def _size(location: Location, n_bytes: int) -> tuple[str, float]:
     return "bytes", n_bytes
 
 
-def _spread(sizes: Mapping[str, float], count: int) -> dict[str, int]:
-    """How many of `count` even steps through the total size fall on each id, if any do."""
-    ends = np.cumsum(list(sizes.values()))
-    places = np.searchsorted(ends, (np.arange(count) + 0.5) * ends[-1] / count)
-    ids = list(sizes)
-    return Counter(ids[place] for place in places) if ends[-1] else {}
+def _by_kind(corpus: Corpus) -> dict[_Kind, list[tuple[Recording, float]]]:
+    """Its recordings, each with its `_size`."""
+    found, kinds = stamps(each.noisy.path for each in corpus.recordings), defaultdict(list)
+    for each in corpus.recordings:
+        unit, size = _size(each.noisy, size_in(found.get(each.noisy.path, "")))
+        kinds[unit, each.noisy.suffix.lower()].append((each, size))
+    return kinds
+
+
+def _drawn(
+    listing: Listing, sizes: Mapping[_Kind, Mapping[int, float]]
+) -> Iterator[tuple[Recording, float]]:
+    """The recordings on which even steps through each kind's total size fall, each with how many
+    like it that it stands for. `sizes` has the totals by partition."""
+    count = max(_SAMPLE_SIZE // len(sizes), 2)
+    for kind, by_number in sizes.items():
+        step, start = sum(by_number.values()) / count, 0.0
+        places = (np.arange(count) + 0.5) * step
+        for number, total in by_number.items():
+            if len(own := places[(start < places) & (places <= start + total)]):
+                group = _by_kind(listing.partitions[number].read())[kind]
+                ends = start + np.cumsum([size for _, size in group])
+                for at, times in Counter(np.searchsorted(ends[:-1], own)).items():
+                    yield group[at][0], times * step / group[at][1]
+            start += total
 
 
 def _shortened(recording: Recording, audio: AudioFile) -> Recording:

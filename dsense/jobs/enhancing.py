@@ -61,7 +61,7 @@ class Enhancement:
         only_name: str | None = None,
         export: Export | None = None,
     ) -> None:
-        listing = corpus if isinstance(corpus, Listing) else Listing.of(corpus)
+        listing = Listing.of(corpus)
         # The folder's own list of failures stands for the job that wrote it.
         own_list = listing.source.parent.resolve() == folder.root.resolve()
         entry = folder.entry(listing.source.name) if own_list else None

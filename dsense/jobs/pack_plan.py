@@ -22,10 +22,10 @@ from dsense.errors import Failure
 from dsense.fs.content import digest
 from dsense.fs.drafts import Plan
 from dsense.inference.add_back import AddBack
-from dsense.jobs.batches import Batch, batches_of_files, batches_of_shards
 from dsense.jobs.export import Export
 from dsense.jobs.inputs import has_folder_members, member_files
 from dsense.jobs.inventory import Inventory, inventories
+from dsense.jobs.pack_groups import Batch, batches_of_files, batches_of_shards
 from dsense.jobs.pack_work import Settings, ShardTask
 from dsense.jobs.rendering import VERSION
 from dsense.jobs.session import Home, Session

@@ -32,8 +32,8 @@ from dsense.inference.add_back import AddBack
 from dsense.inference.batches import batching_members, run_ahead
 from dsense.inference.members import channel_blocks
 from dsense.inference.runner import Warnings
-from dsense.jobs.batches import Batch
 from dsense.jobs.export import Export, Output, source_times
+from dsense.jobs.pack_groups import Batch
 from dsense.jobs.rendering import enhanced_blocks, joined
 from dsense.jobs.tally import Tally
 from dsense.model import Model

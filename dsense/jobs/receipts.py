@@ -18,6 +18,7 @@ from dsense.fs.paths import as_path, is_remote, is_url, local_stamp_if_any, name
 from dsense.tasks.workers import Workers
 
 _MOST_CHECKED_HERE = 100  # receipts, which take about as long as workers do to start
+_AS_SECONDS = 10  # of audio, which take as long to enhance as a receipt does to check
 
 
 class Receipts:
@@ -33,7 +34,9 @@ class Receipts:
         paths = {path: key for key in keys if (path := self._path(key)).name in present}
         found: Iterable[tuple[Path, Any]] = ((x, attempt(recheck, x, self._bases)) for x in paths)
         if len(paths) > _MOST_CHECKED_HERE:
-            found = workers.map_items("Looking for changes", recheck, list(paths), self._bases)
+            title, size = "Looking for changes", {"seconds": lambda _: _AS_SECONDS}
+            with workers.on_cpu():
+                found = list(workers.map_items(title, recheck, list(paths), self._bases, **size))
         summaries = {}
         for path, summary in found:
             if isinstance(summary, Exception) and is_fatal(summary):

@@ -18,12 +18,10 @@ from dsense.fs.packed import PackedFile
 from dsense.fs.paths import stamps
 from dsense.outcome import counted
 from dsense.tasks.progress import Progress
-from dsense.tasks.workers import ITEMS_PER_TASK
 
 T = TypeVar("T")
 
 _MOST_NAMED = 20
-_MOST_ITEMS_PER_TASK, _TASKS_PER_THREAD = 64, 16
 
 
 class Home(Protocol):
@@ -187,19 +185,13 @@ class Session(Cluster):
                     files[Location(shard.path, inside=name)] = file
         self._find("Checking records", probe, {x: files[x] for x in locations if x in files})
 
-    def _items_per_task(self, n_items: int) -> int:
-        """More in a large job, because a task costs as much as several tiny files."""
-        if n_items <= ITEMS_PER_TASK * _TASKS_PER_THREAD:
-            return ITEMS_PER_TASK
-        share = n_items // (_TASKS_PER_THREAD * max(self.n_threads, 1))
-        return min(max(share, ITEMS_PER_TASK), _MOST_ITEMS_PER_TASK)
-
     def _find(
         self, title: str, function: Callable, items: Mapping[Location, object], *shared: object
     ) -> None:
         due = [pair for pair in items.items() if pair[0] not in self._found]
-        for (location, _), result in self.map_items(title, _decode, due, function, *shared):
-            self._found[location] = result
+        with self.on_cpu():
+            for (location, _), result in self.map_items(title, _decode, due, function, *shared):
+                self._found[location] = result
 
 
 def _decode(pair: tuple[Location, object], function: Callable, *shared: object) -> AudioFile:

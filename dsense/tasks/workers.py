@@ -15,7 +15,6 @@ from dsense.tasks.progress import Progress
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-ITEMS_PER_TASK = 16
 # In seconds of audio. Dask spends about as long on a task as `fast` does on 5 s.
 _LEAST_PER_ITEM, _LEAST_PER_TASK, _MOST_PER_TASK = 2.0, 20.0, 200.0
 

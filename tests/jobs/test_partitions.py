@@ -156,6 +156,17 @@ def test_many_partitions_give_what_one_gives(tmp_path, source, tiny, name, optio
     assert two_runs() == expected and expected[0][0].done == expected[0][1].reused > 1
 
 
+def test_a_dry_run_draws_the_same_sample(tmp_path, source, tiny):
+    def estimated():
+        facts = enhance(source, tmp_path / "out", dry_run=True).facts
+        return [facts[name] for name in ("recordings", "sampled", "audio_hours", "disk_gb")]
+
+    expected = estimated()
+    tiny()
+    assert estimated() == pytest.approx(expected)
+    assert expected[:3] == pytest.approx([8, 8, 8 * 0.25 / 3600], rel=0.1)
+
+
 def test_a_receipt_never_hides_a_change(tmp_path, source, speech, tiny, planned):
     manifest, out = source / "good.csv", tmp_path / "out"
 
