@@ -2,11 +2,12 @@
 
     python benchmarks/extract_overhead.py PAIRS WORK [FILES] [TURNS]
 
-It takes the first 400 noisy FILES of the benchmark's PAIRS, and `ensemble-2013`. The two take TURNS
-on the same workers, and the medians are printed. No time includes start-up. CPU time is that of the
-command, the scheduler and the workers together.
+It takes 400 noisy FILES of the benchmark's PAIRS, repeating them if they are fewer, and runs
+`ensemble-2013`. The two take TURNS on the same workers, and the medians are printed. No time
+includes start-up. CPU time is that of the command, the scheduler and the workers together.
 """
 
+import itertools
 import shutil
 import statistics
 import sys
@@ -75,8 +76,8 @@ def compare(paths: list[Path], store: Path, workers: int, turns: int) -> tuple[f
 
 def main(pairs: str, work: str, files: str = "400", turns: str = "3") -> None:
     (corpus := Path(work, f"first-{files}")).mkdir(parents=True, exist_ok=True)
-    sources = sorted(Path(pairs).glob("noisy/*.flac"))[: int(files)]
-    paths = [Path(shutil.copy(each, corpus)) for each in sources]
+    sources = itertools.cycle(sorted(Path(pairs).glob("noisy/*.flac")))
+    paths = [shutil.copy(next(sources), corpus / f"{n:05}.flac") for n in range(int(files))]
     one, two = (compare(paths, Path(work, "store"), workers, int(turns)) for workers in (1, 2))
     print(f"two workers are {one[1] / two[1]:.2f}x one; two plain loops {one[0] / two[0]:.2f}x one")
 

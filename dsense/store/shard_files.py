@@ -40,8 +40,8 @@ def decompress(chunks: Chunks, chunk_shape: tuple[int, ...]) -> NDArray:
     return values.reshape(-1, *chunk_shape[1:])
 
 
-def pack(arrays: Sequence[Chunks]) -> bytes:
-    """A file of one array for each of the shard's blocks: the chunks, and then their index."""
+def pack(arrays: Sequence[Chunks]) -> list[bytes]:
+    """The parts of a file of one array for each block: the chunks, and then their index."""
     index, body, offset = np.full((len(arrays), CHUNKS_PER_ROW, 2), _ABSENT, "<u8"), [], 0
     for places, chunks in zip(index, arrays, strict=True):
         for place, chunk in zip(places, chunks, strict=False):
@@ -49,11 +49,11 @@ def pack(arrays: Sequence[Chunks]) -> bytes:
                 place[:] = offset, len(chunk)
                 body.append(chunk)
                 offset += len(chunk)
-    return b"".join([*body, index.tobytes(), _crc(index.tobytes())])
+    return [*body, index.tobytes(), _crc(index.tobytes())]
 
 
 def unpack(content: bytes, n_blocks: int) -> list[Chunks]:
-    """Invert `pack`. A file whose index is damaged holds nothing."""
+    """Invert `pack`, given the file's content. A file whose index is damaged holds nothing."""
     index = content[-_CRC_BYTES - n_blocks * CHUNKS_PER_ROW * 16 : -_CRC_BYTES]
     if len(index) != n_blocks * CHUNKS_PER_ROW * 16 or _crc(index) != content[-_CRC_BYTES:]:
         return [()] * n_blocks

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from dsense.dsp.stft import Stft
 from dsense.errors import StoreError
-from dsense.fs.content import write_bytes, write_text
+from dsense.fs.content import write_text, written_whole
 from dsense.fs.paths import is_remote, remove, stamps
 from dsense.inference.cache import BlockInfo, Layer, StoredBlock
 from dsense.store import shard_files
@@ -152,8 +152,9 @@ class Shard:
         return shard_files.unpack(content, self._reader.rows_per_shard)
 
     def _write(self, layer: Layer, arrays: Sequence[shard_files.Chunks]) -> None:
-        write_bytes(self._file(layer), content := shard_files.pack(arrays))
-        self._file_bytes[layer] = len(content)
+        with written_whole(self._file(layer)) as partial, partial.open("wb") as file:
+            file.writelines(shard_files.pack(arrays))
+            self._file_bytes[layer] = file.tell()
 
     def _file(self, layer: Layer) -> Path:
         return self._reader.path / self._reader.shard_name(self._number, layer)
