@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -27,6 +27,7 @@ from dsense.store.arrivals import Arrivals
 from dsense.store.catalogue import Store
 from dsense.store.costs import KEPT_TIMINGS, record_costs
 from dsense.store.layout import LedgerEntry, Recipes
+from dsense.store.pages import Page
 from dsense.store.shards import ArrayReader, Shard, ShardStamps
 from dsense.tasks.workers import WorkerDiedError
 
@@ -74,62 +75,31 @@ class ShardWork:
     def update_page(self, rows: range, *, verify: bool) -> str | None:
         """Work on the shards that lack an array, have a stale one or were touched; to `verify`, on
         all. Returns the page's key, unless a shard is left unchecked or has lost an array."""
-        store, labels, checked = self.store, self.arrivals.labels(rows), list[list[str]]()
+        store, labels = self.store, self.arrivals.labels(rows)
         page, stamps, size = store.page(rows), store.shard_stamps(rows), store.reader.rows_per_shard
         unfinished = {row // size for row in page.unfinished(self.layers, labels)}
-        due = {
+        due = [
             shard
             for shard, its in stamps.items()
             if verify
             or shard in unfinished
             or self._checked.find(str(shard), page.shard_key(shard, its)) is None
-        }
-
-        def task_for(shard: int, only: str | None) -> _ShardTask:
-            blocks = page.stored_blocks(rows=page.rows_of(shard))
-            infos = [x.info for x in blocks if x.index in labels and only in (None, x.info.label)]
-            outputs = self.outputs.due if self.outputs else {}
-            wanted = {x.recording: outputs[x.recording] for x in infos if x.recording in outputs}
-            audio = {each.label: self.arrivals.audio(each.label) for each in infos}
-            return _ShardTask(shard, blocks, audio, wanted)
-
-        def carry_out(title: str, shards: Mapping[int, str | None]) -> list[_ShardTask]:
-            """Returns the tasks under which workers died."""
-            fatal, tasks = [], itertools.starmap(task_for, shards.items())
-            shared = self.model, store.reader, self.layers, store.description.recipes, self._claim
-            results = self.session.map_tasks(title, _extract, tasks, *shared, count=len(shards))
-            for task, result in results:
-                if isinstance(result, WorkerDiedError) and len(task.audio) > 1:
-                    fatal.append(task)
-                elif isinstance(result, Exception):
-                    ids = (x.info.recording for x in task.blocks if x.info.label in task.audio)
-                    self.failures += [Failure.of(id, result) for id in ids]
-                else:
-                    page.record(result.entries, result.corrections)
-                    stamps[task.number] = result.stamps
-                    checked.append([str(task.number), page.shard_key(task.number, result.stamps)])
-                    self._take(task, result)
-                    self._n_emptied += (n_emptied := _count_emptied_others(task, result))
-                    if not n_emptied:
-                        due.discard(task.number)
-            return fatal
-
-        pages = store.description.pages
-        which = f" ({pages.index(rows) + 1} of {len(pages)})" if len(pages) > 1 else ""
+        ]
+        checked, n_emptied = dict[int, ShardStamps](), self._n_emptied
         try:
-            fatal = carry_out(f"Extracting masks{which}", dict.fromkeys(sorted(due))) if due else []
-            # Block by block, so that the one to blame fails alone. A shard has only one writer.
-            for place in range(size if fatal else 0):
-                alone = {x.number: label for x in fatal for label in list(x.audio)[place:][:1]}
-                carry_out("Extracting block by block", alone)
+            for task, result in self._results(page, due, labels) if due else ():
+                page.record(result.entries, result.corrections)
+                checked[task.number] = result.stamps
+                self._take(task, result)
         finally:
             page.save()
-            if checked:
+            if lines := [[str(shard), page.shard_key(shard, x)] for shard, x in checked.items()]:
                 self._checked.compact()
-                self._checked.add(checked)
+                self._checked.add(lines)
         record_costs(store.path, self._timings)
         self._timings = []
-        return None if due else store.page_key(rows, stamps)
+        is_sound = len(checked) == len(due) and n_emptied == self._n_emptied
+        return store.page_key(rows, stamps | checked) if is_sound else None
 
     def notes(self) -> Iterator[str]:
         yield from correction_notes(self._corrections.elements())
@@ -148,7 +118,54 @@ class ShardWork:
     def _claim(self) -> str:
         return self.store.reader.claim()
 
+    def _results(
+        self, page: Page, shards: Sequence[int], labels: Mapping[int, str]
+    ) -> Iterator[tuple[_ShardTask, _ShardResult]]:
+        """Of the tasks that end well. `labels` has the blocks to work on, by row."""
+        pages, fatal = self.store.description.pages, dict[int, list[int]]()
+        which = f" ({pages.index(page.rows) + 1} of {len(pages)})" if len(pages) > 1 else ""
+        tasks = (self._task(page, shard, labels) for shard in shards)
+        yield from self._run(f"Extracting masks{which}", tasks, len(shards), fatal)
+        # Block by block, so that the one to blame fails alone. A shard has only one writer.
+        for place in range(max(map(len, fatal.values()), default=0)):
+            rows = {shard: its[place] for shard, its in fatal.items() if place < len(its)}
+            alone = (self._task(page, shard, {row: labels[row]}) for shard, row in rows.items())
+            yield from self._run("Extracting block by block", alone, len(rows), {})
+
+    def _task(self, page: Page, shard: int, labels: Mapping[int, str]) -> _ShardTask:
+        blocks, due = (
+            page.stored_blocks(rows=page.rows_of(shard)),
+            self.outputs and self.outputs.due,
+        )
+        infos = [each.info for each in blocks if each.index in labels]
+        audio = {each.label: self.arrivals.audio(each.label) for each in infos}
+        outputs = {x.recording: due[x.recording] for x in infos if due and x.recording in due}
+        return _ShardTask(shard, blocks, audio, outputs)
+
+    def _run(
+        self, title: str, tasks: Iterable[_ShardTask], count: int, fatal: dict[int, list[int]]
+    ) -> Iterator[tuple[_ShardTask, _ShardResult]]:
+        """Adds to `fatal`, by shard, the rows of each task of several under which workers died."""
+        described = self.store.description
+
+        def seconds(task: _ShardTask) -> float:
+            return sum(each.info.n_samples for each in task.blocks) / described.stft.sample_rate_hz
+
+        shared = self.model, self.store.reader, self.layers, described.recipes, self._claim
+        run = self.session.map_batches(
+            title, _extract, tasks, *shared, count=count, seconds=seconds
+        )
+        for task, result in itertools.chain.from_iterable(run):
+            wanted = [each for each in task.blocks if each.info.label in task.audio]
+            if isinstance(result, WorkerDiedError) and len(wanted) > 1:
+                fatal[task.number] = [each.index for each in wanted]
+            elif isinstance(result, Exception):
+                self.failures += [Failure.of(each.info.recording, result) for each in wanted]
+            else:
+                yield task, result
+
     def _take(self, task: _ShardTask, result: _ShardResult) -> None:
+        self._n_emptied += _count_emptied_others(task, result)
         self.worked_on.update(result.worked_on)
         self.failures += result.failures
         self._aligned.update(id for id, each in result.pair_corrections if each.delay_seconds)
