@@ -92,11 +92,8 @@ class StorePlan:
     def finish(self, worked_on: Container[str]) -> Totals:
         """Count the recordings, and leave what lets the next run pass over them."""
         done, n_finished, seconds, durations = 0, 0, 0.0, WrongDurations()
-        partitions, arrivals, failed = (
-            self._listing.partitions,
-            self.arrivals,
-            self.arrivals.dropped,
-        )
+        partitions, arrivals = self._listing.partitions, self.arrivals
+        failed = arrivals.dropped
         for number, (partition, old) in enumerate(zip(partitions, self._summaries, strict=True)):
             blocks = arrivals.of_part(number)
             finished = {id: length for _, id, length in blocks if id not in failed}

@@ -1,6 +1,7 @@
 """A corpus of many partitions and a store of many pages must give what one of each gives."""
 
 import itertools
+import os
 import shutil
 
 import numpy as np
@@ -154,3 +155,18 @@ def test_refusals_look_at_every_partition_before_anything_changes(corpus):
     with pytest.raises(dsense.DsenseError, match="such as r39's, come from other settings"):
         corpus.extract()
     xr.testing.assert_identical(load(store), before)
+
+
+@pytest.mark.slow
+def test_hidden_damage_beside_a_new_block_is_reported_and_then_repaired(corpus):
+    corpus.extract()
+    file = corpus.folder / "paged/mask/c/2/0/0/0"
+    before, content = file.stat(), file.read_bytes()
+    file.write_bytes(bytes(200) + content[200:])
+    os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
+    for number in range(3):  # the last partition, which has new rows, does not hold r32
+        corpus.put(f"s{number}")
+    [note] = corpus.extract().notes
+    assert note.startswith("Found damage in 1 other block")
+    assert corpus.extract().done == 1 and corpus.extract("whole").done == 43
+    xr.testing.assert_identical(load(corpus.folder / "paged"), load(corpus.folder / "whole"))
