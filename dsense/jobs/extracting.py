@@ -11,14 +11,7 @@ from dsense.corpus.listing import Listing
 from dsense.corpus.spreadsheet import FAILURES_NAME, as_retry, failures_text
 from dsense.fs.content import write_text
 from dsense.fs.paths import remove
-from dsense.inference.cache import (
-    CLEAN_WAVEFORM,
-    NOISY_WAVEFORM,
-    ORACLE_MASK,
-    BlockInfo,
-    Layer,
-    StoredBlock,
-)
+from dsense.inference.cache import CLEAN_WAVEFORM, NOISY_WAVEFORM, ORACLE_MASK, Layer, StoredBlock
 from dsense.jobs.enhancing import Enhancement
 from dsense.jobs.inputs import has_folder_members
 from dsense.jobs.session import Session
@@ -92,20 +85,14 @@ def fill_store(
         options = {"only_add": only_add, "is_retry": is_retry, "overwrite": overwrite}
         failures = plan.failures + admit(store, arrivals, settled, recipes, **options)
         if not overwrite:
-            unusable = {each.id for each in plan.unusable.recordings}
-
-            def is_remade(block: BlockInfo) -> bool:
-                is_given = block.recording in unusable or block.recording in arrivals.recordings
-                return is_given and not (block.clean_digest and only_add and not is_retry)
-
-            refuse_lost_masks(store, recipes, is_remade)
+            keeps_pairs = only_add and not is_retry
+            refuse_lost_masks(store, recipes, plan.recordings, keeps_pairs=keeps_pairs)
         arrivals.dropped |= {each.id for each in failures}
         work = ShardWork(session, store, model, layers, arrivals, outputs)
         if arrivals or settled.rows.any():
             described = widened(store.description, layers, recipes, pipeline, only_add=only_add)
-            for rows, kinds in update(
-                store, described, arrivals, settled, only_add=only_add
-            ).items():
+            opened = update(store, described, arrivals, settled, only_add=only_add)
+            for rows, kinds in opened.items():
                 if (key := work.update_page(rows, verify=verify)) and kinds is not None:
                     settled.pages[rows.start] = SoundPage(key=key, kinds=kinds)
         failures = sorted({*failures, *work.failures})

@@ -64,13 +64,14 @@ def verify_store(path: Path, cluster_options: ClusterOptions) -> Outcome:
         for page in store.pages():
             coordinates.update(page.damaged_coordinates())
             for shard in described.shards(page.rows):
-                yield (blocks := page.stored_blocks(rows=page.rows_of(shard)))
+                blocks = page.stored_blocks(rows=page.rows_of(shard))
                 failures.extend(
                     Failure(each.info.label, f"{store.path}: has no mask of {name}. {fix}")
                     for name in described.pipeline.get("enhancers", ())
                     for each in blocks
                     if each.info.listed and Layer("mask", name) not in each
                 )
+                yield blocks
 
     with Cluster(**cluster_options) as cluster:
         cluster.require_visible(store.path)
@@ -87,12 +88,9 @@ def verify_store(path: Path, cluster_options: ClusterOptions) -> Outcome:
 
 def describe_block(store: Store, utterance: str, plot: Path | None, *, overwrite: bool) -> Outcome:
     """A recording that has several blocks stands for its first. Its masks are drawn in `plot`."""
-    (page, row, _), *others = _places(store, utterance)
-    [stored], stft = (
-        store.page(page).stored_blocks(rows=range(row, row + 1)),
-        store.description.stft,
-    )
-    info, layers = stored.info, stored.checksums
+    (rows, row), *others = _places(store, utterance)
+    [stored] = store.page(rows).stored_blocks(rows=range(row, row + 1))
+    info, layers, stft = stored.info, stored.checksums, store.description.stft
     masks = {title.format(x.label): x for k, title in _TITLES.items() for x in layers if k in x[:1]}
     if plot:
         if plot.suffix.lower() not in PLOT_SUFFIXES:
@@ -117,24 +115,19 @@ def describe_block(store: Store, utterance: str, plot: Path | None, *, overwrite
     return Outcome(
         message=f"Drew {info.label} in {plot}." if plot else f"{info.label} is in {store.path}.",
         output=plot and plot.absolute(),
-        notes=[f"{more}, from {label}." for *_, label in others[:1]],
+        notes=[f"{more}, from {store.field('label', range(x, x + 1))[0]}." for _, x in others[:1]],
         facts=facts,
     )
 
 
-def _places(store: Store, utterance: str) -> list[tuple[range, int, str]]:
-    """The page, row and label of the block with this label, or else of this recording's blocks."""
+def _places(store: Store, utterance: str) -> list[tuple[range, int]]:
+    """The page and row of the block with this label, or else of this recording's blocks."""
+    pages, name = store.description.pages, encoded(utterance).decode()
     for field in ("label", "recording"):
-        found = [
-            (page, page[at], store.field("label", page[at : at + 1])[0])
-            for page in store.description.pages
-            for at in np.flatnonzero(store.field(field, page) == encoded(utterance).decode())
-        ]
-        if found:
+        matches = ((rows, np.flatnonzero(store.field(field, rows) == name)) for rows in pages)
+        if found := [(rows, rows[at]) for rows, its in matches for at in its]:
             return found
-    labels = (
-        x for page in store.description.pages[:1] for x in store.field("label", page[:10_000])
-    )
+    labels = (label for rows in pages[:1] for label in store.field("label", rows[:10_000]))
     some = difflib.get_close_matches(utterance, labels, 3, 0)
     raise DsenseError(f"{store.path}: has no utterance {utterance!r}. It has {', '.join(some)}.")
 

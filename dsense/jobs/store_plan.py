@@ -11,7 +11,7 @@ from dsense.corpus.listing import Listing
 from dsense.enhancers.folder import MemberFile
 from dsense.errors import AudioError, Failure
 from dsense.fs.content import digest
-from dsense.fs.spill import DiskDict
+from dsense.fs.spill import DiskDict, DiskSet
 from dsense.inference.cache import BlockInfo
 from dsense.inference.members import channel_blocks
 from dsense.jobs.inputs import member_files
@@ -88,6 +88,12 @@ class StorePlan:
             durations = list(session.wrong_durations(corpus.recordings))
             summary = old or _Summary(listing.seen(number), durations)
             self._summaries.append(summary._replace(failed=sorted(failed)))
+
+    def recordings(self) -> DiskSet:
+        """The ids of those that were read, whether they are usable or not."""
+        ids = DiskSet(each.id for each in self.unusable.recordings)
+        ids.update(id for _, id, _ in self.arrivals)
+        return ids
 
     def finish(self, worked_on: Container[str]) -> Totals:
         """Count the recordings, and leave what lets the next run pass over them."""

@@ -10,13 +10,12 @@ import pickle  # only of this process's own objects, in files that have no name
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import fields
-from functools import cached_property
 from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
 from dsense.errors import DsenseError
-from dsense.fs.spill import DiskSet, Spill, chunks
+from dsense.fs.spill import Spill, chunks
 from dsense.inference.cache import BlockInfo
 from dsense.inference.members import ChannelBlock
 from dsense.store import layout
@@ -44,8 +43,13 @@ class Arrivals:
         self._by_part, self._by_page = Spill(), Spill()
         self.dropped, self._has_spilled = set[str](), False
 
+    def __iter__(self) -> Iterator[tuple[str, str, float]]:
+        """As `of_part`, for every partition."""
+        return itertools.chain.from_iterable(map(self.of_part, self._parts))
+
     def __bool__(self) -> bool:
-        return any(id not in self.dropped for _, id, _ in self._all())
+        """Whether any block is left."""
+        return any(id not in self.dropped for _, id, _ in self)
 
     def add(self, part: int, arrivals: Sequence[Arrival]) -> None:
         latest = [(label.encode(), each) for label, each in self._latest.items()]
@@ -75,14 +79,10 @@ class Arrivals:
 
     def append(self, n_rows: int) -> int:
         """Give the new blocks the rows after the first `n_rows`. Returns the new total."""
-        kept = ((label, id) for label, id, _ in self._all() if id not in self.dropped)
+        kept = ((label, id) for label, id, _ in self if id not in self.dropped)
         rows = itertools.count(n_rows)
         self._assign((next(rows), *x) for x in kept if not self._rows.values(x[0].encode()))
         return next(rows)
-
-    @cached_property
-    def recordings(self) -> DiskSet:
-        return DiskSet(id for _, id, _ in self._all())
 
     def labels(self, page: range) -> dict[int, str]:
         """By row."""
@@ -104,9 +104,6 @@ class Arrivals:
 
     def row(self, label: str) -> int:
         return self._rows.values(label.encode())[0]
-
-    def _all(self) -> Iterator[tuple[str, str, float]]:
-        return itertools.chain.from_iterable(map(self.of_part, self._parts))
 
     def _info(self, label: str) -> BlockInfo | None:
         if label in self._latest:

@@ -1,12 +1,12 @@
 """Keeping a job from replacing or blanking what another job put in a store."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from pathlib import Path
 
 from dsense.errors import Failure, StoreError
 from dsense.fs.identity import spellings
 from dsense.fs.journal import Journal
-from dsense.inference.cache import BlockInfo, Layer, StoredBlock
+from dsense.inference.cache import Layer, StoredBlock
 from dsense.store.arrivals import Arrivals
 from dsense.store.catalogue import Store
 from dsense.store.layout import Recipes
@@ -55,11 +55,12 @@ def admit(
 
 
 def refuse_lost_masks(
-    store: Store, recipes: Recipes, is_remade: Callable[[BlockInfo], bool]
+    store: Store, recipes: Recipes, recordings: Callable[[], Container[str]], *, keeps_pairs: bool
 ) -> None:
     """A member's new settings blank all its stored masks, so the job must remake each of them.
 
-    A stacker's masks are never replaced by those of another model.
+    It remakes those of its `recordings`, but not those of pairs if it `keeps_pairs`. A stacker's
+    masks are never replaced by those of another model.
     """
     own = store.description.recipes
     changed = [
@@ -68,9 +69,13 @@ def refuse_lost_masks(
         for name, new in by_name.items()
         if own.get(axis, {}).get(name, new) != new
     ]
-    for each in (x for page in (store.pages() if changed else ()) for x in page.stored_blocks()):
+    if not changed:
+        return
+    given = recordings()
+    for each in (x for page in store.pages() for x in page.stored_blocks()):
+        is_remade = each.info.recording in given and not (keeps_pairs and each.info.clean_digest)
         for layer in changed:
-            if layer in each and (layer.variable != "mask" or not is_remade(each.info)):
+            if layer in each and not (is_remade and layer.variable == "mask"):
                 raise StoreError(
                     f"{store.path}: its masks of {layer.label}, such as {each.info.label}'s, come "
                     f"from other settings or another model, and would be lost. Use another store, "
