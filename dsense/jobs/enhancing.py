@@ -169,7 +169,7 @@ class Enhancement:
         if number not in self._held:
             self._held[number] = PartitionOutputs(partition.read(), self._destination)
         outputs, has_receipts = self._held[number], self._gathering.has_receipts
-        watched = _watched(outputs.corpus) if has_receipts and partition.key else None
+        watched = _watched(outputs) if has_receipts and partition.key else None
         self._stamps[number] = None if watched is None else stamps_of(watched)
         outputs.plan(session, self._model, self._add_back)
         if has_receipts:
@@ -234,11 +234,12 @@ class Enhancement:
             session.forget()
 
 
-def _watched(corpus: Corpus) -> Iterable[Path] | None:
+def _watched(outputs: PartitionOutputs) -> Iterable[Path] | None:
     """The files on which its outputs and its part of the manifest depend, if that can be told."""
+    corpus, manifests = outputs.corpus, outputs.manifest.all_names  # its key covers those
     inputs = [each.noisy for each in corpus.recordings]
     if any(each.pipes or each.inside for each in inputs):
         return None
-    labels = [path for path in corpus.other_files if path != corpus.source]
+    labels = [path for path in corpus.other_files if path.name not in manifests]
     consulted = corpus.rewriter.consulted() if corpus.rewriter else ()
     return [*(each.path for each in inputs), *labels, *consulted]

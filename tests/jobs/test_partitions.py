@@ -33,6 +33,13 @@ six;missing.wav;;;8;
 id;noisy;clean;offset;snr;label_path
 seven;é.wav;;;9;later.txt
 """
+KALDI = {
+    "wav.scp": "a a.wav\nb b.wav\na e.wav\nspare e.wav\n",
+    "segments": "u3 a 0 0.1\nu1 a 0.1 0.2\nu2 b 0 0.2\nu1 b 0 0.1\nu4 lost 0 1\n",
+    "utt2spk": "u1 s1\nu2 s2\nu3 s1\nu4 s3\n",
+    "spk2utt": "s1 u1 u3\ns2 u2\ns3 u4\n",
+    "spk2gender": "s1 f\ns3 m\n",
+}
 NEMO = [
     {"audio_filepath": "a.wav"},
     {"audio_filepath": "e.wav", "duration": 0.1},
@@ -62,6 +69,9 @@ def source(tmp_path, speech):
     (tmp_path / "in/cuts.jsonl.gz").write_bytes(gzip.compress(cuts.encode()))
     clips = "".join(f"{name}\tHello\n" for name in ("b.wav", "e.wav", "a.wav", "a.flac"))
     (tmp_path / "in/voice.tsv").write_text(f"path\tsentence\n{clips}")
+    (tmp_path / "in/kaldi").mkdir()
+    for name, text in KALDI.items():
+        (tmp_path / "in/kaldi" / name).write_text(text)
     return tmp_path / "in"
 
 
@@ -143,6 +153,7 @@ def test_a_new_entry_changes_few_partitions(monkeypatch):
         ("nemo.json", {}),
         ("cuts.jsonl.gz", {}),
         ("voice.tsv", {}),
+        ("kaldi", {}),
     ],
 )
 def test_many_partitions_give_what_one_gives(tmp_path, source, tiny, name, options):
