@@ -14,7 +14,7 @@ from pathlib import Path, PurePosixPath
 from dsense.audio.encodings import AUDIO_SUFFIXES
 from dsense.corpus.file_kinds import LINK_SUFFIX, is_document, may_hold_audio
 from dsense.errors import AudioError, DsenseError, Failure
-from dsense.fs.paths import files_below, is_remote, size_in, stamps
+from dsense.fs.paths import is_remote, size_in, stamps, stream_files_below
 from dsense.fs.record import STATE, STATES, outputs_made_from
 from dsense.fs.spill import DiskSet, chunks
 from dsense.outcome import counted
@@ -123,14 +123,15 @@ class AudioFolder:
     def _search(self, without: Collection[str]) -> None:
         root, hidden, others, links = self.root, DiskSet(), DiskSet(), DiskSet()
         if is_remote(root):
-            listed: Iterable[str] = (x for x in files_below(root) if x.split("/")[0] not in without)
+            found = (name for name, _ in stream_files_below(root))
+            listed: Iterable[str] = (name for name in found if name.split("/")[0] not in without)
         else:
             listed = self._walk(root, "", set(), without)
         for names in chunks(listed):
             audio, rest = list[str](), list[str]()
             for name in names:
-                if found := _HIDDEN.search(f"/{name}"):
-                    hidden.update(self._hidden(name, name[: found.end() - 1]))
+                if start := _HIDDEN.search(f"/{name}"):
+                    hidden.update(self._hidden(name, name[: start.end() - 1]))
                 else:
                     (audio if has_audio_suffix(name) else rest).append(name)
             self._audio.update(audio)

@@ -148,10 +148,17 @@ def files_below(folder: Path) -> dict[str, str]:
     return stamped
 
 
+def stream_files_below(folder: Path) -> Iterable[tuple[str, str]]:
+    """The items of `files_below`. On S3, they are not all held at once."""
+    if is_remote(folder) and hasattr(system := file_system(folder)[0], "files_below"):
+        return ((name, _stamp_in(x)) for name, x in system.files_below(file_system(folder)[1]))
+    return files_below(folder).items()
+
+
 def names_in(folder: Path) -> Iterator[str]:
-    """Those that may be seen. Unlike `iterdir` and `glob`, it never holds all of a local folder."""
+    """Those that may be seen. Unlike `iterdir` and `glob`, it does not hold them all."""
     if is_remote(folder):
-        yield from cast(Any, folder).entries()
+        yield from cast(Any, folder).names()
     else:
         with suppress(OSError), os.scandir(folder) as entries:
             yield from (entry.name for entry in entries)

@@ -6,7 +6,7 @@ for a pattern. Here an error is raised, and a name is only a name.
 
 import fnmatch
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Self
 
 import fsspec
@@ -51,6 +51,10 @@ class RemotePath(ProxyUPath):
         if hasattr(self.fs, "page_from"):
             return self.fs.page_from(self.path, names)
         return self.entries(), len(names)
+
+    def names(self) -> Iterable[str]:
+        """Those of the `entries`. On S3, they are not all held at once."""
+        return self.fs.names_in(self.path) if hasattr(self.fs, "names_in") else self.entries()
 
     def iterdir(self) -> Iterator[Self]:
         return (self / name for name in self.entries())

@@ -6,7 +6,7 @@ import errno
 import math
 import random
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -46,16 +46,38 @@ class S3(S3FileSystem):
     def page_from(self, folder: str, names: Sequence[str]) -> tuple[dict[str, Any], int]:
         """One page of the files in a folder, by name, which starts at the first of the sorted
         `names`. Also returns how many of them it reaches."""
-        bucket, _, prefix = f"{folder.rstrip('/')}/".partition("/")
-        request = {"Bucket": bucket, "Prefix": prefix, "Delimiter": "/", **self.req_kw}
-        request |= {"StartAfter": start} if (start := prefix + names[0][:-1]) else {}
-        page = sync(self.loop, self._call_s3, "list_objects_v2", **request)
-        files = {
-            x["Key"].removeprefix(prefix): x | {"type": "file", "size": x["Size"]}
-            for x in page.get("Contents", ())
-        }
-        is_last = not page.get("IsTruncated")
+        files, _, is_last = next(self._pages(folder, names[0][:-1], Delimiter="/"))
         return files, len(names) if is_last else bisect.bisect(names, max(files, default=""))
+
+    def files_below(self, folder: str) -> Iterator[tuple[str, dict[str, Any]]]:
+        """By their paths from `folder`. Unlike `find`, it holds only one page of them at a time."""
+        return (each for files, *_ in self._pages(folder) for each in files.items())
+
+    def names_in(self, folder: str) -> Iterator[str]:
+        """Of its files and folders, one page at a time."""
+        for files, folders, _ in self._pages(folder, Delimiter="/"):
+            yield from filter(None, [*files, *folders])
+
+    def _pages(
+        self, folder: str, after: str = "", **request: str
+    ) -> Iterator[tuple[dict[str, Any], list[str], bool]]:
+        """Each one's files and folders, by their paths from `folder`, and whether it is the last."""
+        bucket, _, prefix = f"{folder.rstrip('/')}/".partition("/")
+        request |= {"Bucket": bucket, "Prefix": prefix, **self.req_kw}
+        request |= {"StartAfter": prefix + after} if after else {}
+        while True:
+            page = sync(self.loop, self._call_s3, "list_objects_v2", **request)
+            files = {
+                x["Key"].removeprefix(prefix): x | {"type": "file", "size": x["Size"]}
+                for x in page.get("Contents", ())
+            }
+            folders = [
+                x["Prefix"].removeprefix(prefix)[:-1] for x in page.get("CommonPrefixes", ())
+            ]
+            yield files, folders, not page.get("IsTruncated")
+            if not page.get("IsTruncated"):
+                return
+            request["ContinuationToken"] = page["NextContinuationToken"]
 
     async def _cat_file(self, path: str, *args: Any, **options: Any) -> bytes:
         """In one request, because s3fs does not retry the parts of a parallel download."""

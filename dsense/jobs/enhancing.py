@@ -96,12 +96,8 @@ class Enhancement:
 
     def plan(self, session: Session, model: Model, add_back: AddBack) -> None:
         """Decode the inputs, refuse what would destroy a file, and find what is due."""
-        folder, gathering, self._model, self._add_back = (
-            self.folder,
-            self._gathering,
-            model,
-            add_back,
-        )
+        folder, gathering = self.folder, self._gathering
+        self._model, self._add_back = model, add_back
         session.require_visible(folder.state / "lock")
         numbers = gathering.skip_unchanged(session, [model.recipe(), add_back.key])
         self._loads = dict[int, _Load]()

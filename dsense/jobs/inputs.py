@@ -93,6 +93,11 @@ def member_files(
     return files
 
 
+def rounded(corrections: Iterable[tuple[str, Correction]]) -> list[tuple[str, Correction]]:
+    """So that few are distinct, and counting them takes little memory."""
+    return [(name, replace(x, gain=float(f"{x.gain:.3g}"))) for name, x in corrections]
+
+
 def correction_notes(corrections: Iterable[tuple[str, Correction]]) -> list[str]:
     """A line for each outside member whose output needed correcting."""
     by_member, notes = defaultdict(list), []

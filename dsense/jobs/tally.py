@@ -1,5 +1,6 @@
 """What there is to tell of the recordings that `enhance` wrote, and of those that failed."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -12,7 +13,7 @@ from dsense.errors import DsenseError, Failure
 from dsense.fs.record import SHAR_STATE, OutputFolder
 from dsense.inference.runner import Warnings
 from dsense.jobs.export import Written
-from dsense.jobs.inputs import correction_notes
+from dsense.jobs.inputs import correction_notes, rounded
 from dsense.outcome import Outcome, counted, tally
 
 
@@ -28,7 +29,7 @@ class Tally:
     other_audio: set[str] = field(default_factory=set)  # the fields that were only copied
     without_speech: list[str] = field(default_factory=list)
     member_failures: list[Failure] = field(default_factory=list)
-    corrections: list[tuple[str, Correction]] = field(default_factory=list)
+    corrections: Counter[tuple[str, Correction]] = field(default_factory=Counter)
 
     def add(self, id: str, seconds: float, files: Sequence[Written], warnings: Warnings) -> None:
         self.n_recordings += 1
@@ -39,17 +40,17 @@ class Tally:
             self.clipped_samples[id] = count
         self.without_speech += [] if files else [id]
         self.member_failures += (Failure.of(id, error) for error in warnings.failures)
-        self.corrections += (each for each in warnings.corrections if each[1] != Correction())
+        self.corrections.update(rounded(warnings.corrections))
 
     def merge(self, other: "Tally") -> None:
         for name, value in vars(other).items():
-            if isinstance(value, dict | set):
-                vars(self)[name] |= value
+            if isinstance(value, dict | set):  # a Counter adds its counts
+                vars(self)[name].update(value)
             else:
                 vars(self)[name] += value
 
     def notes(self) -> Iterator[str]:
-        yield from correction_notes(self.corrections)
+        yield from correction_notes(self.corrections.elements())
         if partial := len({each.id for each in self.member_failures}):
             yield f"Made {counted(partial, 'file')} from only the members that worked."
         if self.without_speech or self.n_outputs != self.n_recordings:

@@ -12,7 +12,8 @@ from dsense.dsp.stft import Stft
 from dsense.errors import StoreError
 from dsense.fs.content import digest, write_text
 from dsense.fs.locks import sole_writer
-from dsense.fs.paths import files_below, is_remote, remove, stamps
+from dsense.fs.paths import is_remote, remove, stamps, stream_files_below
+from dsense.fs.spill import DiskDict
 from dsense.inference.cache import BlockInfo, StoredBlock
 from dsense.store.arrays import Arrays
 from dsense.store.coordinates import (
@@ -151,9 +152,9 @@ class Store:
         self._page = None
 
     @cached_property
-    def _remote_stamps(self) -> dict[str, str]:
+    def _remote_stamps(self) -> DiskDict:
         """A listing takes one request for a thousand files, but cannot be had for one page."""
-        return files_below(self.path)
+        return DiskDict(stream_files_below(self.path))
 
     @contextmanager
     def _reading(self) -> Iterator[None]:

@@ -35,7 +35,7 @@ def test_a_long_file_is_shared_out_and_comes_out_the_same(tmp_path, client, on):
     noisy = with_noise(np.resize(sentence(0), 245 * RATE))
     with get_task_stream(client) as stream:
         shared = enhanced(tmp_path, noisy, **on)
-    parts = [task["worker"] for task in stream.data if task["key"].startswith("render_part")]
+    parts = [task["worker"] for task in stream.data if "long" in task["key"]]
     assert (len(parts), len(set(parts))) == (5, 2)
     left = {path.name for path in tmp_path.rglob("*") if path.stat().st_size > 10_000}
     assert left == {"in.wav", "out.wav"}  # and no scratch file of a block

@@ -30,7 +30,7 @@ from dsense.audio.files import probe
 from dsense.corpus import listing
 from dsense.errors import AudioError
 from dsense.fs import locks
-from dsense.fs.paths import as_path, files_below, remove, stamps
+from dsense.fs.paths import as_path, files_below, remove, stamps, stream_files_below
 from dsense.jobs.partition_outputs import PartitionOutputs
 
 pytestmark = pytest.mark.slow
@@ -252,3 +252,10 @@ def test_partitions_on_s3_are_skipped_by_their_receipts(s3, tmp_path, monkeypatc
     s3.put(str(write(tmp_path / "a.wav", sentence(1)[:4000])), "bucket/parts/b.wav")
     assert dsense.enhance(*job, **options).done == 1
     assert s3.cat("bucket/parts-out/list.csv") == b"id,noisy\na,a.wav\nb,b.wav\n"
+
+
+def test_a_streamed_listing_goes_through_every_page(s3, monkeypatch):
+    s3.pipe({f"bucket/paged{x}": b"." * len(x) for x in ("/a/0", "/a/1", "/b", "/c/d/e", "2/no")})
+    expected = files_below(folder := as_path("s3://bucket/paged"))
+    monkeypatch.setattr(folder.fs, "req_kw", {"MaxKeys": 3})
+    assert dict(stream_files_below(folder)) == expected and len(expected) == 4
