@@ -61,7 +61,7 @@ class S3(S3FileSystem):
     def _pages(
         self, folder: str, after: str = "", **request: str
     ) -> Iterator[tuple[dict[str, Any], list[str], bool]]:
-        """Each one's files and folders, by their paths from `folder`, and whether it is the last."""
+        """The files and folders of each, named from `folder`, and whether it is the last."""
         bucket, _, prefix = f"{folder.rstrip('/')}/".partition("/")
         request |= {"Bucket": bucket, "Prefix": prefix, **self.req_kw}
         request |= {"StartAfter": prefix + after} if after else {}
