@@ -17,9 +17,9 @@ from threadpoolctl import threadpool_limits
 from dsense.cluster.worker_setup import keep_freed_memory
 
 # Modules beside this one, each with `races(folder: Path) -> Iterator[Result]`.
-GROUPS = ("enhancing", "classical", "scoring", "training", "reconstructing")
+GROUPS = ("commands", "enhancing", "classical", "scoring", "training", "reconstructing")
 
-_ROW = "{:<28} {:<28} {:>9} {:>9} {:>8} {:>7} {:>13}  {:<7} {}"
+_ROW = "{:<32} {:<28} {:>9} {:>9} {:>8} {:>7} {:>13}  {:<7} {}"
 _HEADINGS = ("Work", "Peer", "Ours, s", "Peer's, s", "Ratio", "Target", "Start-ups, s", "", "")
 
 

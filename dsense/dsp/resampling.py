@@ -26,9 +26,9 @@ def resample(samples: NDArray, from_hz: int, to_hz: int, n_samples: int | None =
     if n_samples is None:
         n_samples = resampled_length(len(samples), from_hz, to_hz)
     if from_hz != to_hz:
-        # The padding makes up the sample that soxr's own rounding can leave out.
-        padded = np.pad(samples, (0, -(-2 * from_hz // to_hz)))
-        samples = soxr.resample(padded, from_hz, to_hz)
+        if n_samples * from_hz > len(samples) * to_hz:  # soxr's rounding could leave one out
+            samples = fix_length(samples, len(samples) - (-2 * from_hz // to_hz))
+        samples = soxr.resample(samples, from_hz, to_hz)
     return fix_length(samples, n_samples)
 
 

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     import xarray
 
 _SILENCE_SECONDS = 0.01
+_LARGE_BYTES = 31 << 20
 
 
 @dataclass
@@ -102,6 +103,8 @@ class Runner:
                     raise error
                 yield block
 
+        # Once glibc has freed a large array, it keeps smaller ones for reuse. See mallopt(3).
+        np.empty(_LARGE_BYTES, np.uint8)
         with on_device(self.device or current_device()):
             return audio.filled_with(join(blocks(), audio.rate_hz))
 
