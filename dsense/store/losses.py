@@ -34,7 +34,7 @@ def admit(
         given = arrivals.place(rows, store.field("label", rows).tolist())
         n_shared += len(given)
         for row, new in given.items():
-            old = (page := store.page(rows)).blocks[row - rows.start]
+            old = store.page(rows).blocks[row - rows.start]
             if settled.rows[row]:
                 arrivals.refuse_shared_label(old, new)
             if old.noisy_digest == new.noisy_digest:
@@ -46,7 +46,7 @@ def admit(
                     f"{store.path}: its {old.label} is other audio, paired with clean speech that "
                     f"would be lost. Use another store, or `dsense extract` to replace it."
                 )
-            [stored] = page.stored_blocks(rows=range(row, row + 1))
+            [stored] = store.page(rows).stored_blocks(rows=range(row, row + 1))
             if not overwrite and (failure := _blocked_by_other_masks(store, stored, recipes)):
                 blocked[failure.id] = failure
     is_mostly_other = 2 * n_replaced > n_shared and not (overwrite or is_retry)

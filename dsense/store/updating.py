@@ -80,6 +80,7 @@ def update(
         is_same = is_same and not store.page(rows).damaged_coordinates()
         is_due |= not is_same
         differing += [] if is_same and news == olds else [rows]
+        del olds, news  # before the next page is read
 
     new.columns = coordinate_names(dict.fromkeys(x for page in kinds.values() for x in page))
     arrays = coordinates(new, list(kinds.values()))
