@@ -89,7 +89,7 @@ def paused_midway(client, job, step):
     """The first worker to finish a task of `step` stops before it reports that, so the step cannot
     end. Yields a function that waits for that moment, and returns the worker's process id."""
     marker = job.root / f"paused-{step}"
-    task = {"extract": "extract-", "train": "load-", "enhance": "render-"}[step]
+    task = {"extract": "extracting", "train": "reading_the_store", "enhance": "enhancing"}[step]
 
     class Pause(WorkerPlugin):
         def transition(self, key, start, finish, **_):
