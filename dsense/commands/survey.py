@@ -3,7 +3,6 @@
 from typing import Unpack
 
 from dsense.cluster.cluster import ClusterOptions
-from dsense.corpus.listing import Listing
 from dsense.fs.paths import PathLike, as_path
 from dsense.fs.record import OutputFolder
 from dsense.jobs.devices import check_device
@@ -35,11 +34,9 @@ def survey(
     check_clip_count(clips)
     source, root, model = as_path(input), as_path(out), Model.load("fast")
     # The output is the table, so `out` itself may hold the input.
-    corpus = list_input(
-        source, model.pipeline, allow_commands, root / TABLE, where=where, is_whole=True
-    ).whole()
+    listing = list_input(source, model.pipeline, allow_commands, root / TABLE, where=where)
     folder = OutputFolder(root, "survey", source, overwrite=overwrite)
-    job = Survey(corpus, folder, model)
+    job = Survey(listing, folder, model)
     options = {
         "--where": where,
         "--clips": None if clips == DEFAULT_CLIPS else clips,
@@ -48,7 +45,7 @@ def survey(
     with (
         Session(**cluster_options) as session,
         folder.writing(),
-        in_process_if_small(session, Listing.of(corpus), folder, model),
+        in_process_if_small(session, listing, folder, model),
     ):
         check_device(session)
         job.measure(session)

@@ -2,13 +2,13 @@
 
 import bisect
 import itertools
-from collections.abc import Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from dsense.evaluation.survey import Measures
 
-Surveyed = Mapping[str, Measures]
-"""By recording id."""
+_MOST_CANDIDATES = 2_000  # for the examples of one condition
 
 
 class Fault(NamedTuple):
@@ -43,6 +43,7 @@ _LASTING = (  # cleaning does not mend these
     Fault("Reverberant", "c50_db", 10),
 )
 _NOISY = Fault("Needs cleaning", "snr_db", 30)
+_FAULTS = (*_UNUSABLE, *_LASTING, _NOISY)
 _CLEAN = "Clean"
 
 _EDGES = {
@@ -58,72 +59,112 @@ _EDGES = {
 
 
 class Group(NamedTuple):
-    """Some recordings, their total length, and the `rule` that they meet."""
+    """The number of recordings that meet a `rule`, and their total length."""
 
-    title: str
-    rule: str
-    ids: list[str]
-    seconds: float
+    title: str = ""
+    rule: str = ""
+    n_files: int = 0
+    seconds: float = 0.0
 
-    @classmethod
-    def of(cls, title: str, rule: str, ids: Iterable[str], surveyed: Surveyed) -> "Group":
-        return cls(title, rule, ids := list(ids), sum(surveyed[id].seconds for id in ids))
-
-
-def conditions(surveyed: Surveyed) -> list[Group]:
-    """Put each recording under its first fault. A group is in order of that fault's measure."""
-    rest, groups = dict(surveyed), []
-    for fault in (*_UNUSABLE, *_LASTING, _NOISY):
-        ids = [id for id, each in rest.items() if fault.is_in(each)]
-        ids.sort(key=lambda id: getattr(surveyed[id], fault.column) or 0)
-        groups.append(Group.of(fault.title, fault.rule, ids, surveyed))
-        for id in ids:
-            del rest[id]
-    return [*groups, Group.of(_CLEAN, "none of these", rest, surveyed)]
+    def plus(self, others: Iterable["Group"]) -> "Group":
+        groups = [self, *others]
+        n_files, seconds = sum(x.n_files for x in groups), sum(x.seconds for x in groups)
+        return self._replace(n_files=n_files, seconds=seconds)
 
 
-def suggestion(surveyed: Surveyed) -> Group:
-    """The recordings to keep, with a `--where` condition as their rule.
+class Example(NamedTuple):
+    """A recording in a `condition`. The first of each is its median one."""
 
-    A lasting fault that most of the usable audio has is the nature of the corpus, as in telephone
-    calls, and is no reason to drop any.
-    """
-    kept, clauses = Group.of("", "", surveyed, surveyed), list[str]()
-    for fault in (*_UNUSABLE, *_LASTING):
-        free = Group.of("", "", (x for x in kept.ids if not fault.is_in(surveyed[x])), surveyed)
-        drops_a_few = len(free.ids) < len(kept.ids) and 2 * free.seconds >= kept.seconds
-        if fault in _UNUSABLE or drops_a_few:
-            kept, clauses = free, [*clauses, fault.clause]
-    return kept._replace(title="Suggested", rule=" and ".join(clauses))
+    id: str
+    measures: Measures
+    condition: str
+    is_first: bool = False
 
 
-def histograms(surveyed: Surveyed) -> dict[str, list[Group]]:
-    """By column, the recordings in each range of its values."""
-    found = {}
-    for column, edges in _EDGES.items():
-        between = (f"{low:,g} to {high:,g}" for low, high in itertools.pairwise(edges))
-        titles = [f"under {edges[0]:,g}", *between, f"{edges[-1]:,g} or more", "no value"]
-        ids = [list[str]() for _ in titles]
-        for id, measures in surveyed.items():
+class _Candidates:
+    """Every one of the examples, or every second, or every fourth, so that they stay few."""
+
+    def __init__(self) -> None:
+        self.kept, self._n_seen, self._stride = list[Example](), 0, 1
+
+    def add(self, example: Example) -> None:
+        self.kept += [] if self._n_seen % self._stride else [example]
+        self._n_seen += 1
+        if len(self.kept) > _MOST_CANDIDATES:
+            self.kept, self._stride = self.kept[::2], 2 * self._stride
+
+
+class Census:
+    """Counts of the recordings that are added, in memory that does not grow with their number."""
+
+    def __init__(self) -> None:
+        self._by_faults = defaultdict[tuple[Fault, ...], Group](Group)
+        self._n_files = {name: [0] * (len(edges) + 2) for name, edges in _EDGES.items()}
+        self._seconds = {name: [0.0] * (len(edges) + 2) for name, edges in _EDGES.items()}
+        self._candidates = {title: _Candidates() for title in (*(x.title for x in _FAULTS), _CLEAN)}
+
+    def add(self, id: str, measures: Measures) -> None:
+        faults = tuple(each for each in _FAULTS if each.is_in(measures))
+        self._by_faults[faults] = self._by_faults[faults].plus([Group("", "", 1, measures.seconds)])
+        for column, edges in _EDGES.items():
             value = getattr(measures, column)
-            ids[-1 if value is None else bisect.bisect_right(edges, value)].append(id)
-        groups = [
-            Group.of(title, "", own, surveyed) for title, own in zip(titles, ids, strict=True)
+            place = -1 if value is None else bisect.bisect_right(edges, value)
+            self._n_files[column][place] += 1
+            self._seconds[column][place] += measures.seconds
+        if measures.snr_db is not None:  # it has sound
+            title = faults[0].title if faults else _CLEAN
+            self._candidates[title].add(Example(id, measures, title))
+
+    def conditions(self) -> list[Group]:
+        """Each recording counts under its first fault."""
+        firsts = {(x,): Group(x.title, x.rule) for x in _FAULTS} | {
+            (): Group(_CLEAN, "none of these")
+        }
+        return [
+            group.plus(x for faults, x in self._by_faults.items() if faults[:1] == first)
+            for first, group in firsts.items()
         ]
-        found[column] = groups if ids[-1] else groups[:-1]
-    return found
 
+    def suggestion(self) -> Group:
+        """The recordings to keep, with a `--where` condition as their rule.
 
-def examples(groups: Iterable[Group], surveyed: Surveyed, count: int) -> dict[str, bool]:
-    """Up to `count` recordings that have sound, from each group in turn.
+        A lasting fault that most of the usable audio has is the nature of the corpus, as in
+        telephone calls, and is no reason to drop any.
+        """
 
-    Each comes with whether it is its group's first, which is the median one.
-    """
-    ranked = []
-    for group in groups:
-        if ids := [id for id in group.ids if surveyed[id].snr_db is not None]:
-            # With its bits reversed, a count gives the quantiles 1/2, 1/4, 3/4, 1/8 and so on.
-            places = (int(f"{n:016b}"[::-1], 2) * len(ids) >> 16 for n in range(1, 2 * count + 1))
-            ranked.append([ids[at] for at in dict.fromkeys(places)])
-    turns = (id for turn in itertools.zip_longest(*ranked) for id in turn if id is not None)
-    return {id: at < len(ranked) for at, id in enumerate(itertools.islice(turns, count))}
+        def without(*dropped: Fault) -> Group:
+            kept = (x for faults, x in self._by_faults.items() if set(dropped).isdisjoint(faults))
+            return Group("Suggested", " and ".join(each.clause for each in dropped)).plus(kept)
+
+        dropped = list(_UNUSABLE)
+        for fault in _LASTING:
+            kept, free = without(*dropped), without(*dropped, fault)
+            if free.n_files < kept.n_files and 2 * free.seconds >= kept.seconds:
+                dropped.append(fault)
+        return without(*dropped)
+
+    def histograms(self) -> dict[str, list[Group]]:
+        """By column, the recordings in each range of its values."""
+        found = {}
+        for column, edges in _EDGES.items():
+            between = (f"{low:,g} to {high:,g}" for low, high in itertools.pairwise(edges))
+            titles = [f"under {edges[0]:,g}", *between, f"{edges[-1]:,g} or more", "no value"]
+            sizes = zip(titles, self._n_files[column], self._seconds[column], strict=True)
+            groups = [Group(title, "", n_files, seconds) for title, n_files, seconds in sizes]
+            found[column] = groups if groups[-1].n_files else groups[:-1]
+        return found
+
+    def examples(self, count: int) -> dict[str, Example]:
+        """By id, up to `count` recordings that have sound, from each condition in turn."""
+        ranked, columns = [], {fault.title: fault.column for fault in _FAULTS}
+        for title, candidates in self._candidates.items():
+            column = columns.get(title, "")  # the clean ones stay in their order
+            if own := sorted(candidates.kept, key=lambda x: getattr(x.measures, column, 0) or 0):
+                # With its bits reversed, a count gives the quantiles 1/2, 1/4, 3/4, 1/8 and so on.
+                places = (
+                    int(f"{n:016b}"[::-1], 2) * len(own) >> 16 for n in range(1, 2 * count + 1)
+                )
+                ranked.append([own[at] for at in dict.fromkeys(places)])
+        turns = (x for turn in itertools.zip_longest(*ranked) for x in turn if x is not None)
+        chosen = enumerate(itertools.islice(turns, count))
+        return {each.id: each._replace(is_first=at < len(ranked)) for at, each in chosen}

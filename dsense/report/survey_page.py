@@ -1,7 +1,7 @@
 """The report of a survey: a few lines of text, and one HTML page that opens offline."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -9,8 +9,7 @@ from typing import Any
 
 from dsense import build
 from dsense.errors import Failure
-from dsense.evaluation import triage
-from dsense.evaluation.triage import Group, Surveyed
+from dsense.evaluation.triage import Census, Example, Group
 from dsense.report.clips import Clip
 from dsense.report.common import render, sharing_warning
 
@@ -20,12 +19,16 @@ class SurveyReport:
     """`table` is the path of survey.csv."""
 
     table: Path
-    surveyed: Surveyed
-    conditions: Sequence[Group]
+    census: Census
+    examples: Mapping[str, Example]
     clips: Sequence[Clip]
     failures: Sequence[Failure]
     notes: Sequence[str]
     command: str
+
+    @cached_property
+    def conditions(self) -> list[Group]:
+        return self.census.conditions()
 
     @cached_property
     def seconds(self) -> float:
@@ -33,7 +36,7 @@ class SurveyReport:
 
     @cached_property
     def suggestion(self) -> Group:
-        return triage.suggestion(self.surveyed)
+        return self.census.suggestion()
 
     @property
     def verdict(self) -> str:
@@ -52,7 +55,7 @@ class SurveyReport:
     def advice(self) -> list[str]:
         kept = self.suggestion
         lines = [f"To keep and clean {self.share(kept)} of it: {self.next_command}"]
-        return [*lines * bool(kept.ids), *filter(None, [self.sharing_warning])]
+        return [*lines * bool(kept.n_files), *filter(None, [self.sharing_warning])]
 
     @property
     def sharing_warning(self) -> str:
@@ -64,7 +67,7 @@ class SurveyReport:
 
     def facts(self) -> dict[str, Any]:
         def size(group: Group) -> dict[str, float]:
-            return {"files": len(group.ids), "hours": round(group.seconds / 3600, 6)}
+            return {"files": group.n_files, "hours": round(group.seconds / 3600, 6)}
 
         return {
             "conditions": {each.title.lower(): size(each) for each in self.conditions},
@@ -76,7 +79,7 @@ class SurveyReport:
         return render(
             "survey.html",
             report=self,
-            histograms=triage.histograms(self.surveyed),
+            histograms=self.census.histograms(),
             duration=duration,
             versions=build.versions(),
         )

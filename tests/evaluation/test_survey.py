@@ -99,16 +99,35 @@ def test_the_suggested_condition_keeps_what_it_says():
     for number in range(200):
         values = [(1, 9), (5, 35), (0, 0.05, 0.8), (6_500, 8_000, 3_400), (0, 0.001, 0.1), (-23,)]
         surveyed[str(number)] = Measures(*map(rng.choice, [*values, (3, 10, 25), (2, 10, 20)]))
-    kept, groups = triage.suggestion(surveyed), triage.conditions(surveyed)
+    census = census_of(surveyed)
+    kept, groups = census.suggestion(), census.conditions()
     condition = Condition.parse(kept.rule)
-    rows = {id: {k: str(x) for k, x in each._asdict().items()} for id, each in surveyed.items()}
+    meeting = [
+        x
+        for x in surveyed.values()
+        if condition.holds(dict(zip(x._fields, map(str, x), strict=True)))
+    ]
     assert len(condition.columns) == 5
-    assert kept.ids == [id for id, row in rows.items() if condition.holds(row)]
-    assert sorted(kept.ids) == sorted(groups[-2].ids + groups[-1].ids)
-    for parts in groups, *triage.histograms(surveyed).values():
-        assert sorted(id for each in parts for id in each.ids) == sorted(surveyed)
+    assert kept[2:] == (len(meeting), sum(each.seconds for each in meeting))
+    assert kept.n_files == groups[-2].n_files + groups[-1].n_files
+    for parts in groups, *census.histograms().values():
+        assert triage.Group().plus(parts)[2:] == (201, sum(x.seconds for x in surveyed.values()))
+
+
+def census_of(surveyed):
+    census = triage.Census()
+    for id, measures in surveyed.items():
+        census.add(id, measures)
+    return census
 
 
 def test_telephone_calls_are_not_dropped_for_their_band():
     call = Measures(60, 15, 0.5, 3_400, 0, -23, 25, 20)
-    assert triage.suggestion({"a": call, "b": call}).ids == ["a", "b"]
+    assert census_of({"a": call, "b": call}).suggestion().n_files == 2
+
+
+def test_the_examples_of_a_large_corpus_are_still_its_quantiles():
+    snrs_db = np.linspace(0, 20, 9_000)
+    census = census_of({str(x): Measures(1, x, 0.5, 8_000, 0, -23, 25, 20) for x in snrs_db})
+    found = [each.measures.snr_db for each in census.examples(3).values()]
+    assert found == pytest.approx([10, 5, 15], abs=0.1)

@@ -167,6 +167,18 @@ def test_many_partitions_give_what_one_gives(tmp_path, source, tiny, name, optio
     assert two_runs() == expected and expected[0][0].done == expected[0][1].reused > 1
 
 
+def test_a_survey_in_partitions_is_the_same(tmp_path, source, tiny):
+    def surveyed():
+        shutil.rmtree(tmp_path / "out", ignore_errors=True)
+        return dsense.survey(source / "list.csv", tmp_path / "out", clips=2), files(
+            tmp_path / "out"
+        )
+
+    expected = surveyed()
+    tiny()
+    assert surveyed() == expected and expected[0].done == 5
+
+
 def test_a_dry_run_draws_the_same_sample(tmp_path, source, tiny):
     def estimated():
         facts = enhance(source, tmp_path / "out", dry_run=True).facts
