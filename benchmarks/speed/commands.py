@@ -18,7 +18,6 @@ import soundfile
 from race import RATE_HZ, Result
 from threadpoolctl import threadpool_limits
 
-from dsense.cluster.worker_setup import keep_freed_memory
 from dsense.dsp.resampling import resample
 
 WORKERS = 2
@@ -49,7 +48,7 @@ RACES = [  # and the number of turns
 
 def races(folder: Path) -> Iterator[Result]:
     paths = sorted((folder / "noisy").glob("*.flac"))
-    with ProcessPoolExecutor(WORKERS, multiprocessing.get_context("spawn"), _as_a_worker) as pool:
+    with ProcessPoolExecutor(WORKERS, multiprocessing.get_context("spawn"), _one_thread) as pool:
         for shape, program, n_turns in RACES:
             with tempfile.TemporaryDirectory() as scratch:
                 _write_corpus(paths, shape, corpus := Path(scratch, "in"))
@@ -100,11 +99,9 @@ def _noisereduce(source: Path, target: Path) -> None:
     soundfile.write(target, noisereduce.reduce_noise(samples.T, rate_hz).T, rate_hz)
 
 
-def _as_a_worker() -> None:
-    """What dsense's own workers get: one thread, and an allocator that keeps its memory."""
+def _one_thread() -> None:
     os.environ["OMP_NUM_THREADS"] = "1"  # for what is yet to be loaded
     threadpool_limits(1)
-    keep_freed_memory()
 
 
 def _wall_seconds(side: Callable[[], None]) -> float:
