@@ -100,12 +100,6 @@ def test_many_frames_a_call_equal_the_makers_file_frame_by_frame(
     assert snr_db(network.stream(noisy, *stages), ours) > 80
 
 
-def test_quantised_dtln_is_close_to_the_exact_one_and_has_another_identity(models, mixture):
-    exact, quantised = networks.Dtln(), networks.Dtln(quantised=True)
-    assert 30 < snr_db(*(each.enhance(Segment(mixture[1])) for each in (exact, quantised))) < 80
-    assert exact.identity() == {"version": 1, "level_dbfs": -25} != quantised.identity()
-
-
 def test_best_beats_each_network_on_a_held_out_speaker(shared, models):
     speech = read(min((shared / "corpus/speech/train").glob("3112_*")))
     noise = np.resize(read(shared / "corpus/noise/train/dishes_sc-0.flac"), len(speech))

@@ -107,10 +107,7 @@ class UlUnas(_SpectralNetwork):
 
 
 class Dtln(Network):
-    """DTLN, the dual-signal transformation LSTM network.
-
-    With `quantised`, most of its LSTMs use 8-bit integers on the CPU. That is faster but inexact.
-    """
+    """DTLN, the dual-signal transformation LSTM network."""
 
     time_axis: ClassVar[int] = 1
     weights: ClassVar[tuple[Weights, ...]] = tuple(
@@ -127,16 +124,6 @@ class Dtln(Network):
         ]
     )
 
-    quantised: bool = False
-
-    def identity(self) -> dict[str, Any]:
-        """The default is left out, so the keys of stores from before this setting still hold."""
-        return {k: v for k, v in super().identity().items() if (k, v) != ("quantised", False)}
-
-    def stages(self) -> list[Stage]:
-        how = self._folder, self.time_axis, current_device()
-        return [_stage(each, *how, is_quantised=self.quantised) for each in self.weights]
-
     def stream(self, samples: NDArray, *stages: Stage) -> NDArray:
         """Frames have no window. The first stage masks a spectrum; the second refines its frame."""
         (mask, refine), size, hop = stages, 512, 128
@@ -150,14 +137,12 @@ class Dtln(Network):
 
 
 @functools.cache
-def _stage(
-    weights: Weights, folder: str | None, time_axis: int, device: str, *, is_quantised: bool = False
-) -> Stage:
+def _stage(weights: Weights, folder: str | None, time_axis: int, _device: str) -> Stage:
     # onnx is slow to import, and many pipelines have no network.
     import onnx
 
     from dsense.dsp.onnx_graph import open_session
-    from dsense.enhancers.networks.dtln import second_stage, with_integer_lstms
+    from dsense.enhancers.networks.dtln import second_stage
     from dsense.enhancers.networks.frames import FRAMES_PER_CALL, run_frames
     from dsense.enhancers.networks.optimising import optimise
     from dsense.enhancers.networks.unrolling import unroll
@@ -167,5 +152,5 @@ def _stage(
         model = second_stage(model)
     else:
         model = unroll(optimise(model), time_axis)
-    session = open_session(with_integer_lstms(model) if is_quantised and device == "cpu" else model)
+    session = open_session(model)
     return functools.partial(run_frames, session, time_axis, FRAMES_PER_CALL, 1)

@@ -1,21 +1,19 @@
-"""Faster graphs for DTLN."""
+"""DTLN's second stage, as a graph that takes many frames in one call.
+
+The published file writes out one step of each LSTM as arithmetic, which cannot be extended along
+time. So this module puts the file's weights into a new graph with real LSTM nodes.
+"""
 
 import numpy as np
 from onnx import ModelProto, numpy_helper
 
 from dsense.dsp.onnx_graph import Graph, floats, in_onnx_gate_order
-from dsense.enhancers.networks.editing import GraphEditor, attributes_of
 
 _FRAME_SAMPLES, _HIDDEN_SIZE = 512, 128
-_LARGEST_WEIGHT = 64  # with more, the sums of processors that lack VNNI can overflow
 
 
 def second_stage(original: ModelProto) -> ModelProto:
-    """Return a graph that maps (1, frame, sample) and four LSTM states to the same shapes.
-
-    The published file writes out one step of each LSTM as arithmetic, which cannot be extended
-    along time. So its weights go into a new graph with real LSTM nodes.
-    """
+    """Return a graph that maps (1, frame, sample) and four LSTM states to the same shapes."""
     weights = {}
     for each in original.graph.initializer:
         name = each.name.removeprefix("model_2/").removesuffix("/ReadVariableOp/resource:0")
@@ -44,24 +42,3 @@ def second_stage(original: ModelProto) -> ModelProto:
     inputs = [floats("frames", frame_shape), *(floats(x, state_shape) for x in states)]
     outputs = [floats(refined, frame_shape), *(floats(f"{x}/next", state_shape) for x in states)]
     return graph.model(inputs, outputs, opset=17)
-
-
-def with_integer_lstms(model: ModelProto) -> ModelProto:
-    """Return a graph whose LSTMs multiply in 8 bits. It runs only on the CPU.
-
-    The LSTM that reads the magnitudes is left as it is, because their range is too wide.
-    """
-    graph, n_bins = GraphEditor(model), _FRAME_SAMPLES // 2 + 1
-    for node in graph.old.node:
-        if node.op_type != "LSTM" or graph.shapes[node.input[1]][-1] == n_bins:
-            graph.nodes.append(node)
-            continue
-        matrices, scaling = [], []
-        for weights in (graph.constants[name].swapaxes(1, 2) for name in node.input[1:3]):
-            steps = np.abs(weights).max(axis=1) / _LARGEST_WEIGHT
-            matrices.append(np.rint(weights / steps).astype(np.int8))
-            scaling += [steps, np.zeros_like(steps, np.int8)]
-        inputs = node.input[0], *matrices, *node.input[3:7], "", *scaling
-        graph.node("DynamicQuantizeLSTM", *inputs, domain="com.microsoft", **attributes_of(node))
-        graph.nodes[-1].output[:] = node.output
-    return graph.finished()
