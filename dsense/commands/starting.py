@@ -29,8 +29,10 @@ def _expects_local_workers(verb: str, options: Mapping[str, Any]) -> bool:
     """A guess. If it is wrong, the fork server starts later, or is not used."""
     if verb == "inspect" or options["scheduler"] or options["cluster"] not in (None, "local"):
         return False
-    if verb != "enhance" or options["workers"]:
+    if options["workers"] or verb not in ("enhance", "survey", "mix", "score"):
         return True
+    if verb in ("mix", "score"):  # they run no model, so most of their jobs are small
+        return False
     with suppress(OSError), os.scandir(options["input"]) as entries:
         return any(count > _FEW_FILES or x.is_dir() for count, x in enumerate(entries, 1))
     return False
