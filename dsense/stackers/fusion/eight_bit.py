@@ -13,7 +13,7 @@ from dsense.stackers.fusion.onnx_layers import RUN_BANDS, RUNS_PER_KERNEL, OnnxL
 _LARGEST_WEIGHT = 63  # with 127, sums overflow on processors that lack the VNNI instructions
 _ZERO, _FEATURE_STEP = np.uint8(128), np.float32(1 / 32)  # features almost never exceed 4
 _FEWEST_CHANNELS = 64  # for a narrower layer, rounding its input costs more than it saves
-_DOMAIN = "com.microsoft"  # ONNX Runtime's own operators
+_ORT = "com.microsoft"  # the domain of ONNX Runtime's own operators
 
 
 class EightBitLayers(OnnxLayers):
@@ -35,13 +35,22 @@ class EightBitLayers(OnnxLayers):
         x = self.node("Gather", x, firsts[:, None] + np.arange(RUNS_PER_KERNEL), axis=2)
         weight, scales = _rounded(kernel.transpose(0, 3, 2, 1, 4).reshape(flat.shape))
         rows, bias = self.node("Reshape", x, [0, 0, 0, -1]), self.weights[f"{name}.bias"]
-        inputs = rows, weight, _FEATURE_STEP, scales, _ZERO, "", bias
-        return self.node("MatMulIntegerToFloat", *inputs, domain=_DOMAIN)
+        return self.node(
+            "MatMulIntegerToFloat",
+            rows,
+            weight,
+            _FEATURE_STEP,
+            scales,
+            _ZERO,
+            "",
+            bias,
+            domain=_ORT,
+        )
 
     def linear(self, x: str, weight: NDArray, bias: NDArray) -> str:
         if min(weight.shape) < _FEWEST_CHANNELS:
             return super().linear(x, weight, bias)
-        return self.node("DynamicQuantizeMatMul", x, *_rounded(weight), "", bias, domain=_DOMAIN)
+        return self.node("DynamicQuantizeMatMul", x, *_rounded(weight), "", bias, domain=_ORT)
 
     def recur(
         self, x: str, weight: NDArray, recurrent: NDArray, bias: NDArray, **how: object
@@ -49,7 +58,7 @@ class EightBitLayers(OnnxLayers):
         (weight, scales), (recurrent, own_scales) = _rounded(weight), _rounded(recurrent)
         zeros, unused = np.zeros(scales.shape, np.int8), [""] * 4
         inputs = x, weight, recurrent, bias, *unused, scales, zeros, own_scales, zeros
-        return self.node("DynamicQuantizeLSTM", *inputs, domain=_DOMAIN, **how)
+        return self.node("DynamicQuantizeLSTM", *inputs, domain=_ORT, **how)
 
 
 def _rounded(weight: NDArray) -> tuple[NDArray, NDArray]:
