@@ -57,7 +57,8 @@ class EightBitLayers(OnnxLayers):
     ) -> str:
         (weight, scales), (recurrent, own_scales) = _rounded(weight), _rounded(recurrent)
         zeros, unused = np.zeros(scales.shape, np.int8), [""] * 4
-        inputs = x, weight, recurrent, bias, *unused, scales, zeros, own_scales, zeros
+        inputs: list[str | NDArray] = [x, weight, recurrent, bias, *unused]
+        inputs += scales, zeros, own_scales, zeros
         return self.node("DynamicQuantizeLSTM", *inputs, domain=_ORT, **how)
 
 
