@@ -44,8 +44,7 @@ def extract(
     if pipeline is None and (found := describe(path)) and found.pipeline:
         pipeline = found.own_pipeline(path)
     model = Model(Pipeline.load(pipeline or DEFAULT_PIPELINE))
-    source = as_path(input)
-    listing = list_input(source, model.pipeline, allow_commands, where=where, is_whole=dry_run)
+    listing = list_input(as_path(input), model.pipeline, allow_commands, where=where)
     model.pipeline.check()
     check_destination(path, model.pipeline.stft)
 
@@ -55,7 +54,7 @@ def extract(
     with Session(**cluster_options) as session:
         check_device(session)
         if dry_run:
-            outcome = estimate(session, listing.whole(), path.parent, work)
+            outcome = estimate(session, listing, path.parent, work)
             return replace(outcome, notes=[*listing.notes, *outcome.notes])
         outcome = work(listing, path)
     is_listed = outcome.failures and listing.source != (listed := path.absolute() / FAILURES)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from dsense.dsp.alignment import Correction
 from dsense.errors import DsenseError, Failure
@@ -24,12 +24,14 @@ from dsense.jobs.session import Session
 from dsense.model import Model
 from dsense.outcome import counted
 from dsense.store.arrivals import Arrivals
-from dsense.store.catalogue import Store
 from dsense.store.costs import KEPT_TIMINGS, record_costs
 from dsense.store.layout import LedgerEntry, Recipes
-from dsense.store.pages import Page
 from dsense.store.shards import ArrayReader, Shard, ShardStamps
 from dsense.tasks.workers import WorkerDiedError
+
+if TYPE_CHECKING:  # they import Zarr, which is slow, and which the workers seldom need
+    from dsense.store.catalogue import Store
+    from dsense.store.pages import Page
 
 
 class _ShardTask(NamedTuple):
@@ -60,7 +62,7 @@ class ShardWork:
     """Computes `layers` for the `arrivals`, page by page. It notes the recordings `worked_on`."""
 
     session: Session
-    store: Store
+    store: "Store"
     model: Model
     layers: Sequence[Layer]
     arrivals: Arrivals
@@ -119,7 +121,7 @@ class ShardWork:
         return self.store.reader.claim()
 
     def _results(
-        self, page: Page, shards: Sequence[int], labels: Mapping[int, str]
+        self, page: "Page", shards: Sequence[int], labels: Mapping[int, str]
     ) -> Iterator[tuple[_ShardTask, _ShardResult]]:
         """Of the tasks that end well. `labels` has the blocks to work on, by row."""
         pages, fatal = self.store.description.pages, dict[int, list[int]]()
@@ -132,7 +134,7 @@ class ShardWork:
             alone = (self._task(page, shard, {row: labels[row]}) for shard, row in rows.items())
             yield from self._run("Extracting block by block", alone, len(rows), {})
 
-    def _task(self, page: Page, shard: int, labels: Mapping[int, str]) -> _ShardTask:
+    def _task(self, page: "Page", shard: int, labels: Mapping[int, str]) -> _ShardTask:
         blocks, due = (
             page.stored_blocks(rows=page.rows_of(shard)),
             self.outputs and self.outputs.due,
