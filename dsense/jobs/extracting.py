@@ -65,7 +65,7 @@ def fill_store(
 
     It holds one partition of the corpus at a time, and then one page of the store.
     """
-    listing = corpus if isinstance(corpus, Listing) else Listing.of(corpus)
+    listing = Listing.of(corpus)
     pipeline, failures_path, paired = model.pipeline, path / FAILURES, listing.has_clean
     if is_own_list := str(failures_path.resolve()) == str(listing.source.resolve()):
         listing, only_add = listing.changed(as_retry), True
