@@ -83,11 +83,14 @@ class Kaldi(RowFormat):
         """Kaldi needs the byte order of UTF-8. A speaker may be in several partitions."""
         lines, is_list = Spill(), name.removesuffix(".gz") == _SPK2UTT
         for content in contents():
-            lines.add(
-                (key_of(x), rest) for _, x, rest in _split(text_in(name, content).split("\n"))
-            )
-        merged = ((text_of(x), _in_order(own) if is_list else own[0]) for x, own in lines.groups())
-        return (_content(name, each) for each in chunks(merged))
+            own = _split(text_in(name, content).split("\n"))
+            lines.add((key_of(x), key_of(rest)) for _, x, rest in own)
+        merged = (
+            (text_of(x), _in_order(map(text_of, rests)) if is_list else text_of(rests[0]))
+            for x, rests in lines.groups()
+        )
+        pieces = chunks(merged) if lines.count() else [[]]  # no bytes at all are not valid gzip
+        return (_content(name, each) for each in pieces)
 
     def _new_table(self, name: str, outputs: Mapping[str, Enhanced]) -> dict[str, str]:
         if name == self.path.name:

@@ -90,6 +90,9 @@ class Journal:
             self._entries, self._has_additions = entries, bool(additions)
         return self._entries
 
+    def exists(self) -> bool:
+        return self.path.exists() or self._additions.exists()
+
     def find(self, name: str, key: str) -> list[Any] | None:
         """What was kept of the result `name`, if it was made under `key`."""
         return next((x[1:] for x in self.entries.get(name, ()) if x[0] == key), None)

@@ -24,6 +24,7 @@ from dsense.fs.paths import (
     is_within,
     move,
     remove,
+    remove_tree,
     require_writable,
     stamp,
     stamps,
@@ -63,7 +64,7 @@ class OutputFolder:
         # Making a path costs more than its `stat`.
         self._path = lru_cache(_PATHS_REMEMBERED)(self.root.joinpath)
         self.id = digest(self.job[:2])
-        self.scratch = self.state / "jobs" / self.id
+        self.scratch, self.receipts = (self.state / x / self.id for x in ("jobs", "receipts"))
         self.record = self.state / "outputs.jsonl"
         self._journal, self._is_writing, self._may_compact = Journal(self.record), False, False
 
@@ -80,6 +81,10 @@ class OutputFolder:
                 yield
             finally:
                 self._is_writing = False
+
+    @property
+    def has_record(self) -> bool:
+        return self._journal.exists()
 
     @cached_property
     def contents(self) -> Journal:
@@ -159,7 +164,7 @@ class OutputFolder:
                 due.remove(name)
                 changed[name] = error
         with self._alone():
-            self._journal.add(renewed)
+            self._renew(renewed)
         changed |= self._unwritable(due)
         return due - changed.keys(), changed
 
@@ -171,7 +176,7 @@ class OutputFolder:
                 for name, its_stamp in self._stamps(chunk).items():
                     entry = self.entry(name) or Entry("", its_stamp, file_digest(self.root / name))
                     lines += [] if self.is_own(entry) else [[name, *entry._replace(job=self.job)]]
-                self._journal.add(lines)
+                self._renew(lines)
 
     def stop_sharing(self, source: str, names: Iterable[str]) -> None:
         """Note that `source` does not need these files. Call it while `writing`."""
@@ -251,6 +256,14 @@ class OutputFolder:
                 self._journal.compact()
             self._may_compact = False
             yield
+
+    def _renew(self, lines: Sequence[Line]) -> None:
+        """Add entries for files that stay as they are. A job that loses one also loses its
+        receipts, because no stamp would tell it that the file is no longer its own."""
+        jobs = ((old.job[:2], Entry(*x).job[:2]) for name, *x in lines if (old := self.entry(name)))
+        for id in set(map(digest, {tuple(old) for old, new in jobs if old != new})) - {self.id}:
+            remove_tree(self.receipts.parent / id)
+        self._journal.add(lines)
 
     def _unwritable(self, names: Collection[str]) -> dict[str, DsenseError]:
         """The files whose folders are read-only."""

@@ -69,6 +69,7 @@ def joined_tables(
 ) -> Iterator[bytes]:
     """The content of one file `name` that has the rows, and all the columns, of several tables."""
     dialect = {**(dialect or {}), "skipinitialspace": False}
+    _allow_long_cells()
 
     def opened(content: bytes) -> tuple[list[tuple[str, int]], io.StringIO]:
         header = next(csv.reader(text := io.StringIO(text_in(name, content), ""), **dialect))
@@ -119,7 +120,7 @@ class TableFile:
                 f"Give a CSV file with these columns, another manifest, an audio file or a folder."
             )
         self.path, self.header, self._lines, names = path, header, lines, header.names
-        csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
+        _allow_long_cells()
         if repeated := {name for name in names if name and names.count(name) > 1}:
             raise DsenseError(f"{path}: two columns are named {min(repeated)!r}. Rename one.")
         self.dialect: dict[str, Any] = {"delimiter": header.separator, "lineterminator": "\n"}
@@ -279,6 +280,10 @@ class Table:
 def column_name(cell: str) -> str:
     """A header cell in lower case, with _ for spaces."""
     return "_".join(_unquoted(cell.strip()).lower().split())
+
+
+def _allow_long_cells() -> None:
+    csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
 
 
 def _may_be_number(cell: str) -> bool:

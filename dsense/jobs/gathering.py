@@ -58,8 +58,9 @@ class Gathering:
         folder, export, *rest = self._destination
         settings = [settings, folder.job, str(folder.root), export.key(), rest]
         bases = [self._listing.source.parent, folder.root]
-        self._receipts = Receipts(folder.state / "receipts" / folder.id, settings, bases)
-        valid = self._receipts.valid(session, self._keys) if self.has_receipts else {}
+        self._receipts = Receipts(folder.receipts, settings, bases)
+        may_skip = self.has_receipts and folder.has_record  # receipts stand for its entries
+        valid = self._receipts.valid(session, self._keys) if may_skip else {}
         for number, key in enumerate(self._keys):
             if key in valid:
                 summary = self._summaries[number] = _Summary(*valid[key])
@@ -132,7 +133,7 @@ class Gathering:
         of_store = stored.failures if stored else ()
         failures = sorted({*self._failures, *self._tally.member_failures, *of_store})
         pruned = list[str]()
-        if self._unused and not (prune and self._unused[0]):
+        if self._unused and not prune:  # no receipt tells that another INPUT has gone
             orphans, of_dropped = self._unused
         else:
             self.manifest.write(folder, self._manifest_contents)

@@ -1,9 +1,11 @@
 """A corpus in many partitions gives what it gives in one, and a receipt never hides a change."""
 
+import csv
 import gzip
 import json
 import os
 import shutil
+import zlib
 from dataclasses import replace
 
 import pytest
@@ -15,6 +17,7 @@ from dsense.corpus.base import CorpusSource
 from dsense.corpus.inputs import list_corpus, read_corpus
 from dsense.fs.journal import Journal
 from dsense.fs.spill import DiskDict, DiskSet
+from dsense.fs.tables import joined_tables
 from dsense.jobs import enhancing, partition_outputs, receipts
 from dsense.jobs.session import Session
 
@@ -269,6 +272,58 @@ def test_the_votes_on_a_move_count_over_all_partitions(tmp_path, source, speech,
     write(source.rename(tmp_path / "moved") / "a.flac", speech)
     outcome = enhance(tmp_path / "moved", tmp_path / "out")
     assert (outcome.done, outcome.reused, outcome.failures) == (1, len(NAMES) - 1, [])
+
+
+@pytest.mark.parametrize("by_link", [False, True])
+def test_a_job_that_lost_its_outputs_takes_them_back(tmp_path, source, speech, tiny, by_link):
+    """Otherwise the record would let another corpus prune them."""
+    out, other, link = tmp_path / "out", tmp_path / "other", tmp_path / "link"
+    if by_link:
+        shutil.copytree(source, other)
+    tiny()
+    for old, new in (source, source), (source, other), (other, source):
+        if by_link:
+            link.unlink(missing_ok=True)
+            link.symlink_to(new)
+        enhance(link if by_link else old.rename(new), out)
+    assert len(list(out.glob(".dsense/receipts/*"))) == 1
+    shutil.rmtree(other, ignore_errors=True)
+    write(other / "new.wav", speech)
+    enhance(other, out, prune=True)
+    assert set(files(out)) == {*NAMES, "new.wav"}
+
+
+def test_receipts_do_not_outlive_the_record(tmp_path, source, tiny):
+    tiny()
+    enhance(source, out := tmp_path / "out")
+    (out / ".dsense/outputs.jsonl").unlink()
+    assert enhance(source, out, overwrite=True).done == len(NAMES)
+
+
+def test_an_output_is_pruned_once_the_last_input_that_used_it_is_gone(tmp_path, source, tiny):
+    tiny()
+    for each in source, shutil.copytree(source, tmp_path / "copy"):
+        enhance(each, out := tmp_path / "out")
+    (source / "e.wav").unlink()
+    assert enhance(source, out, prune=True).facts["pruned"] == []
+    shutil.rmtree(tmp_path / "copy")
+    assert enhance(source, out, prune=True).facts["pruned"] == ["e.wav"]
+
+
+def test_tables_with_a_long_transcript_are_joined():
+    text, limit = "word " * 30_000, csv.field_size_limit(131_072)  # Python's own
+    contents = [f"id,text\na,{text}\n".encode(), b"id,language\nb,en\n"]
+    joined = b"".join(joined_tables("x.csv", lambda: contents)).decode()
+    csv.field_size_limit(limit)
+    assert joined.splitlines() == ["id,text,language", f"a,{text},", "b,,en"]
+
+
+def test_kaldi_takes_an_empty_table_and_any_name_for_out(tmp_path, source, tiny):
+    tiny()
+    (source / "kaldi/utt2lang.gz").write_bytes(gzip.compress(b""))
+    enhance(source / "kaldi", out := tmp_path / "caf\udce9")
+    assert os.fsencode(out / "u1.wav") in (out / "wav.scp").read_bytes()
+    assert zlib.decompress((out / "utt2lang.gz").read_bytes(), wbits=31) == b""
 
 
 @pytest.mark.slow
