@@ -125,7 +125,8 @@ class Gathering:
             "inputs": [*map(str, corpus.files())],
         }
         made = {f"{folder.root}/{x}": entry.stamp for x in files if (entry := folder.entry(x))}
-        self._receipts.save(self._keys[number], None if failed else stamps, summary, details, made)
+        stamps = None if failed or outputs.is_overtaken() else stamps
+        self._receipts.save(self._keys[number], stamps, summary, details, made)
 
     def outcome(self, stored: Outcome | None, *, prune: bool) -> Outcome:
         """Write the lists, and delete what is to be pruned. All partitions must be in."""

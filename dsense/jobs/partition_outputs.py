@@ -129,6 +129,14 @@ class PartitionOutputs:
         outputs = (cut.name for each in self.finished.values() for cut in each.files)
         return [*outputs, *self.manifest.companions]
 
+    def is_overtaken(self) -> bool:
+        """Whether another job has replaced one of the outputs since this one made or checked it."""
+        return any(
+            (entry := self._folder.entry(cut.name)) and entry.key != self._plans_by_id[id].key
+            for id, each in self.finished.items()
+            for cut in each.files
+        )
+
     def _planned(
         self, session: Session, model: Model
     ) -> Iterator[tuple[Recording, AudioFile, Plan]]:

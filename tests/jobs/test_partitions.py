@@ -293,6 +293,23 @@ def test_a_job_that_lost_its_outputs_takes_them_back(tmp_path, source, speech, t
     assert set(files(out)) == {*NAMES, "new.wav"}
 
 
+def test_a_receipt_does_not_cover_what_another_job_wrote_meanwhile(
+    tmp_path, source, tiny, monkeypatch
+):
+    out, publish = tmp_path / "out", partition_outputs.PartitionOutputs.publish
+
+    def interrupted(self, results):
+        publish(self, results)
+        if "e" in self.names:
+            monkeypatch.setattr(partition_outputs.PartitionOutputs, "publish", publish)
+            enhance(source / "e.wav", out, max_attenuation_db=3)
+
+    tiny()
+    monkeypatch.setattr(partition_outputs.PartitionOutputs, "publish", interrupted)
+    enhance(source, out)
+    assert enhance(source, out).done == 1
+
+
 def test_receipts_do_not_outlive_the_record(tmp_path, source, tiny):
     tiny()
     enhance(source, out := tmp_path / "out")
