@@ -4,13 +4,14 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 from dsense.audio.locations import Location
 from dsense.corpus.base import Companion, Corpus, CorpusFormat, Enhanced, Recording
 from dsense.corpus.file_kinds import LINK_SUFFIX
 from dsense.corpus.folders import bare_id, composed, has_audio_suffix, ids_of, left_out
 from dsense.corpus.manifests import Entry, EntryError, likeliest_base, locate, parse_entries, unique
-from dsense.corpus.rows import Row, RowFormat
+from dsense.corpus.rows import RepeatingFormat, Row
 from dsense.errors import DsenseError
 from dsense.fs.tables import NoHeaderError, Table, TableFile, find_header, joined_tables
 from dsense.fs.texts import read_text
@@ -19,7 +20,7 @@ _HEADERS = [("path", "sentence"), ("path", "client_id")]
 _CLIPS = "clips/"
 
 
-class CommonVoice(RowFormat):
+class CommonVoice(RepeatingFormat):
     """One TSV file. Every id starts with clips/, so that the outputs are in clips/ too."""
 
     _tables: list[Table]
@@ -59,16 +60,20 @@ class CommonVoice(RowFormat):
         ids = {id for cell, id in self._ids.items() if _file(cell).endswith(LINK_SUFFIX)}
         return {id: {x.name + LINK_SUFFIX: x} for id, x in outputs.items() if id in ids}
 
-    def write_manifest(self, outputs: Mapping[str, Enhanced]) -> dict[str, bytes]:
-        contents = {}
-        for table in self._tables:
-            found = {x: outputs.get(self._ids.get(table.rows[x]["path"], "")) for x in table.rows}
-            changes = {key: {"path": x.name.removeprefix(_CLIPS)} for key, x in found.items() if x}
-            contents[table.path.name] = table.rewritten(changes)
-        return contents
+    def new_entries(self, outputs: Mapping[str, Enhanced]) -> dict[str, Any]:
+        [table] = self._tables
+        return {x: (table.raw_rows[x], new) for x, new in self._changes(table, outputs).items()}
 
-    def join_manifest(self, name: str, contents: Callable[[], Iterable[bytes]]) -> Iterable[bytes]:
-        return joined_tables(name, contents, self._file.dialect)
+    def content_of(self, entries: Mapping[str, Any]) -> bytes:
+        table = Table(self._file, {}, {x: raw for x, (raw, _) in entries.items()}, [])
+        return table.rewritten({x: new for x, (_, new) in entries.items()})
+
+    def joined(self, contents: Callable[[], Iterable[bytes]]) -> Iterable[bytes]:
+        return joined_tables(self.path.name, contents, self._file.dialect)
+
+    def _changes(self, table: Table, outputs: Mapping[str, Enhanced]) -> dict[str, dict[str, str]]:
+        found = {x: outputs.get(self._ids.get(table.rows[x]["path"], "")) for x in table.rows}
+        return {key: {"path": x.name.removeprefix(_CLIPS)} for key, x in found.items() if x}
 
     def _recording(self, cells: Entry) -> Recording:
         if (path := cells["path"]) not in self._ids:
@@ -113,6 +118,9 @@ class CommonVoiceFolder(CommonVoice):
             other_files=[table.path for table in self._tables],
             notes=[*folder.notes, *self._notes, *left_out(self.path, absent, "clip", why)],
         )
+
+    def write_manifest(self, outputs: Mapping[str, Enhanced]) -> dict[str, bytes]:
+        return {x.path.name: x.rewritten(self._changes(x, outputs)) for x in self._tables}
 
     def _add_table(self, path: Path) -> None:
         try:

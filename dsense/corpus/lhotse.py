@@ -62,15 +62,13 @@ class Lhotse(JsonFormat):
     def companions(self, outputs: Mapping[str, Enhanced]) -> dict[str, dict[str, Companion]]:
         return self._rewritten(outputs)[1].by_id
 
-    def write_manifest(self, outputs: Mapping[str, Enhanced]) -> dict[str, bytes]:
-        return {self.path.name: self._file.rewritten(self._rewritten(outputs)[0])}
+    def new_entries(self, outputs: Mapping[str, Enhanced]) -> dict[str, Entry]:
+        return self._rewritten(outputs)[0]
 
-    def _rewritten(self, outputs: Mapping[str, Enhanced]) -> tuple[list[Entry], AlignedFiles]:
-        aligned = AlignedFiles(outputs)
-        pairs = ((self._file.entries[key], x.id) for key, x in self._found.items())
-        return [
-            self._new_entry(entry, id, aligned) for entry, id in pairs if id in outputs
-        ], aligned
+    def _rewritten(self, outputs: Mapping[str, Enhanced]) -> tuple[dict[str, Entry], AlignedFiles]:
+        aligned, entries = AlignedFiles(outputs), self._file.entries
+        ids = {position: each.id for position, each in self._found.items() if each.id in outputs}
+        return {x: self._new_entry(entries[x], id, aligned) for x, id in ids.items()}, aligned
 
     def _parse(self, entry: Entry) -> Recording:
         try:

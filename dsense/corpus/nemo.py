@@ -80,18 +80,18 @@ class Nemo(JsonFormat):
     def companions(self, outputs: Mapping[str, Enhanced]) -> dict[str, dict[str, Companion]]:
         return self._rewritten(outputs)[1].by_id
 
-    def write_manifest(self, outputs: Mapping[str, Enhanced]) -> dict[str, bytes]:
-        return {self.path.name: self._file.rewritten(self._rewritten(outputs)[0])}
+    def new_entries(self, outputs: Mapping[str, Enhanced]) -> dict[str, Entry]:
+        return self._rewritten(outputs)[0]
 
-    def _rewritten(self, outputs: Mapping[str, Enhanced]) -> tuple[list[Entry], AlignedFiles]:
-        entries, aligned = [], AlignedFiles(outputs)
+    def _rewritten(self, outputs: Mapping[str, Enhanced]) -> tuple[dict[str, Entry], AlignedFiles]:
+        entries, aligned = {}, AlignedFiles(outputs)
         for position, recording in self._found.items():
             if output := outputs.get(recording.id):
                 old = self._file.entries[position]
                 new = {_key(old): output.path, "offset": 0.0, "duration": output.seconds}
                 for key in (key for key in old if key not in new and manifests.is_path_field(key)):
                     new[key] = self._moved(key, old[key], recording, aligned)
-                entries.append({x: new.get(x, old[x]) for x in old if x not in _FEATURES})
+                entries[position] = {x: new.get(x, old[x]) for x in old if x not in _FEATURES}
         return entries, aligned
 
     def _moved(self, key: str, value: Any, recording: Recording, aligned: AlignedFiles) -> Any:

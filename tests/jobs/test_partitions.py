@@ -4,6 +4,7 @@ import csv
 import gzip
 import json
 import os
+import re
 import shutil
 import zlib
 from dataclasses import replace
@@ -168,6 +169,27 @@ def test_many_partitions_give_what_one_gives(tmp_path, source, tiny, name, optio
     expected = two_runs()
     tiny()
     assert two_runs() == expected and expected[0][0].done == expected[0][1].reused > 1
+
+
+@pytest.mark.parametrize("name", ["again.jsonl.gz", "again.json", "again.tsv"])
+def test_rows_that_repeat_a_recording_keep_their_places(tmp_path, source, tiny, name):
+    def listed(*rows):
+        entries = [{"audio_filepath": f"{x[0]}.wav", "text": x} for x in rows]
+        content = {
+            "again.jsonl.gz": gzip.compress("\n".join(map(json.dumps, entries)).encode()),
+            "again.json": json.dumps(entries).encode(),
+            "again.tsv": "\n".join(
+                ["path\tsentence", *(f"{x[0]}.wav\t{x}" for x in rows)]
+            ).encode(),
+        }
+        (source / name).write_bytes(content[name])
+        enhance(source / name, tmp_path / "out")
+        return re.findall(r"\b\w#\d+", files(tmp_path / "out")[name].decode())
+
+    tiny()
+    rows = [f"{stem}#{number}" for number, stem in enumerate("abeababeeba")]
+    assert listed(*rows) == rows
+    assert listed(*(rows := [*rows[:2], "b#99", *rows[2:]])) == rows
 
 
 def test_a_survey_in_partitions_is_the_same(tmp_path, source, tiny):
