@@ -36,14 +36,14 @@ from dsense.model import Model
 from dsense.pipeline import Pipeline
 from dsense.simulate.mixing import loudest_channel
 from dsense.training.fresh_examples import SCENE_SECONDS, read_scenes
-from dsense.training.pretraining import Plan, train_fusion, train_top_band
+from dsense.training.pretraining import Budget, train_fusion, train_top_band
 
 BUNDLED = Path(dsense.__file__).parent / "data" / "models"
 STAGES = ("gather", "fast", "best", "top", "install")
-PLANS = {
-    "fast": Plan(steps=32_000, learning_rate=0.004, batch=32, fresh=5),
-    "best": Plan(steps=15_000, learning_rate=0.003, batch=32, fresh=2),
-    "top": Plan(steps=6_000, learning_rate=0.005, batch=64, fresh=2),
+BUDGETS = {
+    "fast": Budget(steps=32_000, learning_rate=0.004, batch=32, fresh=5),
+    "best": Budget(steps=15_000, learning_rate=0.003, batch=32, fresh=2),
+    "top": Budget(steps=6_000, learning_rate=0.005, batch=64, fresh=2),
 }
 HELD_OUT_ONE_IN = 14
 RATE_HZ = 48_000
@@ -128,16 +128,16 @@ def save(model: Model, folder: Path) -> None:
         (folder / name).write_bytes(content)
 
 
-def train(stage: str, plan: Plan, work: Path, device: str) -> None:
+def train(stage: str, budget: Budget, work: Path, device: str) -> None:
     (folder := work / stage).mkdir(exist_ok=True)
     parent = None if stage == "fast" else Model.load(work / "fast")
     scenes = read_scenes(work / "sounds", RATE_HZ if stage == "top" else 16_000)
     if stage == "top":
-        np.savez(folder / "weights.npz", **train_top_band(parent, scenes, plan, folder, device))
+        np.savez(folder / "weights.npz", **train_top_band(parent, scenes, budget, folder, device))
         return
-    model = train_fusion(Pipeline.load(stage), parent, scenes, plan, folder, device)
-    hours = round(plan.steps * plan.fresh * SCENE_SECONDS / 3600, 1)
-    save(replace(model, training=asdict(plan) | {"hours": hours}), folder)
+    model = train_fusion(Pipeline.load(stage), parent, scenes, budget, folder, device)
+    hours = round(budget.steps * budget.fresh * SCENE_SECONDS / 3600, 1)
+    save(replace(model, training=asdict(budget) | {"hours": hours}), folder)
 
 
 def install(work: Path) -> None:
@@ -168,7 +168,7 @@ def main() -> None:
         else:
             train(
                 stage,
-                replace(PLANS[stage], steps=args.steps or PLANS[stage].steps),
+                replace(BUDGETS[stage], steps=args.steps or BUDGETS[stage].steps),
                 work,
                 args.device,
             )

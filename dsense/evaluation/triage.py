@@ -58,7 +58,7 @@ _EDGES = {
 }
 
 
-class Group(NamedTuple):
+class Subset(NamedTuple):
     """The number of recordings that meet a `rule`, and their total length."""
 
     title: str = ""
@@ -66,9 +66,9 @@ class Group(NamedTuple):
     n_files: int = 0
     seconds: float = 0.0
 
-    def plus(self, others: Iterable["Group"]) -> "Group":
-        groups = [self, *others]
-        n_files, seconds = sum(x.n_files for x in groups), sum(x.seconds for x in groups)
+    def plus(self, others: Iterable["Subset"]) -> "Subset":
+        subsets = [self, *others]
+        n_files, seconds = sum(x.n_files for x in subsets), sum(x.seconds for x in subsets)
         return self._replace(n_files=n_files, seconds=seconds)
 
 
@@ -98,14 +98,16 @@ class Census:
     """Counts of the recordings that are added, in memory that does not grow with their number."""
 
     def __init__(self) -> None:
-        self._by_faults = defaultdict[tuple[Fault, ...], Group](Group)
+        self._by_faults = defaultdict[tuple[Fault, ...], Subset](Subset)
         self._n_files = {name: [0] * (len(edges) + 2) for name, edges in _EDGES.items()}
         self._seconds = {name: [0.0] * (len(edges) + 2) for name, edges in _EDGES.items()}
         self._candidates = {title: _Candidates() for title in (*(x.title for x in _FAULTS), _CLEAN)}
 
     def add(self, id: str, measures: Measures) -> None:
         faults = tuple(each for each in _FAULTS if each.is_in(measures))
-        self._by_faults[faults] = self._by_faults[faults].plus([Group("", "", 1, measures.seconds)])
+        self._by_faults[faults] = self._by_faults[faults].plus(
+            [Subset("", "", 1, measures.seconds)]
+        )
         for column, edges in _EDGES.items():
             value = getattr(measures, column)
             place = -1 if value is None else bisect.bisect_right(edges, value)
@@ -115,26 +117,26 @@ class Census:
             title = faults[0].title if faults else _CLEAN
             self._candidates[title].add(Example(id, measures, title))
 
-    def conditions(self) -> list[Group]:
+    def conditions(self) -> list[Subset]:
         """Each recording counts under its first fault."""
-        firsts = {(x,): Group(x.title, x.rule) for x in _FAULTS} | {
-            (): Group(_CLEAN, "none of these")
+        firsts = {(x,): Subset(x.title, x.rule) for x in _FAULTS} | {
+            (): Subset(_CLEAN, "none of these")
         }
         return [
-            group.plus(x for faults, x in self._by_faults.items() if faults[:1] == first)
-            for first, group in firsts.items()
+            subset.plus(x for faults, x in self._by_faults.items() if faults[:1] == first)
+            for first, subset in firsts.items()
         ]
 
-    def suggestion(self) -> Group:
+    def suggestion(self) -> Subset:
         """The recordings to keep, with a `--where` condition as their rule.
 
         A lasting fault that most of the usable audio has is the nature of the corpus, as in
         telephone calls, and is no reason to drop any.
         """
 
-        def without(*dropped: Fault) -> Group:
+        def without(*dropped: Fault) -> Subset:
             kept = (x for faults, x in self._by_faults.items() if set(dropped).isdisjoint(faults))
-            return Group("Suggested", " and ".join(each.clause for each in dropped)).plus(kept)
+            return Subset("Suggested", " and ".join(each.clause for each in dropped)).plus(kept)
 
         dropped = list(_UNUSABLE)
         for fault in _LASTING:
@@ -143,15 +145,15 @@ class Census:
                 dropped.append(fault)
         return without(*dropped)
 
-    def histograms(self) -> dict[str, list[Group]]:
+    def histograms(self) -> dict[str, list[Subset]]:
         """By column, the recordings in each range of its values."""
         found = {}
         for column, edges in _EDGES.items():
             between = (f"{low:,g} to {high:,g}" for low, high in itertools.pairwise(edges))
             titles = [f"under {edges[0]:,g}", *between, f"{edges[-1]:,g} or more", "no value"]
             sizes = zip(titles, self._n_files[column], self._seconds[column], strict=True)
-            groups = [Group(title, "", n_files, seconds) for title, n_files, seconds in sizes]
-            found[column] = groups if groups[-1].n_files else groups[:-1]
+            subsets = [Subset(title, "", n_files, seconds) for title, n_files, seconds in sizes]
+            found[column] = subsets if subsets[-1].n_files else subsets[:-1]
         return found
 
     def examples(self, count: int) -> dict[str, Example]:

@@ -9,7 +9,7 @@ from typing import Any
 
 from dsense import build
 from dsense.errors import Failure
-from dsense.evaluation.triage import Census, Example, Group
+from dsense.evaluation.triage import Census, Example, Subset
 from dsense.report.clips import Clip
 from dsense.report.common import render, sharing_warning
 
@@ -27,7 +27,7 @@ class SurveyReport:
     command: str
 
     @cached_property
-    def conditions(self) -> list[Group]:
+    def conditions(self) -> list[Subset]:
         return self.census.conditions()
 
     @cached_property
@@ -35,7 +35,7 @@ class SurveyReport:
         return sum(each.seconds for each in self.conditions)
 
     @cached_property
-    def suggestion(self) -> Group:
+    def suggestion(self) -> Subset:
         return self.census.suggestion()
 
     @property
@@ -43,8 +43,8 @@ class SurveyReport:
         """The share of the audio in each condition, the largest first."""
         if not self.seconds:
             return "There is no audio."
-        groups = sorted((x for x in self.conditions if x.seconds), key=lambda x: -x.seconds)
-        shares = (f"{each.title.lower()} {self.share(each)}" for each in groups)
+        subsets = sorted((x for x in self.conditions if x.seconds), key=lambda x: -x.seconds)
+        shares = (f"{each.title.lower()} {self.share(each)}" for each in subsets)
         return f"{duration(self.seconds)} of audio: {', '.join(shares)}."
 
     @property
@@ -61,13 +61,13 @@ class SurveyReport:
     def sharing_warning(self) -> str:
         return sharing_warning(len(self.clips))
 
-    def share(self, group: Group) -> str:
-        share = group.seconds / (self.seconds or 1)
+    def share(self, subset: Subset) -> str:
+        share = subset.seconds / (self.seconds or 1)
         return "<1%" if 0 < share < 0.01 else ">99%" if 0.99 < share < 0.999_999 else f"{share:.0%}"
 
     def facts(self) -> dict[str, Any]:
-        def size(group: Group) -> dict[str, float]:
-            return {"files": group.n_files, "hours": round(group.seconds / 3600, 6)}
+        def size(subset: Subset) -> dict[str, float]:
+            return {"files": subset.n_files, "hours": round(subset.seconds / 3600, 6)}
 
         return {
             "conditions": {each.title.lower(): size(each) for each in self.conditions},

@@ -45,7 +45,7 @@ _STEPS_BEFORE_CAPTURE = 3
 
 
 @dataclass(frozen=True, kw_only=True)
-class Plan:
+class Budget:
     """Each step makes `fresh` examples, and learns from `batch` of the latest."""
 
     steps: int
@@ -55,7 +55,12 @@ class Plan:
 
 
 def train_fusion(
-    pipeline: Pipeline, parent: Model | None, scenes: Scenes, plan: Plan, folder: Path, device: str
+    pipeline: Pipeline,
+    parent: Model | None,
+    scenes: Scenes,
+    budget: Budget,
+    folder: Path,
+    device: str,
 ) -> Model:
     """Train `pipeline`'s fusion from `parent` or from random weights. `folder` has a checkpoint."""
     stacker, members = pipeline.stacker, list(pipeline.enhancers)
@@ -79,16 +84,18 @@ def train_fusion(
         return [examples[..., start : start + length], torch.from_numpy(present)]
 
     make = partial(fusion_example, scenes, Model(pipeline), fixed)
-    return Model(pipeline, _train(weights, loss, make, as_batch, plan, folder, device) | fixed)
+    return Model(pipeline, _train(weights, loss, make, as_batch, budget, folder, device) | fixed)
 
 
-def train_top_band(model: Model, scenes: Scenes, plan: Plan, folder: Path, device: str) -> Arrays:
+def train_top_band(
+    model: Model, scenes: Scenes, budget: Budget, folder: Path, device: str
+) -> Arrays:
     """The weights of a network that extends what `model` keeps to the band above its own."""
     weights, make = (
         initial_top_weights(N_FEATURES, N_BANDS, 0),
         partial(top_band_example, scenes, model),
     )
-    return _train(weights, top_band_loss, make, lambda x, rng: [x], plan, folder, device)
+    return _train(weights, top_band_loss, make, lambda x, rng: [x], budget, folder, device)
 
 
 def _train(
@@ -96,11 +103,11 @@ def _train(
     loss: Callable[..., Tensor],
     make: Callable[[Generator], NDArray],
     as_batch: Callable[[Tensor, Generator], list[Tensor]],
-    plan: Plan,
+    budget: Budget,
     folder: Path,
     device: str,
 ) -> dict[str, NDArray]:
-    checkpoint = CheckpointFile(folder, repr(plan))
+    checkpoint = CheckpointFile(folder, repr(budget))
     state = dict(checkpoint.load() or weights)
     state.pop("key", None)
     first = int(state.pop("step", 0))
@@ -109,32 +116,32 @@ def _train(
     rng, total = np.random.default_rng(first), torch.zeros((), device=device)
     knots = [
         -1,
-        min(_WARM_UP_STEPS, _STEADY_SHARE * plan.steps),
-        _STEADY_SHARE * plan.steps,
-        plan.steps,
+        min(_WARM_UP_STEPS, _STEADY_SHARE * budget.steps),
+        _STEADY_SHARE * budget.steps,
+        budget.steps,
     ]
-    examples = _recent_examples(make, plan, first, rng, device)
-    for step, drawn in zip(range(first, plan.steps), examples, strict=False):
+    examples = _recent_examples(make, budget, first, rng, device)
+    for step, drawn in zip(range(first, budget.steps), examples, strict=False):
         rate = torch.tensor(
-            plan.learning_rate * np.interp(step, knots, [0, 1, 1, 0]), dtype=torch.float32
+            budget.learning_rate * np.interp(step, knots, [0, 1, 1, 0]), dtype=torch.float32
         )
         total += take_step(rate, *as_batch(drawn, rng))
-        if (done := step + 1) % _STEPS_PER_CHECKPOINT == 0 or done == plan.steps:
+        if (done := step + 1) % _STEPS_PER_CHECKPOINT == 0 or done == budget.steps:
             checkpoint.save(descent.state() | {"step": np.array(done)})
             mean = total.item() / (step % _STEPS_PER_CHECKPOINT + 1)
-            _log.info("%s: step %d of %d, loss %.3f", folder.name, done, plan.steps, mean)
+            _log.info("%s: step %d of %d, loss %.3f", folder.name, done, budget.steps, mean)
             total.zero_()
     return {name: each for name, each in descent.state().items() if name in weights}
 
 
 def _recent_examples(
-    make: Callable[[Generator], NDArray], plan: Plan, first: int, rng: Generator, device: str
+    make: Callable[[Generator], NDArray], budget: Budget, first: int, rng: Generator, device: str
 ) -> Iterator[Tensor]:
     """Yield (batch, ...) examples for each step from `first` on."""
     make(rng)  # so that the processes inherit compiled kernels
     loader = DataLoader(
-        range(first * plan.fresh, plan.steps * plan.fresh + _FIRST_BATCHES * plan.batch),
-        plan.fresh,
+        range(first * budget.fresh, budget.steps * budget.fresh + _FIRST_BATCHES * budget.batch),
+        budget.fresh,
         collate_fn=partial(_make_several, make),
         num_workers=max((os.cpu_count() or 1) - 1, 1),
         prefetch_factor=8,
@@ -142,14 +149,14 @@ def _recent_examples(
         worker_init_fn=_one_thread,
     )
     kept, count = None, 0
-    capacity = min(_KEPT_EXAMPLES, len(loader.dataset)) // plan.fresh * plan.fresh
+    capacity = min(_KEPT_EXAMPLES, len(loader.dataset)) // budget.fresh * budget.fresh
     for fresh in loader:
         if kept is None:
             kept = torch.empty((capacity, *fresh.shape[1:]), dtype=fresh.dtype, device=device)
         kept[count % capacity :][: len(fresh)].copy_(fresh, non_blocking=True)
         count += len(fresh)
-        if count >= _FIRST_BATCHES * plan.batch:
-            yield kept[torch.randint(min(count, capacity), (plan.batch,), device=device)]
+        if count >= _FIRST_BATCHES * budget.batch:
+            yield kept[torch.randint(min(count, capacity), (budget.batch,), device=device)]
 
 
 def _make_several(make: Callable[[Generator], NDArray], seeds: list[int]) -> Tensor:

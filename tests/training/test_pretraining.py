@@ -66,8 +66,8 @@ def test_training_resumes_and_gives_a_model_with_a_top_band(tmp_path, torch, sou
     from dsense.training import pretraining
 
     monkeypatch.setattr(pretraining, "_STEPS_PER_CHECKPOINT", 2)
-    plan = pretraining.Plan(steps=4, learning_rate=0.01, batch=1, fresh=1)
-    arguments = Pipeline.load("fast"), None, read_scenes(sounds, RATE), plan, tmp_path, "cpu"
+    budget = pretraining.Budget(steps=4, learning_rate=0.01, batch=1, fresh=1)
+    arguments = Pipeline.load("fast"), None, read_scenes(sounds, RATE), budget, tmp_path, "cpu"
     save, saved_steps = CheckpointFile.save, []
 
     def save_and_stop_once(self, arrays):
@@ -83,7 +83,7 @@ def test_training_resumes_and_gives_a_model_with_a_top_band(tmp_path, torch, sou
     assert saved_steps == [2, 4]
 
     top = pretraining.train_top_band(
-        model, read_scenes(sounds, 48_000), plan, tmp_path / "t", "cpu"
+        model, read_scenes(sounds, 48_000), budget, tmp_path / "t", "cpu"
     )
     for name, content in replace(model, arrays=model.arrays | top).files().items():
         (tmp_path / name).write_bytes(content)
