@@ -3,13 +3,14 @@
 import copy
 import logging
 import time
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
 
 import dask
 from dask.system import CPU_COUNT
-from distributed import Client, LocalCluster, Security, SpecCluster
+from distributed import Client, LocalCluster, Scheduler, SchedulerPlugin, Security, SpecCluster
 from distributed.system import MEMORY_LIMIT
 
 from dsense.cluster.forking import DASKS_ENVIRONMENT, own_search_path
@@ -31,7 +32,21 @@ _UNWATCHED: dict[str, object] = {
 
 def start(cluster: AbstractContextManager, resources: ExitStack) -> Client:
     cluster = resources.enter_context(cluster)
-    return resources.enter_context(Client(cluster, set_as_default=False))
+    client = resources.enter_context(Client(cluster, set_as_default=False))
+    client.register_plugin(_NoSentTasks())
+    return client
+
+
+class _NoSentTasks(SchedulerPlugin):
+    """Dask keeps its last 1,000 messages to each worker, with their tasks, which is 0.3 GB for each
+    worker of a large job. Its one setting for that would also drop the events of `departures`."""
+
+    def start(self, scheduler: Scheduler) -> None:  # type: ignore[override]
+        for worker in scheduler.stream_comms:
+            self.add_worker(scheduler, worker)
+
+    def add_worker(self, scheduler: Scheduler, worker: str) -> None:
+        scheduler.stream_comms[worker].recent_message_log = deque(maxlen=0)
 
 
 def join(address: str, resources: ExitStack) -> Client:

@@ -1,7 +1,9 @@
 """Joining and starting clusters."""
 
+import gc
 import os
 import shutil
+from fractions import Fraction
 from pathlib import Path
 
 import dask
@@ -11,6 +13,7 @@ from distributed import Security
 from helpers import command, sentence, write
 
 import dsense
+from dsense.cluster.cluster import Cluster
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
 
@@ -68,3 +71,13 @@ def test_an_unknown_kind_of_cluster_is_refused_wherever_it_is_set(tmp_path, pair
         pytest.raises(dsense.DsenseError, match="'slurm'"),
     ):
         dsense.enhance(pairs, tmp_path)
+
+
+def test_a_cluster_keeps_no_task_that_it_has_sent(client):
+    with Cluster(client=client, progress=False) as cluster:
+        assert (
+            len(list(cluster.map_items("", float, [Fraction(n, 1009) for n in range(300)]))) == 300
+        )
+    gc.collect()
+    kept = [x for x in gc.get_objects() if type(x) is Fraction and x.denominator == 1009]
+    assert len(kept) < 150  # the last task may not be released yet
