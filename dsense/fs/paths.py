@@ -65,6 +65,14 @@ def as_path(given: object) -> Path:
     return root / name
 
 
+def path_near(text: str, bases: Iterable[Path]) -> Path:
+    """As `as_path`, but a URL below one of the `bases` takes that one's options."""
+    for base in filter(is_remote, bases):
+        if text.startswith(f"{base}".rstrip("/") + "/"):
+            return base / text.removeprefix(str(base)).lstrip("/")
+    return as_path(text)
+
+
 def is_url(text: str) -> bool:
     return _URL.match(text) is not None
 

@@ -14,7 +14,7 @@ from typing import Any
 from dsense import build
 from dsense.errors import attempt, is_fatal
 from dsense.fs.content import digest, write_text
-from dsense.fs.paths import as_path, is_remote, is_url, local_stamp_if_any, names_in, remove, stamps
+from dsense.fs.paths import is_url, local_stamp_if_any, names_in, path_near, remove, stamps
 from dsense.tasks.workers import Workers
 
 _MOST_CHECKED_HERE = 100  # receipts, which take about as long as workers do to start
@@ -25,7 +25,7 @@ class Receipts:
     """Those in `folder` for these JSON `settings`. URLs below the `bases` take their options."""
 
     def __init__(self, folder: Path, settings: object, bases: Sequence[Path]) -> None:
-        self._folder, self._bases = folder, list(filter(is_remote, bases))
+        self._folder, self._bases = folder, bases
         self._settings = digest(settings, build.name())
 
     def valid(self, workers: Workers, keys: Iterable[str]) -> dict[str, Any]:
@@ -95,12 +95,7 @@ def _line(content: bytes, name: str) -> Any:
 
 def _stamps(paths: Sequence[str], bases: Sequence[Path], with_ctime: bool) -> list[str]:
     """A local path stays text, because making a `Path` costs more than its `stat`."""
-
-    def located(url: str) -> Path:
-        base = next((x for x in bases if url.startswith(f"{x}".rstrip("/") + "/")), None)
-        return base / url.removeprefix(str(base)).lstrip("/") if base else as_path(url)
-
-    remote = {x: located(x) for x in paths if not x.startswith("/") and is_url(x)}
+    remote = {x: path_near(x, bases) for x in paths if not x.startswith("/") and is_url(x)}
     found = stamps(remote.values())
     return [
         found.get(remote[x], "") if x in remote else local_stamp_if_any(x, with_ctime)

@@ -18,7 +18,7 @@ from dsense.inference.members import ChannelBlock
 from dsense.inference.runner import enhance_block
 from dsense.inference.signals import Signals
 from dsense.jobs.enhancing import Enhancement
-from dsense.jobs.inputs import correction_notes
+from dsense.jobs.inputs import correction_notes, rounded
 from dsense.jobs.rendering import Rendered, Task, write_drafts
 from dsense.jobs.session import Session
 from dsense.model import Model
@@ -172,8 +172,7 @@ class ShardWork:
         self.failures += result.failures
         self._aligned.update(id for id, each in result.pair_corrections if each.delay_seconds)
         self._levelled.update(id for id, each in result.pair_corrections if each.gain != 1)
-        for (_, name), each in result.corrections.items():  # rounded, so that few are distinct
-            self._corrections[name, Correction(each.delay_seconds, float(f"{each.gain:.3g}"))] += 1
+        self._corrections.update(rounded((name, x) for (_, name), x in result.corrections.items()))
         self._timings = [*self._timings, *result.timings][-KEPT_TIMINGS * len(self.layers) :]
         if self.outputs and result.rendered:
             self.outputs.publish([(task.outputs[id], x) for id, x in result.rendered.items()])

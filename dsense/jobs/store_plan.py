@@ -55,8 +55,10 @@ class StorePlan:
 
     def __init__(self, listing: Listing, store: Store, job: object, *, trusts: bool) -> None:
         self._listing, self._store, source = listing, store, listing.source
-        self._receipts = Receipts(store.state / "receipts", job, [source.parent, store.path])
-        self.settled, self.arrivals = Settled(store, digest(job), trusts=trusts), Arrivals(source)
+        bases = [source.parent, store.path]
+        self._receipts = Receipts(store.state / "receipts", job, bases)
+        self.settled = Settled(store, digest(job), trusts=trusts)
+        self.arrivals = Arrivals(source, bases)
         self.failures, self.unusable = list[Failure](), Corpus(source, [])
         self._summaries, self._inputs = list[_Summary](), DiskDict()
 

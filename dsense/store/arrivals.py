@@ -6,15 +6,18 @@ they wait on the disk, but for the latest partition.
 
 import itertools
 import json
-import pickle  # only of this process's own objects, in files that have no name
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import fields
 from operator import attrgetter
 from pathlib import Path
-from typing import NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
+from dsense.audio.blocks import Audio, Block
+from dsense.audio.files import AudioFile
 from dsense.errors import DsenseError
+from dsense.fs.packed import PackedFile
+from dsense.fs.paths import path_near
 from dsense.fs.spill import Spill, chunks
 from dsense.inference.cache import BlockInfo
 from dsense.inference.members import ChannelBlock
@@ -35,13 +38,15 @@ class Arrivals:
     """`add` each partition, `place` each page, note what is `dropped`, and `append` the rest.
 
     `dropped` has the ids of the recordings that have failed. Their blocks are left out.
+    URLs below the `bases` take their options.
     """
 
-    def __init__(self, source: Path) -> None:
+    def __init__(self, source: Path, bases: Sequence[Path]) -> None:
         self.source, self._parts, self._latest = source, list[int](), dict[str, Arrival]()
         self._infos, self._audio, self._rows = Spill(), Spill(), Spill()  # by label
         self._by_part, self._by_page = Spill(), Spill()
         self.dropped, self._has_spilled = set[str](), False
+        self._bases, self._packed_types = bases, dict[str, Any]()
 
     def __iter__(self) -> Iterator[tuple[str, str, float]]:
         """As `of_part`, for every partition."""
@@ -53,8 +58,8 @@ class Arrivals:
 
     def add(self, part: int, arrivals: Sequence[Arrival]) -> None:
         latest = [(label.encode(), each) for label, each in self._latest.items()]
-        self._infos.add((key, pickle.dumps(_values_of(each.info))) for key, each in latest)
-        self._audio.add((key, pickle.dumps(each.audio)) for key, each in latest)
+        self._infos.add((key, json.dumps(_values_of(each.info))) for key, each in latest)
+        self._audio.add((key, self._block_as_text(each.audio)) for key, each in latest)
         self._latest, self._has_spilled = {}, self._has_spilled or bool(latest)
         for each in arrivals:
             if other := self._info(each.info.label):
@@ -96,7 +101,8 @@ class Arrivals:
     def audio(self, label: str) -> ChannelBlock:
         if label in self._latest:
             return self._latest[label].audio
-        return pickle.loads(self._audio.values(label.encode())[0])
+        noisy, index, channel, clean = json.loads(self._audio.values(label.encode())[0])
+        return ChannelBlock(Block(self._file(*noisy), index), channel, clean and self._file(*clean))
 
     def of_part(self, part: int) -> list[tuple[str, str, float]]:
         """Each block's label, its recording, and that recording's seconds."""
@@ -109,7 +115,24 @@ class Arrivals:
         if label in self._latest:
             return self._latest[label].info
         found = self._infos.values(label.encode()) if self._has_spilled else ()
-        return BlockInfo(*pickle.loads(found[0])) if found else None
+        return BlockInfo(*json.loads(found[0])) if found else None
+
+    def _block_as_text(self, block: ChannelBlock) -> str:
+        assert not block.member_files, "a corpus with them has only one partition"
+        noisy, clean = (x and self._file_as_json(x) for x in (block.noisy.audio, block.clean))
+        return json.dumps([noisy, block.noisy.index, block.channel, clean])
+
+    def _file_as_json(self, audio: Audio) -> list[Any]:
+        assert isinstance(audio, AudioFile)
+        if not isinstance(source := audio.path, PackedFile):
+            return [audio.as_json(), str(source)]
+        self._packed_types[kind := type(source).__name__] = type(source)
+        path, *place = vars(source).values()
+        return [audio.as_json(), str(path), kind, *place]
+
+    def _file(self, values: list[Any], name: str, kind: str = "", *place: Any) -> AudioFile:
+        path = path_near(name, self._bases)
+        return AudioFile.from_json(self._packed_types[kind](path, *place) if kind else path, values)
 
     def _assign(self, places: Iterable[tuple[int, str, str]]) -> None:
         """Each is a row, a label and a recording."""

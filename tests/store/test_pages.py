@@ -3,6 +3,7 @@
 import itertools
 import os
 import shutil
+import tarfile
 
 import numpy as np
 import pytest
@@ -138,6 +139,24 @@ def test_a_job_that_dies_is_finished_by_the_next(corpus, step, monkeypatch):
         corpus.extract()
     assert not corpus.extract().failures and corpus.extract("whole").done == 50
     xr.testing.assert_identical(load(corpus.folder / "paged"), load(corpus.folder / "whole"))
+
+
+def test_audio_of_every_kind_can_wait_on_the_disk(tmp_path, on, monkeypatch):
+    samples = np.random.default_rng(0).standard_normal((2_000, 2)) / 10
+    write(tmp_path / "a.wav", samples)
+    with tarfile.open(tmp_path / "b.tar", "w") as shard:
+        shard.add(tmp_path / "a.wav", "b.wav")
+    files = ["a.wav", "b.tar#b", f"cat {tmp_path}/a.wav |"]
+    rows = [
+        f"r{n},{x},{x},{y}" for n, (x, y) in enumerate(itertools.product(files, [",", "0.05,1"]))
+    ]
+    (tmp_path / "list.csv").write_text("\n".join(["id,noisy,clean,offset,use_channels", *rows]))
+    (tmp_path / "one.toml").write_text(PIPELINE)
+    options = {"pipeline": tmp_path / "one.toml", "allow_commands": True, **on}
+    for size in (100, 1):
+        monkeypatch.setattr(listing, "PARTITION_SIZE", size)
+        assert dsense.extract(tmp_path / "list.csv", tmp_path / str(size), **options).done == 6
+    xr.testing.assert_identical(load(tmp_path / "1"), load(tmp_path / "100"))
 
 
 def test_refusals_look_at_every_partition_before_anything_changes(corpus):
