@@ -6,9 +6,8 @@ the work. It holds only a few at a time, and leaves out those that have a valid 
 
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import NamedTuple
 
 from dsense.corpus.base import Corpus
@@ -23,7 +22,7 @@ from dsense.jobs.export import Export
 from dsense.jobs.gathering import Gathering
 from dsense.jobs.naming import Claims
 from dsense.jobs.partition_outputs import Destination, PartitionOutputs
-from dsense.jobs.receipts import stamps_of
+from dsense.jobs.receipts import stamps_of_audio
 from dsense.jobs.rendering import Part, Rendered, Task, prepare_batch, render, render_part
 from dsense.jobs.session import Session
 from dsense.model import Model
@@ -165,8 +164,7 @@ class Enhancement:
         if number not in self._held:
             self._held[number] = PartitionOutputs(partition.read(), self._destination)
         outputs, has_receipts = self._held[number], self._gathering.has_receipts
-        watched = _watched(outputs) if has_receipts and partition.key else None
-        self._stamps[number] = None if watched is None else stamps_of(watched)
+        self._stamps[number] = _watched(outputs) if has_receipts and partition.key else None
         outputs.plan(session, self._model, self._add_back)
         if has_receipts:
             session.forget()
@@ -230,12 +228,9 @@ class Enhancement:
             session.forget()
 
 
-def _watched(outputs: PartitionOutputs) -> Iterable[Path] | None:
-    """The files on which its outputs and its part of the manifest depend, if that can be told."""
+def _watched(outputs: PartitionOutputs) -> dict[str, str] | None:
+    """The stamps of the files on which its outputs and its part of the manifest depend."""
     corpus, manifests = outputs.corpus, outputs.manifest.all_names  # its key covers those
-    inputs = [each.noisy for each in corpus.recordings]
-    if any(each.pipes or each.inside for each in inputs):
-        return None
     labels = [path for path in corpus.other_files if path.name not in manifests]
     consulted = corpus.rewriter.consulted() if corpus.rewriter else ()
-    return [*(each.path for each in inputs), *labels, *consulted]
+    return stamps_of_audio([each.noisy for each in corpus.recordings], *labels, *consulted)

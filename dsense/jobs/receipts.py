@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from dsense import build
+from dsense.audio.locations import Location
 from dsense.errors import attempt, is_fatal
 from dsense.fs.content import digest, write_text
 from dsense.fs.paths import is_url, local_stamp_if_any, names_in, path_near, remove, stamps
@@ -76,6 +77,13 @@ def stamps_of(paths: Iterable[Path]) -> dict[str, str]:
     """By path. A file that is missing has an empty one."""
     found = stamps(paths := list(paths), with_ctime=True)
     return {str(path): found.get(path, "") for path in paths}
+
+
+def stamps_of_audio(audio: Sequence[Location], *others: Path) -> dict[str, str] | None:
+    """With those of `others`. None if they would not show every change, because some audio comes
+    from a command or a shard."""
+    is_plain = not any(each.pipes or each.inside for each in audio)
+    return stamps_of([*(each.path for each in audio), *others]) if is_plain else None
 
 
 def recheck(path: Path, bases: Sequence[Path]) -> Any:

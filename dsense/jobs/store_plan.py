@@ -5,7 +5,6 @@ from collections.abc import Collection, Container, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from dsense.audio.locations import Location
 from dsense.corpus.base import Corpus
 from dsense.corpus.listing import Listing
 from dsense.enhancers.folder import MemberFile
@@ -15,7 +14,7 @@ from dsense.fs.spill import DiskDict, DiskSet
 from dsense.inference.cache import BlockInfo
 from dsense.inference.members import channel_blocks
 from dsense.jobs.inputs import member_files
-from dsense.jobs.receipts import Receipts, stamps_of
+from dsense.jobs.receipts import Receipts, stamps_of_audio
 from dsense.jobs.session import Session, WrongDurations
 from dsense.pipeline import Pipeline
 from dsense.store.arrivals import Arrival, Arrivals
@@ -80,7 +79,7 @@ class StorePlan:
                 old, corpus = None, partition.read()
             sides = [x for each in corpus.recordings for x in (each.noisy, each.clean) if x]
             if partition.key and not old:
-                self._inputs[partition.key] = _stamps(sides)
+                self._inputs[partition.key] = stamps_of_audio(sides)
             session.probe(sides, store)
             own = member_files(session, corpus, pipeline, store) if files is None else files
             arrivals, failures = _blocks(session, corpus, own, rate_hz, only_pairs=only_pairs)
@@ -129,12 +128,6 @@ class StorePlan:
 
 def _only(corpus: Corpus, ids: Container[str]) -> Corpus:
     return replace(corpus, recordings=[each for each in corpus.recordings if each.id in ids])
-
-
-def _stamps(sides: list[Location]) -> dict[str, str] | None:
-    """None if they would not show every change: the audio comes from a command or a shard."""
-    is_plain = not any(each.pipes or each.inside for each in sides)
-    return stamps_of(each.path for each in sides) if is_plain else None
 
 
 def _blocks(
