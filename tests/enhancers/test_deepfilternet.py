@@ -59,7 +59,7 @@ def test_it_equals_the_makers_signal_processing(network):
     spectrum, widths = state.analysis(np.pad(noisy, (0, 3 * 480))[None]), state.erb_widths()
     levels = libdf.erb_norm(libdf.erb(spectrum, widths), 0.99)[0, 2:]
     bins = libdf.unit_norm(spectrum[..., :96].copy(), 0.99)[0, 2:]
-    sessions = deepfilternet._sessions(network.weights[0], os.environ["DSENSE_MODELS"])
+    sessions = deepfilternet._sessions(network.weights[0], os.environ["DSENSE_MODELS"], "cpu")
     gains, taps = deepfilternet._predict(sessions, levels, bins)
     theirs = spectrum[0, :-2] * libdf.erb_inv(gains[None], widths)[0]
     low = np.pad(spectrum[0, :, :96], ((2, 0), (0, 0)))

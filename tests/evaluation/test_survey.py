@@ -111,7 +111,7 @@ def test_the_suggested_condition_keeps_what_it_says():
     assert kept[2:] == (len(meeting), sum(each.seconds for each in meeting))
     assert kept.n_files == groups[-2].n_files + groups[-1].n_files
     for parts in groups, *census.histograms().values():
-        assert triage.Group().plus(parts)[2:] == (201, sum(x.seconds for x in surveyed.values()))
+        assert triage.Subset().plus(parts)[2:] == (201, sum(x.seconds for x in surveyed.values()))
 
 
 def census_of(surveyed):

@@ -87,7 +87,7 @@ def test_both_workers_train_and_an_interruption_changes_nothing(
         dsense.train(store, tmp_path / "model", pipeline=tiny, **on)
     with get_task_stream(client) as stream:
         dsense.train(store, tmp_path / "model", pipeline=tiny, **on)
-    turns = [task["worker"] for task in stream.data if str(task["key"]).startswith("turn")]
+    turns = [task["worker"] for task in stream.data if str(task["key"]).startswith("take_steps")]
     assert len(turns) == 3 * 2 and len(set(turns)) == 2  # the last three rounds of four
     assert Model.load(tmp_path / "model").recipe() == Model.load(trained.output).recipe()
 
