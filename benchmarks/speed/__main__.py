@@ -50,7 +50,7 @@ def main() -> int:
         parser.error(f"{arguments.folder} must hold noisy/ and clean/, with FLAC files in each")
 
     # As on a worker, and for both sides. Otherwise page faults depend on what ran before.
-    keep_freed_memory()
+    keep_freed_memory(1 << 30)
     print(_ROW.format(*_HEADINGS).rstrip())
     all_met = True
     for name in arguments.only:
