@@ -112,6 +112,8 @@ class S3(S3FileSystem):
                         raise FileNotFoundError(errno.ENOENT, "No such file", url) from None
                     if method == "head_object":
                         return entry | {"ContentLength": entry["Size"]}
+                    # It may have been written since it was refused.
+                    return await self._patiently(method, *defaults, **request)
             if status == 403:
                 raise PermissionError(errno.EACCES, "Permission denied", url) from None
             raise

@@ -221,6 +221,13 @@ def test_credentials_for_two_prefixes_are_enough(server, s3, top):
     assert all(key.startswith((f"{prefix}/in", f"{prefix}/out")) for key in touched)
 
 
+def test_a_key_that_is_written_just_after_it_was_refused_is_read(server, top):
+    refusals = [refusal(403, "AccessDenied")]
+    server.fault = lambda request: refusals.pop() if refusals and request.method == "GET" else None
+    assert as_path(f"s3://{top}/in/0.wav").fs.cat_file(f"{top}/in/0.wav").startswith(b"RIFF")
+    assert not refusals
+
+
 @pytest.mark.parametrize("odd", ["take[1]", "tak*?#"])
 def test_a_url_is_no_pattern(server, s3, top, odd):
     for side in ("noisy", "clean"):
