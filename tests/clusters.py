@@ -1,6 +1,7 @@
 """Clusters as users start them: `dask scheduler` and `dask worker`, in a directory of their own."""
 
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -61,3 +62,11 @@ class HandStarted(ExitStack):
         process = psutil.Popen(list(words), cwd=self.home, stderr=subprocess.DEVNULL, **options)
         self.callback(stop, process)
         return process
+
+
+def replace_workers(client, addresses):
+    """Kill them, and wait for their nannies to start others. Dask's own restart sometimes hangs."""
+    count = len(client.nthreads())
+    for pid in client.run(os.getpid, workers=addresses).values():
+        os.kill(pid, signal.SIGKILL)
+    wait_until(lambda: len(client.nthreads().keys() - set(addresses)) == count)

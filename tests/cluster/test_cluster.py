@@ -11,7 +11,7 @@ from contextlib import suppress
 import dask
 import numpy as np
 import pytest
-from clusters import http_pages
+from clusters import http_pages, replace_workers
 from distributed import Client, LocalCluster, Security, rpc
 from helpers import RATE, causes, load, read, sentence, wait_until, with_noise, write
 
@@ -111,8 +111,7 @@ def test_the_local_cluster_answers_only_those_who_have_its_keys(client):
 
 @pytest.mark.slow
 def test_the_local_cluster_serves_no_pages_and_leaves_dasks_settings_alone(client):
-    client.restart_workers(list(client.nthreads())[:1])
-    client.wait_for_workers(2, 120)
+    replace_workers(client, list(client.nthreads())[:1])
     assert http_pages(client.cluster.scheduler) == {"/sitemap.json"}
     assert "distributed.http.health" in dask.config.get("distributed.scheduler.http.routes")
 

@@ -4,6 +4,7 @@ import shutil
 import dask
 import numpy as np
 import pytest
+from clusters import replace_workers
 from helpers import SMALL_PIPELINE, held_out, load, wait_until, write_pairs
 from mir_eval.separation import bss_eval_sources
 from sklearn.svm import LinearSVC
@@ -134,7 +135,7 @@ def test_partitions_may_outgrow_the_cluster_and_outlive_its_workers():
         assert parts.sum(total, 2) == (2 * 2_500_000 * sum(range(50)),)
         [spilled] = cluster.client.run(lambda dask_worker: len(dask_worker.data.disk)).values()
         assert spilled > 20
-        cluster.client.restart_workers(list(cluster.client.nthreads()))
+        replace_workers(cluster.client, list(cluster.client.nthreads()))
         assert parts.sum(total, 1) == (2_500_000 * sum(range(50)),)
 
 
