@@ -84,12 +84,9 @@ class SpectralEnhancer(Enhancer):
     def mask(self, segment: Segment) -> NDArray:
         """Return the (frame, frequency) amplitude gain of each bin. It may exceed 1."""
 
-    def spectrum(self, segment: Segment) -> NDArray:
-        """Return the enhanced complex (frame, frequency) spectrum, which `enhance` synthesises."""
-        return segment.spectrum(self.stft) * self.mask(segment).astype(np.float32, copy=False)
-
     def enhance(self, segment: Segment) -> NDArray:
-        return self.stft.synthesise(self.spectrum(segment), len(segment.samples))
+        masked = segment.spectrum(self.stft) * self.mask(segment).astype(np.float32, copy=False)
+        return self.stft.synthesise(masked, len(segment.samples))
 
 
 class GainEnhancer(SpectralEnhancer):

@@ -2,7 +2,6 @@
 
 import functools
 import hashlib
-import itertools
 import shlex
 import shutil
 import threading
@@ -19,6 +18,7 @@ from dsense.dsp.resampling import fix_length, resample
 from dsense.errors import DsenseError, MemberError, require_extra
 from dsense.fs.content import digest
 from dsense.fs.paths import files_below
+from dsense.fs.spill import chunks
 from dsense.fs.user_code import command_fingerprints
 from dsense.metrics.languages import nearest_language
 from dsense.settings import Settings
@@ -125,10 +125,10 @@ class HuggingFace(Recogniser):
 
     def hear_ahead(self, clips: Iterable[NDArray], language: str) -> None:
         """Only Whisper pads every clip to one length. Padding would change what others hear."""
-        size, waiting = _CLIPS_PER_BATCH[current_device()], iter(clips)
+        size = _CLIPS_PER_BATCH[current_device()]
         _ahead.texts = {}
         if size > 1 and self._loaded().model.config.model_type == "whisper":
-            while batch := list(itertools.islice(waiting, size)):
+            for batch in chunks(clips, size):
                 keys = (self._key(each, language) for each in batch)
                 _ahead.texts |= zip(keys, self._together(batch, language), strict=True)
 

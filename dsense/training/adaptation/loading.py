@@ -1,6 +1,5 @@
 """Running the members on excerpts and mixtures, on the workers, for as long as time allows."""
 
-import itertools
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,6 +11,7 @@ from numpy.typing import NDArray
 from dsense.audio.files import AudioFile
 from dsense.dsp.resampling import resample
 from dsense.errors import DsenseError, Failure
+from dsense.fs.spill import chunks
 from dsense.inference.batches import batching_members, run_ahead
 from dsense.inference.cache import StoredBlock
 from dsense.inference.signals import Signals
@@ -157,10 +157,9 @@ def require_any(amount: int, failures: Sequence[Failure]) -> None:
 
 def _batches_for(seconds: float, items: Iterable[T], model: Model) -> Iterator[list[T]]:
     """One batch of the items, and then more until the time is up."""
-    deadline, rest = time.monotonic() + seconds, iter(items)
+    deadline = time.monotonic() + seconds
     asked = (each.batch_size or 0 for each in batching_members(model.pipeline).values())
-    size = max([_FEWEST_ITEMS, *asked])
-    while batch := list(itertools.islice(rest, size)):
+    for batch in chunks(items, max([_FEWEST_ITEMS, *asked])):
         yield batch
         if time.monotonic() > deadline:
             return
